@@ -1,0 +1,1 @@
+"""From a ``Compose`` to kernel parameters. Nothing here reads a pixel."""

@@ -1,0 +1,1 @@
+"""Running a plan: the engine, the cache, batch buffers and random keys."""
