@@ -1,0 +1,262 @@
+"""List files in the forms that people have them."""
+
+import itertools
+import os
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+
+from torchdata_vision.formats.lists import read_image_list, read_mask_list
+
+FILES = ["x.jpg", "y.jpg", "z.jpg", "x.png", "y.png"]
+XY = [("x.jpg", 4), ("y.jpg", 2)]
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*class names are numbered")
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Save a list beside empty files of the given names, and open it."""
+
+    def read(text, files=FILES, *, name="list.txt", masks=False, **options):
+        for file in files:
+            (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / file).touch()
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return (read_mask_list if masks else read_image_list)(tmp_path / name, **options)
+
+    return read
+
+
+def relative(paths, root):
+    return [path.removeprefix(f"{root}/") for path in paths]
+
+
+def cases(**named):
+    return [
+        pytest.param(*(case if isinstance(case, tuple) else [case]), id=name) for name, case in named.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    cases(
+        space="x.jpg 4\ny.jpg 2\n",
+        tab_without_last_newline="x.jpg\t4\ny.jpg\t2",
+        bars="x.jpg | 4\ny.jpg | 2\n",
+        windows="\ufeffx.jpg 4 \r\n\r\n  \r\ny.jpg 2\r\n\r\n",
+        carriage_returns="x.jpg 4\ry.jpg 2\r",
+        utf16="x.jpg 4\r\ny.jpg 2\r\n".encode("utf-16"),
+        aligned="   x.jpg\t 4\ny.jpg      2\n",
+        aligned_with_tabs="x.jpg\t\t4\ny.jpg\t2\n",
+        comments='# from the lab,"v2\nx.jpg 4\n#\n#todo\n# z.jpg 1\n#z.jpg 1\ny.jpg 2\n',
+        comments_in_csv='x.jpg,4\n#,\n#z.jpg,1\n"# odd, these",\ny.jpg,2\n',
+        header="img,target\nx.jpg,4\ny.jpg,2\n",
+        header_in_german="Bild Art\nx.jpg 4\ny.jpg 2\n",
+        header_repeated="img,target\nx.jpg,4\nimg,target\ny.jpg,2\n",
+        count_above="2\nx.jpg 4\ny.jpg 2\n",
+        titles="sep=;\nSurvey;2024\n;\nPhoto;Category\nx.jpg;4\n;\ny.jpg;2\n",
+        label_first="Class ID,Image\n4,x.jpg\n2,y.jpg\n",
+        label_first_between_spaces="4 x.jpg\n2 y.jpg\n",
+        pandas_index=",file,grade\n0,x.jpg,4\n1,y.jpg,2\n",
+        pandas_default_names="0,1\nx.jpg,4\ny.jpg,2\n",
+        numbered_rows="#,file,grade\n1,x.jpg,4\n2,y.jpg,2\n",
+        label_among_others="file,width,label,site\nx.jpg,640,4,north\ny.jpg,480,2,\n",
+        notes='file,grade,Notes\nx.jpg,4,"dark,\n# see z.jpg"\ny.jpg,2,\n',
+        trailing_separators="x.jpg,4,\ny.jpg,2\n",
+        quoted='"x.jpg", "4"\n"y.jpg", "2"\n',
+        quoted_between_spaces='"x.jpg" 4\n"y.jpg" 2\n',
+        whole_floats="x.jpg 4.0\ny.jpg 2.000e+00\n",
+    ),
+)
+def test_forms_of_one_list(read, tmp_path, text):
+    data = read(text)
+    assert list(zip(relative(data.paths, tmp_path), data.targets)) == XY
+    assert np.asarray(data.targets).dtype == np.int64
+    assert data.classes is None
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "rows"),
+    cases(
+        spaces=("day 1/pier 7\u202fPM.JPG 5\nx.jpg 0\n", {}, [("day 1/pier 7\u202fPM.JPG", 5), ("x.jpg", 0)]),
+        comma_in_path=("pier, x.jpg 5\n", {}, [("pier, x.jpg", 5)]),
+        comma_in_quotes=('file,label\n"pier, ""x"".jpg",5\n', {}, [('pier, "x".jpg', 5)]),
+        hash_in_path=("#1.jpg 5\n# 2.jpg 6\n", {}, [("#1.jpg", 5), ("# 2.jpg", 6)]),
+        hash_as_class=("#,x.jpg\n#b,y.jpg\n", {}, [("x.jpg", 0), ("y.jpg", 1)]),
+        backslashes=(".\\up\\x.jpg 1\n./down\\y.jpg 0\n", {}, [("up/x.jpg", 1), ("down/y.jpg", 0)]),
+        leading_slash=("/tmp/x.jpg 1\n/y.jpg 0\n", {}, [("tmp/x.jpg", 1), ("y.jpg", 0)]),
+        non_ascii=("vögel/möwe.jpg 1\n鳥/鷗.jpg 0\n", {}, [("vögel/möwe.jpg", 1), ("鳥/鷗.jpg", 0)]),
+        gbk=("鸟/鸥.jpg 3\n".encode("gbk"), {"encoding": "gbk"}, [("鸟/鸥.jpg", 3)]),
+        no_extension=("scan1 1\nscan2 0\n", {}, [("scan1", 1), ("scan2", 0)]),
+        suffix=("id,kind\n007,NA\n010,EU\n", {"suffix": ".png"}, [("007.png", 1), ("010.png", 0)]),
+        labels_name_files_too=("1,0\n1,1\n", {"suffix": ".png"}, [("0.png", 1), ("1.png", 1)]),
+        names=("x.jpg\tsea gull\ny.jpg\tauk\n", {}, [("x.jpg", 1), ("y.jpg", 0)]),
+        names_given=("x.jpg auk\n", {"classes": ["tern", "gull", "auk"]}, [("x.jpg", 2)]),
+        names_of_two_words=(
+            "x.jpg sea gull\ny.jpg auk\n",
+            {"label_type": "str"},
+            [("x.jpg", 1), ("y.jpg", 0)],
+        ),
+        names_of_two_words_given=("x.jpg sea gull\n", {"classes": ["auk", "sea gull"]}, [("x.jpg", 1)]),
+        digits_as_names=("x.jpg 7\ny.jpg A\n", {"label_type": "str"}, [("x.jpg", 0), ("y.jpg", 1)]),
+        digits_in_classes=("x.jpg 1\n", {"classes": ["1", "2"]}, [("x.jpg", 0)]),
+        digits_as_ids=("x.jpg 1\n", {"classes": ["1", "2"], "label_type": "int"}, [("x.jpg", 1)]),
+        ids_with_classes=("x.jpg 1\n", {"classes": ["auk", "tern"]}, [("x.jpg", 1)]),
+        long_id=("x.jpg 9007199254740993\n", {}, [("x.jpg", 9007199254740993)]),
+        scores=("x.jpg 2\ny.jpg -0.5\n", {}, [("x.jpg", 2.0), ("y.jpg", -0.5)]),
+        whole_scores=("x.jpg 2\n", {"label_type": "float"}, [("x.jpg", 2.0)]),
+        decimal_comma=("x.jpg;0,5\n", {"label_type": "float"}, [("x.jpg", 0.5)]),
+        multi_label=("x.jpg 1 0\ny.jpg -1 1\n", {}, [("x.jpg", [1, 0]), ("y.jpg", [-1, 1])]),
+        multi_label_header=("file,sky,sea\nx.jpg,1,0\n", {}, [("x.jpg", [1, 0])]),
+        multi_score=("x.jpg 1 0.5\n", {}, [("x.jpg", [1.0, 0.5])]),
+        mxnet=("9\t4.000000\tx.jpg\n5\t2.000000\ty.jpg\n", {"name": "train.lst"}, XY),
+        mxnet_multi_label=("9\t1.0\t0.5\tx.jpg\n", {"name": "train.lst"}, [("x.jpg", [1.0, 0.5])]),
+        unlabelled=("2019 trip/a 1.jpg\nx.jpg\n", {}, [("2019 trip/a 1.jpg", -1), ("x.jpg", -1)]),
+        unlabelled_with_comma=("pier, x.jpg\n", {}, [("pier, x.jpg", -1)]),
+        labels_left_blank=("file,label\nx.jpg,\n", {}, [("x.jpg", -1)]),
+        column_by_name=("file,Age,site\nx.jpg,4,0\ny.jpg,2,1\n", {"label_column": "age"}, XY),
+        column_by_position=("x.jpg 0 4\ny.jpg 1 2\n", {"label_column": -1}, XY),
+        several_columns=("file,a,b,c\nx.jpg,5,6,7\n", {"label_column": ["c", 1]}, [("x.jpg", [7, 5])]),
+        no_columns=("x.jpg 4\n", {"label_column": []}, [("x.jpg", -1)]),
+        path_column=("a,b,label\nx.png,x.jpg,4\ny.png,y.jpg,2\n", {"path_column": "b"}, XY),
+        delimiter=("x.jpg:4\ny.jpg:2\n", {"delimiter": ":"}, XY),
+        header_like_data=("Version 3\nx.jpg 4\ny.jpg 2\n", {"header": True}, XY),
+        header_like_image=("name.jpg id\nx.jpg 4\ny.jpg 2\n", {"header": True}, XY),
+    ),
+)
+def test_rows(read, tmp_path, text, options, rows):
+    data = read(text, [path for path, _ in rows], **options)
+    # By repr, which tells 2 from 2.0.
+    assert repr(list(zip(relative(data.paths, tmp_path), np.asarray(data.targets).tolist()))) == repr(rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    cases(
+        empty=("\n# nothing yet\n", {}, "lists no images"),
+        header_alone=("file,label\n", {}, "line 1: no row"),
+        lost_label=("x.jpg 4\n\ny.jpg\nz.jpg 1\n", {}, "line 3: expected 2 columns"),
+        lost_label_after_spaces=("x.jpg auk\nmy y.jpg\nz.jpg auk\n", {}, "line 2: expected 2 columns"),
+        empty_label=("x.jpg,4\ny.jpg,\n", {}, "line 2: '' is an empty label"),
+        empty_path=("x.jpg,4\n,2\n", {}, "line 2: '' names no image"),
+        ragged=("x.jpg 1 0\ny.jpg 1 1\nz.jpg 0 1 1\n", {}, "line 3: expected 3 columns"),
+        wider_than_header=("file,label\nx.jpg,0,5\n", {}, "line 2: expected 2 columns"),
+        letter_for_digit=("x.jpg 4\ny.jpg O\nz.jpg 1\n", {}, "line 2: 'O'.*label_type="),
+        number_among_names=("x.jpg auk\ny.jpg 3\nz.jpg auk\n", {}, "line 2: '3'.*label_type="),
+        nan=("x.jpg 0.5\ny.jpg nan\n", {}, "line 2: 'nan'"),
+        two_cases=("x.jpg auk\ny.jpg Auk.\n", {}, "line 2: 'Auk.' is another spelling"),
+        decimal_comma=("x.jpg;0,5\n", {}, "line 1: .*label_type='float'"),
+        thousands=("x.jpg;0.5\ny.jpg;1,234\n", {"label_type": "float"}, "line 2: '1,234'"),
+        fraction=("x.jpg 0.5\n", {"label_type": "int"}, "line 1: .*whole number"),
+        too_large=("x.jpg 1e30\n", {}, "line 1: .*too large"),
+        unknown_name=("x.jpg auk\ny.jpg emu\n", {"classes": ["auk"]}, "line 2: 'emu'.*classes="),
+        id_beyond_classes=("x.jpg 0\ny.jpg 2\n", {"classes": ["auk", "emu"]}, "line 2: '2'.*classes="),
+        columns_unlike_classes=("x.jpg 0 1\n", {"classes": ["auk"]}, "2 label columns"),
+        total=("x.jpg,4\nTotal,4\n", {}, "line 2: 'Total' names no image"),
+        open_quote=('x.jpg,4\ny.jpg,"2\nz.jpg,1\n', {}, "line 2: a quote"),
+        quotes_swallow_a_row=('x.jpg,"auk\ny.jpg,emu"\n', {}, "line 1: .*several lines"),
+        wrong_root=("val/x.jpg 4\nval/y.jpg 2\n", {}, "line 1: .*val/x.jpg.*root="),
+        no_suffix=("x 4\ny 2\n", {}, "suffix="),
+        mistyped_first_row=("x.jgp 4\ny.jpg 2\n", {}, "line 1: .*header="),
+        header_or_missing_file=("w,auk\nx,emu\n", {"suffix": ".jpg"}, "line 1: .*header="),
+        header_denied=("file,label\nx.jpg,4\n", {"header": False}, "line 1: 'file' names no image"),
+        which_label=("file,age,ward\nx.jpg,30,2\n", {}, "'age', 'ward'.*label_column="),
+        index_or_label=("1 x.jpg\n2 y.jpg\n3 z.jpg\n", {}, "label_column="),
+        columns_before_path=("0 1 x.jpg\n0 0 y.jpg\n", {"name": "list.lst"}, "label_column="),
+        which_path=("x.jpg x.png\n", {}, "path_column="),
+        unknown_column=("file,age\nx.jpg,30\n", {"label_column": "sex"}, "label_column='sex'.*'age'"),
+        wrong_encoding=("é.jpg 1\n".encode("cp1252"), {}, "encoding="),
+        unknown_encoding=("x.jpg 1\n", {"encoding": "morse"}, "encoding="),
+        lost_mask=("x.jpg x.png\ny.jpg\n", {"masks": True}, "line 2: expected 2 columns"),
+        label_for_mask=("x.jpg 4\n", {"masks": True}, "holds the masks"),
+        mask_without_extension=("image,mask\nx.jpg,x\n", {"masks": True}, "holds the masks"),
+        three_paths=("x.jpg x.png y.png\n", {"masks": True}, "holds the masks"),
+        masks_elsewhere=("x.jpg gt/x.png\n", {"masks": True}, "gt/x.png.*root="),
+    ),
+)
+def test_refusals_name_the_file_and_the_cause(read, text, options, message):
+    with pytest.raises(ValueError, match=rf"list\.(txt|lst).*{message}"):
+        read(text, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"header": 0},
+        {"label_type": "name"},
+        {"delimiter": "\\t"},
+        {"classes": "auk"},
+        {"classes": ["a", "a"]},
+    ],
+    ids=str,
+)
+def test_bad_options_are_named(read, options):
+    with pytest.raises((TypeError, ValueError), match=f"^{next(iter(options))} "):
+        read("x.jpg 0\n", **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    cases(
+        space="my x.jpg gt/my x.png\ny.jpg y.png\n",
+        tab="my x.jpg\tgt\\my x.png\r\ny.jpg\ty.png\r\n",
+        comma="my x.jpg, gt/my x.png\ny.jpg, y.png\n",
+        sizes="my x.jpg gt/my x.png 64 48\ny.jpg y.png 64 48\n",
+        mask_first=",mask,image\n0,gt/my x.png,my x.jpg\n1,y.png,y.jpg\n",
+        third_path="image;depth;label\nmy x.jpg;z.jpg;gt/my x.png\ny.jpg;z.jpg;y.png\n",
+    ),
+)
+def test_mask_lists(read, tmp_path, text):
+    data = read(text, [*FILES, "my x.jpg", "gt/my x.png"], masks=True)
+    assert relative(data.paths, tmp_path) == ["my x.jpg", "y.jpg"]
+    assert relative(data.masks, tmp_path) == ["gt/my x.png", "y.png"]
+
+
+def test_mask_list_of_images_alone(read):
+    data = read("x.jpg\nmy y.jpg\n", masks=True)
+    assert len(data.paths) == 2
+    assert data.masks is None
+
+
+def test_class_names_warn_once_unless_given(read):
+    with pytest.warns(UserWarning, match="classes=") as caught:
+        assert read("x.jpg tern\ny.jpg NA\nz.jpg tern\n").classes == ["NA", "tern"]
+    assert len(caught) == 1
+    with warnings.catch_warnings(action="error"):
+        assert read("x.jpg tern\n", classes=["tern", "auk"]).classes == ["tern", "auk"]
+
+
+@pytest.mark.parametrize(
+    ("text", "suffix"), [("w.jpg 4\nx.jpg 2\n", ""), ("w 4\nx 2\n", ".jpg"), ("id,kind\nw1,b\nx,a\n", ".jpg")]
+)
+def test_a_missing_first_image_keeps_its_row(read, text, suffix):
+    assert len(read(text, suffix=suffix).paths) == 2
+
+
+def test_root_and_absolute_paths(read, tmp_path):
+    data = read(f"{tmp_path}/x.jpg 0\ny.jpg 1\n", ["x.jpg", "in/y.jpg"], root=tmp_path / "in")
+    assert relative(data.paths, tmp_path) == ["x.jpg", "in/y.jpg"]
+
+
+def test_lines_count_everything_in_the_file(read):
+    with pytest.raises(ValueError, match="line 30006: 'x'"):
+        read('file,label,note\r\n\r\n# c\r\nx.jpg,1,"a\r\nb"\r\n' + "y.jpg,1,\r\n" * 30_000 + "z.jpg,x,\r\n")
+
+
+def test_a_long_list_probes_few_files_and_keeps_no_object_a_row(read, monkeypatch):
+    text = "".join(f"train/{at // 100:09}/{at:016}.JPEG {at // 100}\n" for at in range(20_000)).encode()
+    files, probes, stat = [f"train/{0:09}/{0:016}.JPEG"], itertools.count(), os.stat
+    read(f"{files[0]} 0", files)  # So that imports on first use aren't counted.
+    monkeypatch.setattr(os, "stat", lambda *args, **options: (next(probes), stat(*args, **options))[1])
+    tracemalloc.start()
+    try:
+        data = read(text, files)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert len(data.paths) == 20_000
+    assert next(probes) < 500
+    assert held < 2 * len(text)

@@ -1,0 +1,157 @@
+"""The text of a list file, split into rows of cells."""
+
+import csv
+import io
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import webencodings
+
+from .paths import PathLike
+
+Row = tuple[int, list[str]]  # The line, counted from 1, and its cells.
+
+# The usual capitals are listed too, so that the loops over every row seldom need lower().
+EXTENSIONS = (
+    *(".jpg", ".JPEG", ".jpeg", ".png", ".JPG", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic"),
+    *(".jpe", ".jfif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm", ".tga"),
+)
+_UP_TO_EXTENSION = re.compile(rf"\s*(.*?(?:{'|'.join(map(re.escape, EXTENSIONS))}))(?!\S)", re.IGNORECASE)
+_SAMPLE_ROWS = 50
+
+
+def has_extension(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS)
+
+
+class ListText:
+    """A decoded list file, and the folder that its paths are relative to."""
+
+    def __init__(self, file: PathLike, root: PathLike | None, suffix: str, encoding: str) -> None:
+        self.file, self.suffix = os.fspath(file), suffix
+        self.root = os.path.abspath(os.path.dirname(file) if root is None else root)
+        self._found: dict[str, bool] = {}
+        self._below_root: dict[str, bool] = {}
+        try:
+            self._text: str = webencodings.decode(Path(file).read_bytes(), encoding, errors="strict")[0]
+        except (UnicodeError, LookupError) as error:
+            raise ValueError(
+                f"{self.file} can't be read as {encoding}: {error}. Save it as UTF-8, or pass "
+                "encoding= with a name such as 'windows-1252', 'gbk' or 'shift_jis'."
+            ) from error
+
+    def error(self, line: int, message: str) -> ValueError:
+        return ValueError(f"{self.file}, line {line}: {message}")
+
+    def path(self, cell: str) -> str:
+        """The file that a cell names, absolute or relative to the root."""
+        name = cell.replace("\\", "/").removeprefix("./")
+        if self.suffix and not name.endswith(self.suffix):
+            name += self.suffix
+        if name[:1] != "/":
+            return name
+        # Caffe's lists write "/train/a.jpg" below the root. Deciding once a top folder spares a stat a row.
+        top = name[: name.find("/", 1) + 1]
+        if top not in self._below_root:
+            self._below_root[top] = os.path.isdir(self.root + top) and not os.path.isfile(name)
+        return name.lstrip("/") if self._below_root[top] else name
+
+    def exists(self, cell: str) -> bool:
+        if cell not in self._found:
+            self._found[cell] = os.path.isfile(os.path.join(self.root, self.path(cell)))
+        return self._found[cell]
+
+    def names_image(self, cell: str) -> bool:
+        return has_extension(cell) or self.exists(cell)
+
+    def sniff(self, delimiter: str | None, paths: int) -> tuple[str, int, list[Row]]:
+        """The ``delimiter`` and ``lead`` for ``rows`` that fit the first rows best, and those rows."""
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise ValueError(f"delimiter must be one character, such as ',' or ' ', not {delimiter!r}.")
+        marks = [delimiter] if delimiter else [*(mark for mark in "\t,;|" if mark in self._text), " ", "\t"]
+        fits, failures = [], []
+        for mark in marks:
+            for lead in range(3 if mark == " " else 1):
+                head: list[Row] = []
+                try:
+                    head.extend(itertools.islice(self.rows(mark, lead, paths), _SAMPLE_ROWS))
+                except ValueError as error:
+                    # If this split is the right one after all, the full pass raises the same error.
+                    failures.append(error)
+                fits.append((mark, lead, head))
+        best = max(fits, key=lambda fit: self._score(*fit[1:]))
+        if not best[2]:
+            raise failures[0] if failures else ValueError(f"{self.file} lists no images.")
+        return best
+
+    def _score(self, lead: int, head: list[Row]) -> tuple[int, int]:
+        """How many image files a split finds, then how many rows of images agree on their width."""
+        candidates = [cell for _, cells in head for cell in cells[lead:]]
+        found = sum(map(self.exists, list(filter(has_extension, candidates)) or candidates))
+        widths = Counter(len(cells) for _, cells in head if any(map(self.names_image, cells)))
+        return found, max(widths.values(), default=0)
+
+    def rows(self, delimiter: str, lead: int, paths: int) -> Iterator[Row]:
+        """Every row that is neither blank nor a comment, with its cells stripped.
+
+        The delimiter ``" "`` is any run of white space, except within the ``paths`` paths that follow the
+        first ``lead`` cells.
+        """
+        # In blocks, since StringIO takes four bytes a character and splitlines() an object a line.
+        blocks = (
+            io.StringIO(block[0], None) for block in re.finditer(r"(?s).{1,65536}[^\n]*\n?", self._text)
+        )
+        lines = enumerate(itertools.chain.from_iterable(blocks), 1)
+        for number, line in lines:
+            if "#" in line and self._is_comment(line.strip(), delimiter):
+                continue
+            if '"' in line:
+                cells = self._split_quoted(number, line, lines, delimiter)
+            elif delimiter != " ":
+                cells = list(map(str.strip, line.split(delimiter)))
+            else:
+                cells = line.split()
+                after = len(cells) - lead - 1
+                if after > 0 and (not cells[lead].endswith(EXTENSIONS) or after >= paths > 1):
+                    cells = _split_around_paths(line, lead, paths)
+            if any(cells):
+                yield number, cells
+
+    def _is_comment(self, line: str, delimiter: str) -> bool:
+        if line.startswith('"# '):  # A spreadsheet quotes a comment that contains the separator.
+            comment, _, rest = line[1:].partition('"')
+            return not rest.strip(delimiter) and not self.names_image(comment)
+        if not line.startswith("#"):
+            return False
+        cells = _split_around_paths(line, 0, 1) if delimiter == " " else line.split(delimiter)
+        cells = [cell.strip(' "') for cell in cells]
+        if cells[0] == "#" and delimiter != " ":  # A column's name, or a class.
+            return not any(cells[1:])
+        # "#1.jpg" may be a file's name, or the row of "1.jpg" commented out.
+        return not self.exists(cells[0]) and (
+            cells[0][1:2] in "# \t" or self.exists(cells[0][1:]) or not any(map(self.names_image, cells))
+        )
+
+    def _split_quoted(
+        self, number: int, line: str, rest: Iterator[tuple[int, str]], delimiter: str
+    ) -> list[str]:
+        line = line.replace("\t", " ").strip() if delimiter == " " else line.rstrip(" \n")
+        # A quoted cell may run on into the lines that follow.
+        source = itertools.chain([line + "\n"], (text for _, text in rest))
+        try:
+            cells = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True))
+        except csv.Error as error:
+            raise self.error(number, f"a quote is not closed at the end of its cell ({error}).") from error
+        return list(map(str.strip, cells))
+
+
+def _split_around_paths(line: str, lead: int, paths: int) -> list[str]:
+    *cells, rest = line.split(maxsplit=lead)
+    while len(cells) < lead + paths and (path := _UP_TO_EXTENSION.match(rest)):
+        cells.append(path[1])
+        rest = rest[path.end() :]
+    return cells + rest.split()
