@@ -1,7 +1,6 @@
 """The text of a list file, split into rows of cells."""
 
 import csv
-import io
 import itertools
 import os
 import re
@@ -101,11 +100,7 @@ class ListText:
         The delimiter ``" "`` is any run of white space, except within the ``paths`` paths that follow the
         first ``lead`` cells.
         """
-        # In blocks, since StringIO takes four bytes a character and splitlines() an object a line.
-        blocks = (
-            io.StringIO(block[0], None) for block in re.finditer(r"(?s).{1,65536}[^\n]*\n?", self._text)
-        )
-        lines = enumerate(itertools.chain.from_iterable(blocks), 1)
+        lines = enumerate(itertools.chain.from_iterable(self._blocks()), 1)
         for number, line in lines:
             if "#" in line and self._is_comment(line.strip(), delimiter):
                 continue
@@ -115,11 +110,17 @@ class ListText:
                 cells = list(map(str.strip, line.split(delimiter)))
             else:
                 cells = line.split()
-                after = len(cells) - lead - 1
-                if after > 0 and (not cells[lead].endswith(EXTENSIONS) or after >= paths > 1):
+                if len(cells) > lead + 1 and (
+                    not cells[lead].endswith(EXTENSIONS) or (paths > 1 and len(cells) > lead + paths)
+                ):
                     cells = _split_around_paths(line, lead, paths)
             if any(cells):
                 yield number, cells
+
+    def _blocks(self) -> Iterator[list[str]]:
+        """The lines, some hundreds at a time: all at once they would take three times the text's memory."""
+        for block in re.finditer(r"(?s).{1,65536}[^\n]*\n?", self._text):
+            yield block[0].replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
 
     def _is_comment(self, line: str, delimiter: str) -> bool:
         if line.startswith('"# '):  # A spreadsheet quotes a comment that contains the separator.
@@ -139,9 +140,9 @@ class ListText:
     def _split_quoted(
         self, number: int, line: str, rest: Iterator[tuple[int, str]], delimiter: str
     ) -> list[str]:
-        line = line.replace("\t", " ").strip() if delimiter == " " else line.rstrip(" \n")
+        line = line.replace("\t", " ").strip() if delimiter == " " else line.rstrip(" ")
         # A quoted cell may run on into the lines that follow.
-        source = itertools.chain([line + "\n"], (text for _, text in rest))
+        source = itertools.chain([line + "\n"], (text + "\n" for _, text in rest))
         try:
             cells = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True))
         except csv.Error as error:
