@@ -1,0 +1,118 @@
+"""Fetch and unpack files so that a name appears only once its content is whole."""
+
+import gzip
+import os
+import shutil
+import tarfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import pooch
+
+from .paths import PathLike
+
+TIMEOUT = 30.0  # Seconds of silence from the server, not of the whole transfer.
+RETRIES = 3
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create ``folder`` and hold its lock, as `fetch` and `extract` need.
+
+    Look again at what is missing once inside: another rank may have done the work meanwhile.
+    """
+    lock = filelock.FileLock(folder / ".download.lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise OSError(
+            error.errno, f"Can't download or extract into {folder} ({error}). Pass a root that is writable."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def fetch(path: Path, base_url: str, md5: str, mirror: PathLike | None = None) -> None:
+    """Download the file of that name from ``base_url`` or, given one, from a ``mirror`` URL or folder.
+
+    A file that is there already is left as it is, whatever its checksum.
+
+    Raises:
+        OSError: No attempt gave the right bytes.
+    """
+    if path.exists():
+        return
+    source = os.fspath(mirror or base_url).rstrip("/") + "/"
+    remote = "://" in source
+
+    def transfer(url: str, output: str, fetcher: object) -> None:
+        # pooch's temporary file is private to its owner; a new one follows the umask, as shared data must.
+        os.remove(output)
+        if remote:
+            pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=TIMEOUT)(url, output, fetcher)
+        else:
+            shutil.copyfile(os.path.expanduser(url), output)
+
+    with _staging(path.parent) as staging:
+        registry = {path.name: f"md5:{md5}"}
+        fetcher = pooch.Pooch(staging, source, registry, retry_if_failed=RETRIES if remote else 0)
+        try:
+            os.replace(fetcher.fetch(path.name, downloader=transfer), path)
+        except (OSError, ValueError) as error:
+            raise OSError(
+                f"Can't download {source}{path.name}: {error}\nTry again, pass mirror= a base URL or "
+                f"a folder that has the official file, or put it at {path} yourself."
+            ) from error
+
+
+def extract(archive: Path, name: str) -> None:
+    """Put the archive's flat folder ``name`` beside it, completing one that is there in part.
+
+    Raises:
+        ValueError: The archive is damaged, lacks that folder, or has a member that would land outside.
+    """
+    with _staging(archive.parent) as staging:
+        with open_archive(archive) as tar:
+            tar.extractall(staging, filter="data")
+        new, folder = staging / name, archive.parent / name
+        if not new.is_dir():
+            raise ValueError(f"{archive} has no folder {name}/. Replace it with the official archive.")
+        if not folder.exists():
+            new.rename(folder)
+            return
+        # Files that may have been cut short go first, so the folder looks complete only once it is.
+        for file in sorted(new.iterdir(), key=lambda file: not (folder / file.name).exists()):
+            file.replace(folder / file.name)
+
+
+@contextmanager
+def open_archive(archive: Path) -> Iterator[tarfile.TarFile]:
+    """Open a tar file, compressed or not; damage met while reading raises a `ValueError` that names it."""
+    try:
+        with tarfile.open(archive) as tar:
+            yield tar
+            # gzip's checksum comes after the last member, where tarfile stops reading.
+            while tar.fileobj.read(1 << 20):
+                pass
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(
+            f"{archive} is damaged or unsafe: {error}\nReplace it, or delete it and pass download=True."
+        ) from error
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    # The lock makes a fixed name safe, and a fixed name lets the next run clear up after a killed one.
+    staging = folder / ".download.partial"
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    try:
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
