@@ -13,7 +13,7 @@ import filelock
 import pooch
 import pytest
 from fakes import fake_cifar, fake_flowers
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from torchdata_vision.formats import cifar, downloads, flowers
 
