@@ -35,9 +35,7 @@ def relative(paths, root):
 
 
 def cases(**named):
-    return [
-        pytest.param(*(case if isinstance(case, tuple) else [case]), id=name) for name, case in named.items()
-    ]
+    return [pytest.param(*(case if isinstance(case, tuple) else [case]), id=name) for name, case in named.items()]
 
 
 @pytest.mark.parametrize(

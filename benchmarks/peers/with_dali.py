@@ -28,9 +28,7 @@ def resize_crop(job: Job) -> list[DataNode]:
     files, labels = read(job.paths, job.labels)
     # Cropping before resizing lets the decoder skip what the crop would discard.
     side = fn.reductions.min(fn.peek_image_shape(files)[:2]) * (224 / 256)
-    images = fn.decoders.image_crop(
-        files, crop_h=side, crop_w=side, crop_pos_x=uniform(), crop_pos_y=uniform()
-    )
+    images = fn.decoders.image_crop(files, crop_h=side, crop_w=side, crop_pos_x=uniform(), crop_pos_y=uniform())
     return [normalise(job, fn.resize(images, size=(224, 224)), fn.random.coin_flip()), labels]
 
 
@@ -71,9 +69,7 @@ def cityscapes(job: Job) -> list[DataNode]:
 
     def window(source: DataNode, stride: int, interpolation: types.DALIInterpType) -> DataNode:
         matrix = fn.transforms.translation(fn.transforms.scale(scale=step * stride), offset=origin)
-        return fn.warp_affine(
-            source, matrix, size=[720 // stride] * 2, fill_value=0, interp_type=interpolation
-        )
+        return fn.warp_affine(source, matrix, size=[720 // stride] * 2, fill_value=0, interp_type=interpolation)
 
     table = {"keys": list(range(256)), "values": job.train_ids.tolist(), "dtype": types.INT64}
     labels = [fn.lookup_table(window(masks, stride, types.INTERP_NN)[:, :, 0], **table) for stride in STRIDES]

@@ -75,10 +75,7 @@ def _missing(folder: Path, numbers: list[int]) -> list[str]:
 
 
 def _remedy(folder: Path) -> str:
-    return (
-        f"Pass download=True, or put {LABELS}, {SPLITS} and {ARCHIVE} (or its jpg folder) "
-        f"from {URL} in {folder}."
-    )
+    return f"Pass download=True, or put {LABELS}, {SPLITS} and {ARCHIVE} (or its jpg folder) from {URL} in {folder}."
 
 
 def _read_numbers(path: Path, keys: list[str], highest: int) -> dict[str, list[int]]:

@@ -127,9 +127,7 @@ class Table:
         files = {at: len(set(filter(self.text.exists, self._values(at)))) for at in columns}
         columns = [at for at in columns if files[at] == max(files.values())]
         if len(columns) > 1:
-            raise self._which(
-                "the paths", columns, "Pass path_column=, or use ListFileSegmentation for masks."
-            )
+            raise self._which("the paths", columns, "Pass path_column=, or use ListFileSegmentation for masks.")
         return columns[0]
 
     def label_columns(self, path: int) -> list[int]:
@@ -173,9 +171,7 @@ class Table:
             images = self._named(_PATH_NAME, images) or images
         chosen = images + masks
         unread = [at for at in range(chosen[0] + 1, self.width) if self._values(at)]
-        if len(chosen) > 2 or (
-            len(chosen) == 1 and unread and (not self.header or self._named(_MASK_NAME, unread))
-        ):
+        if len(chosen) > 2 or (len(chosen) == 1 and unread and (not self.header or self._named(_MASK_NAME, unread))):
             remedy = "List 'image mask' on each line, or add a header that names these two columns so."
             raise self._which("the masks", list(range(self.width)), remedy)
         return chosen

@@ -102,9 +102,7 @@ class Labels:
         ids = {name: at for at, name in enumerate(self.classes)}
         for label in self._codes:
             if label not in ids:
-                raise self._error(
-                    label, "is not in classes=. Add it, or pass label_type='int' for class ids."
-                )
+                raise self._error(label, "is not in classes=. Add it, or pass label_type='int' for class ids.")
         return np.array([ids[label] for label in self._codes], np.int64)
 
     def _numbers(self, classes: list[str] | None) -> np.ndarray:

@@ -137,9 +137,7 @@ class ListText:
             cells[0][1:2] in "# \t" or self.exists(cells[0][1:]) or not any(map(self.names_image, cells))
         )
 
-    def _split_quoted(
-        self, number: int, line: str, rest: Iterator[tuple[int, str]], delimiter: str
-    ) -> list[str]:
+    def _split_quoted(self, number: int, line: str, rest: Iterator[tuple[int, str]], delimiter: str) -> list[str]:
         line = line.replace("\t", " ").strip() if delimiter == " " else line.rstrip(" ")
         # A quoted cell may run on into the lines that follow.
         source = itertools.chain([line + "\n"], (text + "\n" for _, text in rest))

@@ -39,8 +39,7 @@ class PackedPaths(Sequence[str]):
         position = range(len(self))[index]
         if isinstance(position, range):
             return [self[each] for each in position]
-        name = self._name(position)
-        return name if os.path.isabs(name) else self.root + name
+        return self.at([position])[0]
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
@@ -48,9 +47,34 @@ class PackedPaths(Sequence[str]):
     def __repr__(self) -> str:
         return f"<{len(self):,} paths{f', from {self[0]!r}' if self else ''}>"
 
-    def take(self, indices: ArrayLike) -> Self:
-        """The paths at ``indices``, which count from 0."""
-        return type(self)(map(self._name, np.asarray(indices).flat), self.root)
+    @classmethod
+    def of(cls, paths: Iterable[PathLike]) -> "PackedPaths":
+        if isinstance(paths, str | os.PathLike):
+            raise TypeError(f"Expected a sequence of paths, but got the one path {paths}. Put it in a list.")
+        return paths if isinstance(paths, PackedPaths) else cls(paths)
 
-    def _name(self, position: int) -> str:
+    @property
+    def home(self) -> str:
+        """A folder that stands for these paths, whatever their order: the one that holds them all."""
+        if not self:
+            return self.root
+        shortest = int(np.diff(self.offsets).min())
+        shared = 0  # Bytes with which every name begins.
+        while shared < shortest and not np.ptp(self.text[self.offsets[:-1] + shared]):
+            shared += 1
+        return os.path.normpath(os.path.join(self.root, os.path.dirname(os.fsdecode(self.text[:shared].tobytes()))))
+
+    def at(self, indices: ArrayLike) -> list[str]:
+        """The paths at ``indices``, which count from 0."""
+        positions, text, root = np.asarray(indices), self.text.data, self.root
+        bounds = zip(self.offsets[positions].tolist(), self.offsets[positions + 1].tolist())
+        names = (str(text[begin:end], *_CODEC) for begin, end in bounds)
+        return [name if os.path.isabs(name) else root + name for name in names]
+
+    def take(self, indices: ArrayLike) -> Self:
+        """The same as `at`, packed."""
+        return type(self)(map(self.name, np.asarray(indices).flat), self.root)
+
+    def name(self, position: int) -> str:
+        """A path as it was given."""
         return str(self.text[self.offsets[position] : self.offsets[position + 1]].data, *_CODEC)

@@ -1,0 +1,34 @@
+"""CIFAR-100, by Krizhevsky, Nair and Hinton."""
+
+from typing import Literal
+
+from .. import presets
+from ..formats.cifar import read_cifar
+from ..formats.paths import PathLike
+from ..runtime.sharing import shared
+from .arrays import ImageArrays
+from .base import DEFAULT, Default, Transform
+
+
+class Cifar100Augmented(ImageArrays):
+    """CIFAR-100 from its archive or the extracted folder, with torchvision's ``data`` and ``targets``.
+
+    The default transform is ``presets.cifar(train)``. ``mirror`` is a base URL or a folder to download from.
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        train: bool = True,
+        transform: Transform | Default | None = DEFAULT,
+        target_transform: Transform | None = None,
+        download: bool = False,
+        *,
+        labels: Literal["fine", "coarse"] = "fine",
+        mirror: PathLike | None = None,
+        fuse: bool = True,
+    ) -> None:
+        data, targets, classes = read_cifar(root, train, labels, download=download, mirror=mirror)
+        transform = presets.cifar(train) if transform is DEFAULT else transform
+        super().__init__(shared(data), targets, transform, target_transform, fuse=fuse)
+        self.classes, self.train = classes, train

@@ -1,0 +1,209 @@
+"""A stand-in for torchvision's ImageFolder."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, Unpack
+
+import numpy as np
+from torchvision.datasets import folder
+
+from ..formats.images import UnreadableError, explaining
+from ..formats.paths import PackedPaths, PathLike
+from ..kernels.parameters import Integers
+from ..planning.draws import Keys
+from ..planning.segment import Segment
+from ..runtime import explanation
+from ..runtime.cache_folder import CacheFolder
+from ..runtime.engine import Engine
+from ..runtime.keys import Seeder
+from ..runtime.results import Stacked
+from . import targets as labels
+from .base import Transform
+from .files import ImageFiles
+from .reading import FileOptions
+
+Samples = list[tuple[str, Any]]
+
+
+class ImageFolder(ImageFiles, folder.ImageFolder):
+    """One folder for each class under ``root``, with torchvision's arguments, order and attributes.
+
+    Hidden files and folders are passed over. As in torchvision, ``exif`` is False unless asked for. A
+    ``loader`` of your own replaces decoding and the cache; the steps after it are still fused.
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        loader: Callable[[str], Any] = folder.default_loader,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+        **options: Unpack[FileOptions],
+    ) -> None:
+        self.root = os.path.expanduser(root) if isinstance(root, str) else root
+        self.loader, self.extensions = loader, None if is_valid_file else folder.IMG_EXTENSIONS
+        classes, class_to_idx = self.find_classes(self.root)
+        found = self.make_dataset(self.root, class_to_idx, self.extensions, is_valid_file, allow_empty)
+        # The list of tuples is made only if someone asks for it, and is then what is served.
+        self._samples: Samples | None = None
+        self._imgs: Samples | None = None
+        self._imgs_assigned = self._samples_assigned = False
+        options.setdefault("exif", False)
+        paths, targets = PackedPaths(path for path, _ in found), [target for _, target in found]
+        super().__init__(paths, targets, transform, target_transform, **options)
+        self.classes, self._found_classes = classes, (list(classes), dict(class_to_idx))
+        self._found_targets = copy.copy(self._targets)
+
+    def find_classes(self, directory: PathLike) -> tuple[list[str], dict[str, int]]:
+        classes = [name for name in folder.find_classes(directory)[0] if not name.startswith(".")]
+        if not classes:
+            raise FileNotFoundError(f"{directory} holds only hidden folders. Give it one folder for each class.")
+        return classes, {name: index for index, name in enumerate(classes)}
+
+    @staticmethod
+    def make_dataset(
+        directory: PathLike,
+        class_to_idx: dict[str, int],
+        extensions: tuple[str, ...] | None = None,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+    ) -> Samples:
+        below = len(os.path.join(os.path.expanduser(directory), ""))
+
+        def wanted(path: str) -> bool:
+            if f"{os.sep}." in path[below:]:
+                return False
+            return is_valid_file(path) if is_valid_file else folder.has_file_allowed_extension(path, extensions)
+
+        found: Samples = folder.make_dataset(directory, class_to_idx, None, wanted, allow_empty)
+        return found
+
+    @property
+    def class_to_idx(self) -> dict[str, int] | None:
+        classes, found = self._found_classes  # A subclass's find_classes may number them as it likes.
+        return labels.ClassIndex(found) if self.classes == classes else super().class_to_idx
+
+    @class_to_idx.setter
+    def class_to_idx(self, mapping: dict[str, int]) -> None:
+        if mapping != self.class_to_idx:
+            labels.ClassIndex().refuse()
+
+    @property
+    def samples(self) -> Samples:
+        """``(path, target)`` for each sample, as a list that can be edited or replaced."""
+        if self._samples is None:
+            self._samples = list(zip(map(self._paths.name, range(len(self))), self._found_targets))
+            self._imgs = self._samples if self._imgs is None else self._imgs
+        return self._samples
+
+    @samples.setter
+    def samples(self, samples: Samples) -> None:
+        self._imgs, self._samples, self._samples_assigned = self.imgs, samples, True
+
+    @property
+    def imgs(self) -> Samples:
+        """As in torchvision, the first ``samples`` list, which doesn't follow when that is replaced."""
+        return self.samples if self._imgs is None else self._imgs
+
+    @imgs.setter
+    def imgs(self, imgs: Samples) -> None:
+        self._imgs, self._imgs_assigned = imgs, imgs != self.imgs
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return self._paths if self._samples is None else PackedPaths(path for path, _ in self._samples)
+
+    @paths.setter
+    def paths(self, paths: Iterable[PathLike]) -> None:
+        raise AttributeError("An ImageFolder's paths follow its samples. Assign samples.")
+
+    def __len__(self) -> int:
+        return len(self._paths if self._samples is None else self._samples)
+
+    def _paths_at(self, indices: Integers) -> list[str]:
+        if self._samples is None:
+            return super()._paths_at(indices)
+        return [os.path.join(self._paths.root, self._samples[index][0]) for index in indices.tolist()]
+
+    def _check_targets(self) -> None:
+        if self._imgs_assigned and not self._samples_assigned:
+            raise ValueError("imgs was replaced, but it is samples that is served. Assign samples too.")
+        if self._samples is None or len(self._targets) != len(self._found_targets):
+            super()._check_targets()
+
+    def _targets_at(self, indices: Integers) -> list[Any]:
+        """The label in ``samples`` or in ``targets``, whichever was edited."""
+        if self._samples is None:
+            return super()._targets_at(indices)
+        listed = [self._samples[index][1] for index in indices.tolist()]
+        if len(self._targets) != len(self):
+            return listed
+        edited = super()._targets_at(indices)
+        for place, (index, label) in enumerate(zip(indices.tolist(), edited)):
+            found = self._found_targets[index] if len(self) == len(self._found_targets) else None
+            if _same(label, listed[place]) or _same(label, found):
+                continue
+            if not _same(listed[place], found) or self._samples[index][0] != self._paths.name(index):
+                raise ValueError(
+                    f"Sample {index} has the label {listed[place]} in samples and {label} in targets, and both "
+                    "were edited. Make them agree."
+                )
+            listed[place] = label
+        return listed
+
+    def _keep(self, indices: Integers) -> None:
+        targets = labels.pack(self._targets_at(indices))
+        self._paths = PackedPaths(self._paths_at(indices)) if self._samples is not None else self._paths.take(indices)
+        self._targets, self._found_targets = targets, copy.copy(targets)
+        self._samples = self._imgs = None
+        self._imgs_assigned = self._samples_assigned = False
+
+    def _copy(self) -> Self:
+        other = super()._copy()
+        other._samples, other._imgs = copy.copy(self._samples), copy.copy(self._imgs)
+        other._imgs = other._samples if self._imgs is self._samples else other._imgs
+        return other
+
+    @property
+    def _decodes(self) -> bool:
+        return self.loader in (folder.default_loader, folder.pil_loader)
+
+    def _load(self, path: str) -> Any:
+        with explaining(path):
+            return self.loader(path)
+
+    def _loaded(self, indices: Integers, keys: Keys, seeder: Seeder) -> Iterator[Any]:
+        for path, seed in zip(self._paths_at(indices), seeder.seeds(keys, -2)):
+            seeder.seed(seed)
+            yield self._load(path)
+
+    def _render(self, engine: Engine, indices: Integers, keys: Keys) -> Stacked | list[Any]:
+        if self._decodes:
+            return super()._render(engine, indices, keys)
+        return engine.resume(0, self._loaded(indices, keys, engine.seeder), keys)
+
+    def _folder(self, segment: Segment) -> CacheFolder | None:
+        return super()._folder(segment) if self._decodes else None
+
+    def _read(self, index: int, segment: Segment, cache: CacheFolder | None) -> UnreadableError | None:
+        if self._decodes:
+            return super()._read(index, segment, cache)
+        try:
+            self._load(self._paths_at(np.array([index]))[0])
+        except UnreadableError as error:
+            return error
+        return None
+
+    def explain(self) -> str:
+        if self._decodes:
+            return super().explain()
+        rows = explanation.explain_steps(self._engine(Seeder(True)), None, self._example, 0)
+        loading = "loader", "as written: only the default loader is replaced, and cached"
+        return "\n".join([repr(self), *explanation.table([loading, *rows]), *explanation.advice(rows)])
+
+
+def _same(first: Any, second: Any) -> bool:
+    return bool(first == second) if type(first) is int is type(second) else np.array_equal(first, second)

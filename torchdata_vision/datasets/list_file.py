@@ -1,0 +1,58 @@
+"""Images and labels from a list file."""
+
+import os
+from collections.abc import Sequence
+from typing import Unpack
+
+from .. import presets
+from ..formats.lists import Column, LabelType, read_image_list
+from ..formats.paths import PathLike
+from .base import DEFAULT, Default, Transform
+from .files import ImageFiles
+from .reading import FileOptions
+
+
+class ListFileImages(ImageFiles):
+    """The rows of a list such as ``path label``, a CSV file or MXNet's ``.lst``.
+
+    Paths are relative to ``root``, by default the list's folder. The default transform is
+    ``presets.resize_crop(train)``; None gives a PIL image. docs/input-files.md describes the keywords that
+    settle how the list is read, and `ImageFiles` the other ``options``.
+    """
+
+    def __init__(
+        self,
+        list_file: PathLike,
+        root: PathLike | None = None,
+        transform: Transform | Default | None = DEFAULT,
+        target_transform: Transform | None = None,
+        *,
+        train: bool = False,
+        classes: Sequence[str] | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        path_column: Column | None = None,
+        label_column: Column | Sequence[Column] | None = None,
+        label_type: LabelType | None = None,
+        suffix: str = "",
+        encoding: str = "utf-8",
+        **options: Unpack[FileOptions],
+    ) -> None:
+        if transform is DEFAULT:
+            transform = presets.resize_crop(train)
+        elif train:
+            raise ValueError("train=True only picks the default recipe, and a transform was given. Pass one of them.")
+        rows = read_image_list(
+            list_file,
+            root,
+            classes=classes,
+            delimiter=delimiter,
+            header=header,
+            path_column=path_column,
+            label_column=label_column,
+            label_type=label_type,
+            suffix=suffix,
+            encoding=encoding,
+        )
+        super().__init__(rows.paths, rows.targets, transform, target_transform, **options)
+        self.classes, self._listing = rows.classes, (os.fspath(list_file), rows.lines)

@@ -1,0 +1,66 @@
+"""How labels are held and served."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..kernels.parameters import Integers
+
+
+def int_list(labels: NDArray[Any]) -> list[int]:
+    """A list with one object for each distinct label: reading it in a forked worker copies next to nothing."""
+    distinct, places = np.unique(labels, return_inverse=True)
+    return list(distinct.astype(object)[places])
+
+
+def positional(targets: Any) -> Any:
+    """pandas would index by its own row labels."""
+    return targets.to_numpy() if hasattr(targets, "to_numpy") else targets
+
+
+def pack(targets: Any) -> Any:
+    """Class ids as a list, as in torchvision; other numbers as an array; anything else as a list."""
+    targets = positional(targets)
+    if not isinstance(targets, np.ndarray | torch.Tensor):
+        targets = list(targets)
+        if targets and isinstance(targets[0], tuple | dict):  # default_collate keeps their structure.
+            return targets
+    try:
+        numbers = np.asarray(targets.numpy() if isinstance(targets, torch.Tensor) else targets)
+    except (ValueError, TypeError):  # Rows of different lengths.
+        return list(targets)
+    if numbers.dtype.kind not in "buif":
+        return targets.tolist() if isinstance(targets, np.ndarray) else targets
+    return int_list(numbers) if numbers.ndim == 1 and numbers.dtype.kind in "ui" else numbers
+
+
+def take(targets: Any, indices: Integers) -> Any:
+    """The targets at ``indices``, in the same kind of container."""
+    if isinstance(targets, np.ndarray | torch.Tensor):
+        return targets[indices]
+    return [targets[index] for index in indices.tolist()]
+
+
+def served(targets: Any, indices: Integers) -> list[Any]:
+    """A class id is an int and a row of numbers is a tensor, so that both collate as a loss expects."""
+    taken = take(targets, indices)
+    if isinstance(taken, list):
+        return taken
+    numbers = np.asarray(taken.numpy() if isinstance(taken, torch.Tensor) else taken)
+    if numbers.ndim > 1 and numbers.dtype.kind in "buif":
+        return [torch.from_numpy(row.copy()) for row in numbers]
+    return list(numbers if numbers.dtype.kind == "f" else numbers.tolist())
+
+
+class ClassIndex(dict[str, int]):
+    """A dict that refuses edits, which couldn't relabel anything. A copy is a plain dict."""
+
+    def refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("class_to_idx follows classes. To rename, assign classes; to relabel, assign targets too.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

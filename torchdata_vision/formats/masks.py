@@ -1,0 +1,79 @@
+"""Mask files to class ids."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from .images import PictureFile, Pixels, UnreadableError, explaining
+
+# Ids are held in the narrowest of these, and each byte travels through the kernels as a channel.
+ID_DTYPES: dict[int, np.dtype[Any]] = {1: np.dtype("u1"), 2: np.dtype("<u2"), 4: np.dtype("<i4")}
+
+
+def as_channels(ids: NDArray[Any]) -> Pixels:
+    """Height × width ids as height × width × bytes."""
+    low, high = (0, 0) if ids.dtype == np.uint8 else (ids.min(), ids.max())
+    width = 4 if low < 0 or high > 65535 else 2 if high > 255 else 1
+    return np.ascontiguousarray(ids, ID_DTYPES[width])[:, :, None].view(np.uint8)
+
+
+class LabelMap:
+    """A table from stored ids to the ids that are served. ``remedy`` ends the error for an id that it lacks."""
+
+    def __init__(self, table: Mapping[int, int] | Sequence[int], remedy: str) -> None:
+        try:
+            pairs = table.items() if isinstance(table, Mapping) else enumerate(table)
+            rows = sorted((operator.index(old), operator.index(new)) for old, new in pairs)
+            self._stored, self._served = np.array(rows, np.int32).T
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ValueError("label_map must be a dict or a list that maps stored ids to whole numbers.") from error
+        self.name, self._remedy = f"label map {xxhash.xxh3_64_hexdigest(repr(rows).encode())}", remedy
+        small = {old: new for old, new in rows if 0 <= old <= 255 and 0 <= new <= 255}
+        self._known, self._table = bytes(small), bytes(small.get(old, 0) for old in range(256))
+
+    def apply(self, ids: NDArray[Any], path: str) -> NDArray[Any]:
+        # translate is several times faster than indexing, which widens every id first.
+        if ids.dtype == np.uint8 and not (data := ids.tobytes()).translate(None, self._known):
+            return np.frombuffer(data.translate(self._table), np.uint8).reshape(ids.shape)
+        places = np.searchsorted(self._stored, ids).clip(max=len(self._stored) - 1)
+        if len(unknown := np.unique(ids[self._stored[places] != ids])):
+            listed = ", ".join(map(str, unknown[:8])) + (", ..." if len(unknown) > 8 else "")
+            raise UnreadableError.of(path, f"holds ids that are not in the table: {listed}. {self._remedy}")
+        served: NDArray[Any] = self._served[places]
+        return served
+
+
+class MaskFile(PictureFile):
+    shrinkable = False
+
+    def __init__(self, path: str, exif: bool, label_map: LabelMap | None) -> None:
+        super().__init__(path, exif)
+        self._label_map = label_map
+
+    def decode(self, shrink: int = 1) -> Pixels:
+        """The upright ids, mapped, `as_channels`. A palette's indices are its ids."""
+        with explaining(self.path):
+            stored = self._decode_plain_png(1) if self.stored_mode == "L" else None
+            ids = self._upright(self._decode_with_pillow() if stored is None else stored, self._stored_size)[:, :, 0]
+        return as_channels(self._label_map.apply(ids, self.path) if self._label_map else ids)
+
+    def _decode_with_pillow(self) -> NDArray[Any]:
+        with self._open() as image:
+            ids = np.asarray(image)
+        if self.format == "PNG" and self.stored_mode == "L" and (bits := self._bytes()[24]) < 8:
+            return ids // (255 // ((1 << bits) - 1))  # Pillow stretches 2- and 4-bit grey to 0..255.
+        if ids.ndim == 3:
+            colours = ids[:, :, :-1] if self.stored_mode in ("LA", "PA", "RGBA") else ids
+            deep = self.format == "PNG" and self._bytes()[24] > 8  # Pillow keeps only the high byte of these.
+            if deep or (colours != colours[:, :, :1]).any():
+                raise UnreadableError.of(
+                    self.path, "holds colours, not class ids. Save the mask as a grey or palette PNG of ids."
+                )
+            ids = ids[:, :, 0]
+        if ids.dtype.kind == "f" and (ids != np.rint(ids)).any():
+            raise UnreadableError.of(self.path, "holds fractions, not class ids. Save the mask as a PNG of ids.")
+        return ids.astype(np.uint8) if ids.dtype == bool else ids

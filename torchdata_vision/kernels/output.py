@@ -1,0 +1,57 @@
+"""Write finished planes in the layout that the caller wants."""
+
+import numpy as np
+from numba import float32 as single
+from numba import uint64 as unsigned
+
+from . import parameters as p
+from .compiling import part
+from .parameters import Bytes, Integers, Singles
+from .vectors import TILE, finish_streaming, stream_floats
+
+
+@part
+def write_bytes(planes: Bytes, area: int, order: Integers, layout: int, out: Bytes) -> None:
+    channels = len(order)
+    if layout == p.INTERLEAVED and channels == 3:
+        red, green, blue = planes[order[0] * area :], planes[order[1] * area :], planes[order[2] * area :]
+        for i in range(area):
+            out[unsigned(3 * i)], out[unsigned(3 * i + 1)], out[unsigned(3 * i + 2)] = (
+                red[i],
+                green[i],
+                blue[i],
+            )
+        return
+    for channel in range(channels):
+        plane = planes[order[channel] * area :]
+        if layout == p.PLANAR or channels == 1:
+            target = out[channel * area :]
+            for i in range(area):
+                target[i] = plane[i]
+        else:
+            for i in range(area):
+                out[unsigned(channels * i + channel)] = plane[i]
+
+
+@part
+def write_floats(planes: Bytes, area: int, order: Integers, levels: Singles, layout: int, out: Bytes) -> None:
+    """Channel c is plane order[c], times levels[0, c], plus levels[1, c].
+
+    A large batch has left the caches before anyone reads it. Streaming it spares reading each line first.
+    """
+    values = out.view(np.float32)
+    for channel in range(len(order)):
+        plane, target = planes[order[channel] * area :], values[channel * area :]
+        scale, shift = levels[0, channel], levels[1, channel]
+        begin = end = area
+        if layout == p.FLOAT_STREAMED and area > 2 * TILE:
+            begin = (-np.int64(target.ctypes.data) & 63) >> 2
+            end = area - (area - begin) % TILE
+        for i in range(begin):
+            target[i] = single(plane[i]) * scale + shift
+        for i in range(begin, end, TILE):
+            stream_floats(plane, i, scale, shift, target, i)
+        for i in range(end, area):
+            target[unsigned(i)] = single(plane[unsigned(i)]) * scale + shift
+    if layout == p.FLOAT_STREAMED:
+        finish_streaming(out)

@@ -1,0 +1,119 @@
+"""Cut a window out of an interleaved image, into planes."""
+
+import numpy as np
+from numba import uint64 as unsigned  # A signed index gets a test for wrapping, which stops vectorisation.
+from numpy.typing import NDArray
+
+from .compiling import part
+from .parameters import Bytes, Integers
+from .taps import span
+from .vectors import BLOCK, PRECISION, TILE, lines_to_rows, rows_to_lines, split_pixels, weigh
+
+Taps = tuple[Integers, Integers, NDArray[np.int32], int]
+
+
+@part
+def gather(image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, planes: Bytes) -> None:
+    """Copy the pixels of a window that has one tap a pixel. Constant padding is left undefined."""
+    ys, xs, present = rows[0], columns[0], columns[1]
+    height, width = len(ys), len(xs)
+    begin = 0
+    while begin < width - 1 and not present[begin]:
+        begin += 1
+    # Columns begin..end - 1 are neighbours in the source too, so they move as vectors.
+    direction = -1 if begin + 1 < width and xs[begin + 1] < xs[begin] else 1
+    end = begin
+    while end < width and present[end] and xs[end] == xs[begin] + direction * (end - begin):
+        end += 1
+    if channels != 3 or end - begin < TILE:
+        begin = end = width
+    for y in range(height):
+        row = ys[y] * stride
+        for tile in range(begin, end, TILE):
+            x = tile if tile + TILE <= end else end - TILE
+            leftmost = xs[x] if direction > 0 else xs[x] - (TILE - 1)
+            split_pixels(image, row + 3 * leftmost, planes, y * width + x, height * width, direction < 0)
+        for channel in range(channels):
+            to = (channel * height + y) * width
+            for x in range(begin):
+                planes[unsigned(to + x)] = image[unsigned(row + channel + channels * xs[unsigned(x)])]
+            for x in range(end, width):
+                planes[unsigned(to + x)] = image[unsigned(row + channel + channels * xs[unsigned(x)])]
+
+
+@part
+def _roomy_copy(image: Bytes, at: int, stride: int, height: int, width: int) -> Bytes:
+    """``height`` runs of ``width`` bytes, packed, with room behind them for a block of whole vectors."""
+    copy = np.empty((height + BLOCK) * width + BLOCK, np.uint8)
+    for y in range(height):
+        for x in range(width):
+            copy[unsigned(y * width + x)] = image[unsigned(at + y * stride + x)]
+    return copy
+
+
+@part
+def resample(
+    image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, height_first: bool, planes: Bytes
+) -> None:
+    """Resample as Pillow does: one axis, round to bytes, then the other.
+
+    Sums across a row don't vectorise, so BLOCK rows at a time are transposed first; that also parts the
+    channels at no cost. A row's last vector spills into the next row, which is written after it, so
+    ``planes`` needs BLOCK spare bytes. Constant padding is left undefined. ``rows`` is used up.
+    """
+    y_starts, y_counts, y_weights, y_pitch = rows
+    x_starts, x_counts, x_weights, x_pitch = columns
+    height, width = len(y_starts), len(x_starts)
+    top, bottom = span(y_starts, y_counts)
+    left, right = span(x_starts, x_counts)
+    used, corner = (right - left) * channels, top * stride + left * channels
+    if height_first:
+        tall = _roomy_copy(image, corner, stride, bottom - top, used)
+        image = np.empty((height + BLOCK) * used + BLOCK, np.uint8)
+        for y in range(height):
+            at, taps = (y_starts[y] - top) * used, y_counts[y]
+            for x in range(0, used, BLOCK):
+                weigh(tall, at + x, used, y_weights, y * y_pitch, taps, image, y * used + x)
+            y_starts[y], y_counts[y], y_weights[y * y_pitch] = y, 1 if taps else 0, 1 << PRECISION
+        top, bottom, corner, stride = 0, height, 0, used
+    read, wide = (used + TILE - 1) // TILE * TILE, (width * channels + TILE - 1) // TILE * TILE
+    lines, summed = np.empty(read * BLOCK, np.uint8), np.empty(wide * BLOCK, np.uint8)
+    narrow = np.empty((bottom - top + BLOCK) * wide + BLOCK, np.uint8)
+    for block in range(0, bottom - top, BLOCK):
+        source, at, step = image, corner + block * stride, stride
+        if at + (BLOCK - 1) * stride + read > len(image):
+            source, at, step = _roomy_copy(image, at, stride, bottom - top - block, used), 0, used
+        for x in range(0, read, TILE):
+            rows_to_lines(source, at + x, step, lines, x * BLOCK)
+        for channel in range(channels):
+            for x in range(width):
+                line = ((x_starts[unsigned(x)] - left) * channels + channel) * BLOCK
+                to, taps = (channel * width + x) * BLOCK, x_counts[unsigned(x)]
+                weigh(lines, line, channels * BLOCK, x_weights, x * x_pitch, taps, summed, to)
+        for x in range(0, wide, TILE):
+            lines_to_rows(summed, x * BLOCK, narrow, block * wide + x, wide)
+    for channel in range(channels):
+        for y in range(height):
+            at, taps = (y_starts[y] - top) * wide + channel * width, y_counts[y]
+            to = (channel * height + y) * width
+            for x in range(0, width, BLOCK):
+                weigh(narrow, at + x, wide, y_weights, y * y_pitch, taps, planes, to + x)
+
+
+@part
+def fill_padding(rows: Integers, columns: Integers, fill: Bytes, channels: int, planes: Bytes) -> None:
+    """Set the pixels whose row or column has no taps. Those lie at the edges."""
+    height, width = len(rows), len(columns)
+    begin, end = 0, width
+    while begin < end and not columns[begin]:
+        begin += 1
+    while begin < end and not columns[end - 1]:
+        end -= 1
+    for channel in range(channels):
+        level = fill[channel]
+        for y in range(height):
+            to = (channel * height + y) * width
+            for x in range(begin if rows[y] else end):
+                planes[unsigned(to + x)] = level
+            for x in range(end, width):
+                planes[unsigned(to + x)] = level

@@ -1,0 +1,41 @@
+"""Nearest-neighbour positions. Every backend rounds them its own way, so each is asked, with a ramp."""
+
+import functools
+
+import numpy as np
+import PIL.Image
+import torch
+from torchvision import tv_tensors
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional
+
+from ..kernels.parameters import Integers
+
+_SMALL_OUTPUT = 128  # Up to this height plus width, torch resizes with another kernel, which rounds otherwise.
+
+
+def positions(backend: str, length: int, resized: int, across: int) -> Integers:
+    """The source of each of ``resized`` pixels, where the other axis is resized to ``across``.
+
+    ``backend`` is "pillow", "opencv", or "tensor:", "mask:" or "cropped-mask:" before an interpolation mode.
+    """
+    small = ":" in backend and resized + across <= _SMALL_OUTPUT
+    return _ask(backend, length, resized, 1 if small else max(1, _SMALL_OUTPUT + 1 - resized))
+
+
+@functools.lru_cache(maxsize=1024)
+def _ask(backend: str, length: int, resized: int, rows: int) -> Integers:
+    ramp = np.arange(length, dtype=np.float32)[None]
+    if backend == "opencv":  # Its formula: a call could start its thread pool.
+        return np.minimum(np.floor(np.arange(resized) * (1 / (resized / length))), length - 1).astype(np.int64)
+    if backend == "pillow":
+        return np.asarray(PIL.Image.fromarray(ramp).resize((resized, 1), PIL.Image.Resampling.NEAREST), np.int64)[0]
+    kind, mode = backend.split(":")
+    source = torch.from_numpy(ramp[None])
+    if kind != "tensor":
+        source = tv_tensors.Mask(source)
+    if kind == "cropped-mask":
+        result = functional.resized_crop(source, 0, 0, 1, length, [rows, resized], InterpolationMode(mode))
+    else:
+        result = functional.resize(source, [rows, resized], InterpolationMode(mode))
+    return np.asarray(result.numpy()[0, 0], np.int64)

@@ -1,0 +1,100 @@
+"""Colour, blur and erasing."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...kernels import parameters as p
+from .. import choices
+from ..canvas import Canvas, Value
+from ..choices import Range
+from ..draws import Draws
+from ..form import Form, Stage
+from ..rule import Fused, Unfusable, is_v2, rule
+from .geometry import Pair
+from .options import levels_of, per_channel, size_of
+from .resizing import log_ratio_of
+
+Grey = tuple[float, float, float, float]
+
+
+def grey_of(form: Form) -> Grey:
+    """The weights of red, green and blue, and what is added before the sum is floored."""
+    if form.floating:
+        raise Unfusable("it is fused on a PIL image or a uint8 tensor; move it before the conversion to float")
+    if form.pil:
+        return 19595 / 65536, 38470 / 65536, 7471 / 65536, 0.5
+    return (0.2989, 0.587, 0.114, 0.0) if form.channels == 3 else (1.0, 0.0, 0.0, 0.0)
+
+
+@rule("Grayscale")
+def grayscale(step: Any, form: Form) -> Fused:
+    if step.num_output_channels not in (1, 3):
+        raise Unfusable("torchvision refuses this number of channels")
+    action = partial(_grayscale, grey=grey_of(form), before=form.channels, after=step.num_output_channels)
+    return Fused(replace(form, channels=step.num_output_channels), action)
+
+
+def _grayscale(canvas: Canvas, grey: Grey, before: int, after: int) -> None:
+    if before == 3:
+        canvas.add_effect(p.SATURATION, 0, *grey)
+    if before != after:
+        canvas.image.reorder((0,) * after)
+
+
+@rule("RandomGrayscale")
+def random_grayscale(step: Any, form: Form) -> Fused:
+    probability = float(step.p) if form.channels == 3 else 0.0
+    return Fused(form, partial(_random_grayscale, grey=grey_of(form), probability=probability), "random")
+
+
+def _random_grayscale(canvas: Canvas, draws: Draws, grey: Grey, probability: float) -> None:
+    canvas.add_effect(p.SATURATION * draws.chance(probability).astype(np.int64), 0, *grey)
+
+
+@rule("ColorJitter")
+def color_jitter(step: Any, form: Form) -> Fused:
+    ranges = (
+        step.brightness,
+        step.contrast,
+        *((step.saturation, step.hue) if form.channels == 3 else (None, None)),
+    )
+    return Fused(form, partial(_jitter, ranges=ranges, grey=grey_of(form), pillow=form.pil), "random")
+
+
+def _jitter(canvas: Canvas, draws: Draws, ranges: tuple[Range | None, ...], grey: Grey, pillow: bool) -> None:
+    order, factors = choices.jitter(draws, ranges)
+    codes = np.array([p.BRIGHTNESS, p.CONTRAST, p.SATURATION, p.HUE]) * [each is not None for each in ranges]
+    for code, factor in zip(codes[order].T, np.take_along_axis(factors, order, 1).T):
+        canvas.add_effect(code, factor, np.where(code == p.HUE, pillow, grey[0]), *grey[1:])
+
+
+@rule("GaussianBlur")
+def gaussian_blur(step: Any, form: Form) -> Fused:
+    width, height = size_of(step.kernel_size)
+    return Fused(form, partial(_blur, radii=(height // 2, width // 2), sigma=tuple(step.sigma)), "random")
+
+
+def _blur(canvas: Canvas, draws: Draws, radii: Pair, sigma: Range) -> None:
+    canvas.require(canvas.sizes > radii, "too small for GaussianBlur. Use a smaller kernel_size")
+    sigmas = draws.between(*sigma)
+    # Taps beyond four deviations add up to less than a fiftieth of a level.
+    canvas.blur(sigmas, np.minimum(radii, np.ceil(4 * sigmas).astype(np.int64)[:, None]))
+
+
+@rule("RandomErasing", until=Stage.PATCHED)
+def random_erasing(step: Any, form: Form) -> Fused:
+    noise = step.value is None if is_v2(step) else isinstance(step.value, str)
+    if form.pil or (noise and not form.floating):
+        raise Unfusable("it is fused on a tensor, and with random values on a float tensor")
+    numbers = None if noise else (per_channel if form.floating else levels_of)(step.value, form)
+    box = {"probability": float(step.p), "scale": tuple(step.scale), "log_ratio": log_ratio_of(step)}
+    return Fused(replace(form, stage=Stage.PATCHED), partial(_erase, value=Value(numbers, form), **box), "random")
+
+
+def _erase(canvas: Canvas, draws: Draws, value: Value, probability: float, scale: Range, log_ratio: Range) -> None:
+    chosen = draws.chance(probability)
+    corners, sizes = choices.erased_boxes(draws, canvas.sizes, scale, log_ratio)
+    canvas.overwrite(corners, sizes * chosen[:, None], value, draws.bits(1)[:, 0])

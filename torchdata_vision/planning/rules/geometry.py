@@ -1,0 +1,137 @@
+"""Crops, flips, pads and rotation."""
+
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from ...kernels import parameters as p
+from ...kernels.parameters import Floats, Integers
+from ..canvas import Canvas, Padding
+from ..draws import Draws
+from ..form import Form, Stage
+from ..rule import Fused, Unfusable, is_v2, rule
+from .options import fill_of, interpolation_of, levels_of, padding_of, size_of, step_padding, whole_numbers
+
+Pair = tuple[int, int]
+
+
+def unless_late(form: Form) -> Literal["fixed", "late"]:
+    return "late" if form.stage else "fixed"
+
+
+@rule("RandomHorizontalFlip", "RandomVerticalFlip", until=Stage.PADDED)
+def flip(step: Any, form: Form) -> Fused:
+    axis = int("Horizontal" in type(step).__name__)
+    return Fused(form, partial(_flip, axis=axis, probability=float(step.p)), "random")
+
+
+def _flip(canvas: Canvas, draws: Draws, axis: int, probability: float) -> None:
+    canvas.flip(axis, draws.chance(probability))
+
+
+def _margins(padding: Any) -> tuple[Pair, Pair]:
+    sides = whole_numbers(padding)
+    if len(sides) not in (1, 2, 4):
+        raise Unfusable(f"{padding} is no padding")
+    left, top, right, bottom = (sides * 4)[:4]
+    return (top, left), (bottom, right)
+
+
+@rule("Pad")
+def pad(step: Any, form: Form) -> Fused:
+    form, padding = step_padding(step, form)
+    return Fused(form, partial(_pad, margins=_margins(step.padding), padding=padding), unless_late(form))
+
+
+def _pad(canvas: Canvas, margins: tuple[Pair, Pair], padding: Padding) -> None:
+    canvas.pad(np.array(margins[0]), np.array(margins[1]), padding)
+
+
+@rule("CenterCrop")
+def center_crop(step: Any, form: Form) -> Fused:
+    form, padding = padding_of(form, 0, 0)
+    return Fused(form, partial(crop_centre, size=size_of(step.size), padding=padding), unless_late(form))
+
+
+def crop_centre(canvas: Canvas, size: Pair, padding: Padding, floored: bool = False) -> None:
+    lacking = np.maximum(size - canvas.sizes, 0)
+    canvas.pad(lacking // 2, lacking - lacking // 2, padding)
+    margins = canvas.sizes - size
+    canvas.crop(margins // 2 if floored else np.rint(margins / 2).astype(np.int64), np.array(size))
+
+
+@rule("RandomCrop", until=Stage.PADDED)
+def random_crop(step: Any, form: Form) -> Fused:
+    action = partial(_random_crop, size=size_of(step.size))
+    if not (step.padding or step.pad_if_needed):
+        return Fused(form, action, "random")
+    sides = step.padding or 0
+    if is_v2(step) and sides:  # v2 keeps them as left, right, top, bottom.
+        sides = sides[0], sides[2], sides[1], sides[3]
+    form, padding = step_padding(step, form)
+    # v1 pads twice, which matters only where the second padding mirrors the first.
+    twice = not is_v2(step) and padding.border != p.CONSTANT
+    options = {
+        "margins": _margins(sides),
+        "padding": padding,
+        "grow": bool(step.pad_if_needed),
+        "twice": twice,
+    }
+    return Fused(form, partial(_padded_crop, **action.keywords, **options), "random")
+
+
+def _padded_crop(
+    canvas: Canvas,
+    draws: Draws,
+    size: Pair,
+    margins: tuple[Pair, Pair],
+    padding: Padding,
+    grow: bool,
+    twice: bool,
+) -> None:
+    before, after = np.array(margins)
+    lacking = np.maximum(size - canvas.sizes - before - after, 0) * grow
+    if twice:
+        canvas.pad(before, after, padding)
+        canvas.pad(lacking, lacking, padding)
+    else:
+        canvas.pad(before + lacking, after + lacking, padding)
+    _random_crop(canvas, draws, size)
+
+
+def _random_crop(canvas: Canvas, draws: Draws, size: Pair) -> None:
+    room = canvas.sizes - size
+    canvas.require(room >= 0, f"smaller than RandomCrop's {size}. Resize it first, or pass pad_if_needed=True")
+    canvas.crop(draws.below(room + 1), np.array(size))
+
+
+def warp_of(step: Any, form: Form) -> tuple[int, tuple[int, ...]]:
+    """The effect and the fill with which a step warps."""
+    if not form.pil or form.masked:
+        raise Unfusable(
+            "it warps a mask" if form.masked else "it is fused on a PIL image; move it before the conversion"
+        )
+    mode = interpolation_of(step)
+    if mode not in ("nearest", "bilinear"):
+        raise Unfusable(f"it is fused with nearest or bilinear interpolation, not {mode}")
+    return p.WARP_NEAREST if mode == "nearest" else p.WARP_BILINEAR, levels_of(fill_of(step, form.container), form)
+
+
+def rotation(degrees: Floats, centres: Floats | Integers) -> tuple[Floats, ...]:
+    """The affine coefficients with which Pillow turns an image anticlockwise about (row, column)."""
+    angle = -np.radians(degrees % 360.0)
+    cosine, sine, (y, x) = np.cos(angle).round(15), np.sin(angle).round(15), centres.T
+    return cosine, sine, -cosine * x - sine * y + x, -sine, cosine, sine * x - cosine * y + y
+
+
+@rule("RandomRotation")
+def random_rotation(step: Any, form: Form) -> Fused:
+    if step.expand or step.center is not None:
+        raise Unfusable("expand and center have no kernel")
+    code, fill = warp_of(step, form)
+    return Fused(form, partial(_rotate, degrees=tuple(step.degrees), code=code, fill=fill), "random")
+
+
+def _rotate(canvas: Canvas, draws: Draws, degrees: tuple[float, float], code: int, fill: tuple[int, ...]) -> None:
+    canvas.add_effect(code, *rotation(draws.between(*degrees), canvas.sizes / 2), *fill)

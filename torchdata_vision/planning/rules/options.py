@@ -1,0 +1,90 @@
+"""Reads the options that several steps share."""
+
+import numbers
+from dataclasses import replace
+from typing import Any
+
+from torchvision import tv_tensors
+
+from ...kernels import parameters as p
+from ..canvas import Padding, Resampling, Value
+from ..form import Form, Stage
+from ..rule import Unfusable, is_v2
+
+_PILLOW_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+_FILTERS = {"bilinear": p.BILINEAR, "bicubic": p.BICUBIC, "lanczos": p.LANCZOS}
+_BORDERS = {"constant": p.CONSTANT, "edge": p.EDGE, "reflect": p.REFLECT, "symmetric": p.SYMMETRIC}
+
+
+def whole_numbers(value: Any) -> tuple[int, ...]:
+    values = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not all(isinstance(each, numbers.Integral) and int(each) >= 0 for each in values):
+        raise Unfusable(f"{value} is negative or not whole")
+    return tuple(map(int, values))
+
+
+def size_of(value: Any) -> tuple[int, int]:
+    sides = whole_numbers(value)
+    if len(sides) not in (1, 2) or 0 in sides:
+        raise Unfusable(f"{value} is not a size")
+    return sides[0], sides[-1]
+
+
+def per_channel(value: Any, form: Form) -> tuple[float, ...]:
+    values = [value] if isinstance(value, numbers.Real) else list(value)
+    if len(values) not in (1, form.channels):
+        raise Unfusable(f"it has {len(values)} values for {form.channels} channels")
+    return tuple(map(float, values * 3))[:3]
+
+
+def interpolation_of(step: Any) -> str:
+    mode = step.interpolation
+    return str(_PILLOW_MODES.get(mode) if isinstance(mode, int) else getattr(mode, "value", mode))
+
+
+def resampling_of(step: Any, form: Form, mask_backend: str = "mask") -> Resampling:
+    mode = interpolation_of(step)
+    mask = f"{mask_backend}:{'nearest-exact' if mode == 'nearest-exact' else 'nearest'}"
+    if mode in ("nearest", "nearest-exact"):
+        return Resampling("pillow" if form.pil else f"tensor:{mode}", mask)
+    if mode not in _FILTERS:
+        raise Unfusable(f"{mode} interpolation has no kernel")
+    if form.pil:
+        return Resampling(_FILTERS[mode], mask, pillow=True)
+    if mode == "bilinear":
+        return Resampling(p.BILINEAR if step.antialias else p.ALIASED, mask)
+    if mode == "bicubic" and step.antialias and is_v2(step) and not form.floating:
+        return Resampling(p.BICUBIC, mask)
+    raise Unfusable(f"{mode} interpolation is fused on a PIL image; move it before the conversion to a tensor")
+
+
+def fill_of(step: Any, container: type) -> Any:
+    fill = step._fill.get(container, step._fill.get("others")) if is_v2(step) else step.fill
+    return 0 if fill is None else fill
+
+
+def levels_of(fill: Any, form: Form) -> tuple[int, ...]:
+    levels = tuple(map(int, per_channel(fill, form)))
+    if not all(0 <= level <= 255 for level in levels):
+        raise Unfusable(f"the fill {fill} lies outside 0 to 255")
+    return levels
+
+
+def padding_of(form: Form, fill: Any, mask_fill: Any, mode: str = "constant") -> tuple[Form, Padding]:
+    """How to pad, and the form afterwards."""
+    if mode not in _BORDERS or form.stage > Stage.OPEN:
+        raise Unfusable("it pads an image that was padded as floats" if form.stage else f"{mode} is no padding mode")
+    if form.masked and mask_fill not in range(256):
+        raise Unfusable(f"the mask's fill {mask_fill} is not a whole number from 0 to 255")
+    border, mask_fill = _BORDERS[mode], int(mask_fill) if form.masked else 0
+    if not form.floating or border != p.CONSTANT:
+        return form, Padding(border, levels_of(fill, form), mask_fill)
+    values = per_channel(fill, form)
+    levels = [(value - shift) / scale for value, scale, shift in zip(values, form.scale, form.shift)]
+    if all(level.is_integer() and 0 <= level <= 255 for level in levels):
+        return form, Padding(border, tuple(map(int, levels)), mask_fill)
+    return replace(form, stage=Stage.PADDED), Padding(border, Value(values, form), mask_fill)
+
+
+def step_padding(step: Any, form: Form) -> tuple[Form, Padding]:
+    return padding_of(form, fill_of(step, form.container), fill_of(step, tv_tensors.Mask), step.padding_mode)

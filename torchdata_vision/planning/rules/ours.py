@@ -1,0 +1,113 @@
+"""The steps that the presets and the Paddle recipes need and torchvision lacks."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from ...kernels import parameters as p
+from ...transforms import geometry, layout, opencv
+from ..canvas import Canvas, Padding, Resampling
+from ..choices import Range
+from ..draws import Draws
+from ..form import Form, Stage
+from ..rule import Fused, Unfusable, rule
+from .geometry import Pair, crop_centre, rotation, unless_late
+from .options import padding_of, size_of
+from .resizing import resized_sizes
+
+
+@rule(geometry.RandomScale, opencv.RandomLinearScale)
+def random_scale(step: geometry.RandomScale, form: Form) -> Fused:
+    if type(step) is opencv.RandomLinearScale:
+        resampling = Resampling(p.ALIASED, "opencv")
+    else:
+        resampling = Resampling(p.BILINEAR, "tensor:nearest-exact", pillow=form.pil)
+    return Fused(form, partial(_scale, scale=step.scale, resampling=resampling), "random")
+
+
+def _scale(canvas: Canvas, draws: Draws, scale: Range, resampling: Resampling) -> None:
+    canvas.resize((canvas.sizes * draws.between(*scale)[:, None]).astype(np.int64), resampling)
+
+
+@rule(opencv.CubicResize)
+def cubic_resize(step: opencv.CubicResize, form: Form) -> Fused:
+    if form.floating or form.masked:
+        raise Unfusable("it is fused on levels, without a mask")
+    return Fused(form, partial(_cubic_resize, short=step.size), optional=False)
+
+
+def _cubic_resize(canvas: Canvas, short: int) -> None:
+    # OpenCV doesn't clip between the axes, as the kernel does, so it is called.
+    canvas.image.resize_with(opencv.resize_cubic, resized_sizes(canvas.sizes, (short,)))
+
+
+@rule(geometry.PadTo)
+def pad_to(step: geometry.PadTo, form: Form) -> Fused:
+    form, padding = padding_of(form, 0, step.mask_fill)
+    action = partial(_pad_to, size=size_of(step.size), centred=step.centred, padding=padding)
+    return Fused(form, action, unless_late(form))
+
+
+def _pad_to(canvas: Canvas, size: Pair, centred: bool, padding: Padding) -> None:
+    lacking = np.maximum(size - canvas.sizes, 0)
+    before = lacking // 2 * centred
+    canvas.pad(before, lacking - before, padding)
+
+
+@rule(geometry.FlooredCenterCrop)
+def floored_center_crop(step: geometry.FlooredCenterCrop, form: Form) -> Fused:
+    form, padding = padding_of(form, 0, 0)
+    return Fused(form, partial(crop_centre, size=size_of(step.size), padding=padding, floored=True), unless_late(form))
+
+
+@rule(geometry.RandomWholeRotation)
+def whole_rotation(step: geometry.RandomWholeRotation, form: Form) -> Fused:
+    if not form.pil or form.masked:
+        raise Unfusable("it is fused on a PIL image without a mask")
+    return Fused(form, partial(_rotate, low=step.low, high=step.high), "random")
+
+
+def _rotate(canvas: Canvas, draws: Draws, low: int, high: int) -> None:
+    canvas.add_effect(p.WARP_NEAREST, *rotation(np.floor(draws.between(low, high)), canvas.sizes / 2))
+
+
+@rule(layout.ReduceMask, until=Stage.PATCHED)
+def reduce_mask(step: layout.ReduceMask, form: Form) -> Fused:
+    if not form.masked:
+        return Fused(form)
+    if form.mask_reduced:
+        raise Unfusable("the mask is reduced already")
+    action = partial(_reduce_mask, strides=step.strides, centres=step.centres)
+    return Fused(replace(form, mask_reduced=True, stage=Stage.PATCHED), action, "late")
+
+
+def _reduce_mask(canvas: Canvas, strides: tuple[int, ...], centres: bool) -> None:
+    canvas.require(canvas.sizes >= max(strides), f"less than the stride {max(strides)}. Use a larger crop")
+    canvas.masks = [canvas.masks[0].every(stride, stride // 2 * centres) for stride in strides]
+
+
+@rule(layout.ReorderChannels)
+def reorder_channels(step: layout.ReorderChannels, form: Form) -> Fused:
+    if form.pil or form.floating or sorted(step.order) != list(range(form.channels)):
+        raise Unfusable("it is fused on a uint8 tensor whose channels it permutes")
+    return Fused(form, partial(_reorder, order=step.order), optional=False)
+
+
+def _reorder(canvas: Canvas, order: tuple[int, ...]) -> None:
+    canvas.image.reorder(order)
+
+
+@rule(layout.SubtractMeanImage, until=Stage.PATCHED)
+def subtract_mean_image(step: layout.SubtractMeanImage, form: Form) -> Fused:
+    if not form.floating:
+        raise Unfusable("it needs a float tensor")
+    return Fused(replace(form, mean_image=step.mean.numpy(), stage=Stage.FINISHED), optional=False)
+
+
+@rule(layout.Flatten, until=Stage.FINISHED)
+def flatten(step: layout.Flatten, form: Form) -> Fused:
+    if form.container is not torch.Tensor or form.masked:
+        raise Unfusable("it is fused on a plain tensor without a mask")
+    return Fused(replace(form, flat=True, stage=Stage.FINISHED))

@@ -1,0 +1,142 @@
+"""Steps that resample."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torchvision.transforms import v2
+from torchvision.transforms._presets import ImageClassification
+
+from ...kernels.parameters import Floats, Integers
+from ..canvas import Canvas, Padding, Resampling
+from ..choices import Range, resized_crop_boxes
+from ..draws import Draws
+from ..form import Form
+from ..rule import Fused, Unfusable, is_v2, rule
+from .conversion import normalize, to_float
+from .geometry import Pair, crop_centre
+from .options import padding_of, resampling_of, size_of, whole_numbers
+
+
+def resized_sizes(sizes: Integers, size: tuple[Any, ...], max_size: int | None = None) -> Integers:
+    """torchvision's arithmetic, for a ``size`` of two sides, of the short side, or empty."""
+    if len(size) == 2:
+        return np.broadcast_to(size, sizes.shape)
+    short, long = sizes.min(1), sizes.max(1)
+    new_short, new_long = (size[0], size[0] * long // short) if size else (short, long)
+    if max_size is not None:
+        capped = new_long > max_size if size else True
+        new_short = np.where(capped, max_size * new_short // new_long, new_short)
+        new_long = np.where(capped, max_size, new_long)
+    upright = sizes[:, 1] <= sizes[:, 0]
+    return np.array([np.where(upright, new_long, new_short), np.where(upright, new_short, new_long)]).T
+
+
+def _resize_headroom(sizes: Integers, size: tuple[int, ...], max_size: int | None = None) -> Floats:
+    headroom: Floats = (sizes / np.maximum(resized_sizes(sizes, size, max_size), 1)).min(1)
+    return headroom
+
+
+def _smooth(resampling: Resampling) -> bool:
+    """Nearest sampling is promised exact, so the decoder may not shrink for it."""
+    return not isinstance(resampling.image, str)
+
+
+@rule("Resize")
+def resize(step: Any, form: Form) -> Fused:
+    size = () if step.size is None else whole_numbers(step.size)
+    max_size = None if step.max_size is None else whole_numbers(step.max_size)[0]
+    if len(size) > 2 or 0 in size or (max_size is not None and size and (len(size) == 2 or max_size <= size[0])):
+        raise Unfusable("torchvision refuses this size")
+    resampling = resampling_of(step, form)
+    headroom = partial(_resize_headroom, size=size, max_size=max_size) if _smooth(resampling) else None
+    return Fused(form, partial(_resize, size=size, max_size=max_size, resampling=resampling), headroom=headroom)
+
+
+def _resize(canvas: Canvas, size: tuple[int, ...], max_size: int | None, resampling: Resampling) -> None:
+    canvas.resize(resized_sizes(canvas.full_sizes, size, max_size), resampling)
+
+
+def log_ratio_of(step: Any) -> tuple[float, ...]:
+    """v2 takes the logarithm once, so editing its ``ratio`` changes nothing."""
+    return tuple(step._log_ratio.tolist() if is_v2(step) else map(math.log, step.ratio))
+
+
+@rule("RandomResizedCrop")
+def random_resized_crop(step: Any, form: Form) -> Fused:
+    resampling = resampling_of(step, form, "cropped-mask")
+    box = {"size": size_of(step.size), "scale": tuple(step.scale), "log_ratio": log_ratio_of(step)}
+    action = partial(_resized_crop, **box, ratio=tuple(step.ratio), resampling=resampling)
+    return Fused(form, action, "random", partial(_crop_headroom, **box) if _smooth(resampling) else None)
+
+
+def _resized_crop(
+    canvas: Canvas,
+    draws: Draws,
+    size: Pair,
+    scale: Range,
+    log_ratio: Range,
+    ratio: Range,
+    resampling: Resampling,
+) -> None:
+    canvas.crop(*resized_crop_boxes(draws, canvas.sizes, scale, log_ratio, ratio))
+    canvas.resize(np.array(size), resampling)
+
+
+def _crop_headroom(sizes: Integers, size: Pair, scale: Range, log_ratio: Range) -> Floats:
+    """For the smallest box that can be drawn, so that one shrunken image serves every epoch."""
+    slimmest = np.exp([-max(log_ratio), min(log_ratio)])
+    drawn = np.sqrt(sizes.prod(1, keepdims=True) * min(scale) * slimmest)
+    headroom: Floats = (np.minimum(drawn, np.minimum(sizes, sizes[:, ::-1] * slimmest)) / size).min(1)
+    return headroom
+
+
+@rule(v2.RandomResize)
+def random_resize(step: Any, form: Form) -> Fused:
+    low, high = whole_numbers((step.min_size, step.max_size))
+    if low >= high:
+        raise Unfusable("torchvision refuses these sizes")
+    return Fused(form, partial(_random_resize, low=low, high=high, resampling=resampling_of(step, form)), "random")
+
+
+def _random_resize(canvas: Canvas, draws: Draws, low: int, high: int, resampling: Resampling) -> None:
+    shorts = low + draws.below(np.array([high - low]))[:, 0]
+    canvas.resize(resized_sizes(canvas.sizes, (shorts,)), resampling)
+
+
+@rule(v2.ScaleJitter)
+def scale_jitter(step: Any, form: Form) -> Fused:
+    width, height = size_of(step.target_size)  # torchvision pairs the first number with the width.
+    options = {
+        "target": (height, width),
+        "scale": tuple(step.scale_range),
+        "resampling": resampling_of(step, form),
+    }
+    return Fused(form, partial(_scale_jitter, **options), "random")
+
+
+def _scale_jitter(canvas: Canvas, draws: Draws, target: Pair, scale: Range, resampling: Resampling) -> None:
+    factors = np.float32((target / canvas.sizes).min(1)) * np.float32(draws.between(*scale))
+    canvas.resize((canvas.sizes.astype(np.float32) * np.c_[factors]).astype(np.int64), resampling)
+
+
+@rule(ImageClassification)
+def classification_preset(step: Any, form: Form) -> Fused:
+    """What ``weights.transforms()`` returns for a classifier."""
+    if not form.pil:
+        raise Unfusable("it is fused on a PIL image")
+    size, resampling = whole_numbers(step.resize_size), resampling_of(step, form)
+    crop = {"crop": size_of(step.crop_size), "padding": padding_of(form, 0, 0)[1]}
+    form = normalize(step, to_float(replace(form, container=torch.Tensor), scaled=True)).form
+    headroom = partial(_resize_headroom, size=size) if _smooth(resampling) else None
+    return Fused(form, partial(_resize_and_crop, size=size, resampling=resampling, **crop), headroom=headroom)
+
+
+def _resize_and_crop(
+    canvas: Canvas, size: tuple[int, ...], resampling: Resampling, crop: Pair, padding: Padding
+) -> None:
+    _resize(canvas, size, None, resampling)
+    crop_centre(canvas, crop, padding)

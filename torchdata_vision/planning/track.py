@@ -1,0 +1,143 @@
+"""Folds a sequence of operations on a batch of images, or of masks, into as few kernel passes as it can."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from ..kernels import parameters as p
+from ..kernels.parameters import Bytes, Floats, Integers
+from . import nearest
+from .draws import Flags
+
+Resizer = Callable[[Bytes, int, int], Bytes]
+
+
+@dataclass
+class Pass:
+    """One call of the kernel, described in `kernels.parameters`; or, with ``resizer``, of that function."""
+
+    windows: Floats
+    lookup: Integers = field(default_factory=lambda: np.zeros(1, np.int64))
+    fill: Bytes = field(default_factory=lambda: np.zeros(4, np.uint8))
+    effects: list[Floats] = field(default_factory=list)
+    order: tuple[int, ...] | None = None  # The plane of each output channel; None keeps them as they are.
+    resizer: Resizer | None = None
+    resampled: bool = False
+    padded: bool = False
+
+    @classmethod
+    def whole(cls, sizes: Integers | Floats) -> Self:
+        windows = np.zeros((p.WINDOW_FIELDS, *sizes.shape))
+        windows[p.STEP] = windows[p.DIRECTION] = 1
+        windows[p.LENGTH : p.RESIZED + 1] = windows[p.SIZE] = windows[p.HIGH] = sizes
+        return cls(windows)
+
+    @property
+    def sizes(self) -> Integers:
+        sizes: Integers = self.windows[p.SIZE].astype(np.int64)
+        return sizes
+
+    @property
+    def idle(self) -> bool:
+        plain = not (self.effects or self.order)
+        return plain and np.array_equal(self.windows, self.whole(self.windows[p.LENGTH]).windows)
+
+
+class Track:
+    """Arrays have a row for each sample and, where they have columns, one for each axis.
+
+    A pass boundary changes no byte, so a sample's pixels don't depend on the others in its batch.
+    """
+
+    def __init__(self, sizes: Integers) -> None:
+        self.passes = [Pass.whole(sizes)]
+
+    @property
+    def sizes(self) -> Integers:
+        return self.passes[-1].sizes
+
+    @property
+    def untouched(self) -> bool:
+        return len(self.passes) == 1 and self.passes[0].idle
+
+    def _current(self, *, spent: bool = False) -> Pass:
+        """The pass on which to record: a new one if the last is ``spent`` or has reached its effects."""
+        if spent or self.passes[-1].effects:
+            self.passes.append(Pass.whole(self.sizes))
+        return self.passes[-1]
+
+    def crop(self, corners: Integers, sizes: Integers) -> None:
+        window = self._current().windows
+        window[p.ORIGIN] += window[p.DIRECTION] * corners
+        window[p.SIZE] = sizes
+
+    def flip(self, axis: int, chosen: Flags) -> None:
+        window = self._current().windows[:, :, axis]
+        window[p.ORIGIN] += window[p.DIRECTION] * (window[p.SIZE] - 1) * chosen
+        window[p.DIRECTION, chosen] *= -1
+
+    def pad(self, before: Integers, after: Integers, border: int, fill: tuple[int, ...]) -> None:
+        last = self.passes[-1]
+        shared_plane = len(set(last.order or ())) < len(last.order or ())
+        current = self._current(spent=last.padded or (shared_plane and len(set(fill)) > 1))
+        window = current.windows
+        ends = window[p.ORIGIN], window[p.ORIGIN] + window[p.DIRECTION] * (window[p.SIZE] - 1)
+        window[p.LOW], window[p.HIGH] = np.minimum(*ends), np.maximum(*ends) + 1
+        window[p.ORIGIN] -= window[p.DIRECTION] * before
+        window[p.SIZE] += before + after
+        window[p.BORDER] = border
+        current.padded = True
+        for plane, level in zip(current.order or range(3), fill):
+            current.fill[plane] = level
+
+    def unpadded(self) -> tuple[Integers, Integers]:
+        """Where the output's own pixels begin and end, within the padding of the last pass."""
+        window = self.passes[-1].windows
+        ends = (np.array([window[p.LOW], window[p.HIGH] - 1]) - window[p.ORIGIN]) * window[p.DIRECTION]
+        begin, end = np.clip([ends.min(0), ends.max(0) + 1], 0, window[p.SIZE]).astype(np.int64)
+        return begin, end
+
+    def resample(self, sizes: Integers, kind: int | str, chosen: Flags) -> Floats:
+        """Apply a filter, or a backend's nearest sampling, to the ``chosen``. Returns the new windows."""
+        last = self.passes[-1]
+        current = self._current(spent=last.resampled or last.padded)
+        window, current.resampled = current.windows, True
+        window[p.FIRST], window[p.STEP] = window[p.ORIGIN], window[p.DIRECTION]
+        window[p.LENGTH] = window[p.EXTENT] = window[p.SIZE]
+        window[p.RESIZED] = window[p.SIZE] = window[p.HIGH] = sizes
+        window[p.ORIGIN], window[p.DIRECTION] = 0, 1
+        window[p.FILTER, chosen] = p.LOOKUP if isinstance(kind, str) else kind
+        if isinstance(kind, str) and chosen.any():
+            new = sizes[chosen]
+            axes = np.stack([window[p.LENGTH, chosen].astype(np.int64), new, new[:, ::-1]], 2).reshape(-1, 3)
+            current.lookup = np.concatenate([nearest.positions(kind, *axis) for axis in axes.tolist()])
+            window[p.DETAIL, chosen] = new.cumsum().reshape(-1, 2) - new
+        return window
+
+    def resize_with(self, resizer: Resizer, sizes: Integers) -> None:
+        """Have a function resize each whole image."""
+        last = self._current(spent=not self.passes[-1].idle)
+        last.resizer, last.windows[p.SIZE] = resizer, sizes
+        self.passes.append(Pass.whole(sizes))
+
+    def add_effect(self, effects: Floats) -> None:
+        if self.passes[-1].order is not None:
+            self._current(spent=True)
+        self.passes[-1].effects.append(effects)
+
+    def reorder(self, order: tuple[int, ...]) -> None:
+        last = self.passes[-1]
+        last.order = order if last.order is None else tuple(last.order[channel] for channel in order)
+
+    def every(self, stride: int, offset: int) -> Self:
+        """A copy that keeps one pixel in ``stride`` on each axis, from ``offset`` on."""
+        thinned, last = copy.copy(self), copy.copy(self.passes[-1])
+        thinned.passes = [*self.passes[:-1], last]
+        window = last.windows = last.windows.copy()
+        window[p.ORIGIN] += window[p.DIRECTION] * offset
+        window[p.DIRECTION] *= stride
+        window[p.SIZE] //= stride
+        return thinned

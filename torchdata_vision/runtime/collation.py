@@ -1,0 +1,54 @@
+"""What ``default_collate`` does with our samples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torchvision import tv_tensors
+
+from . import buffers, torch_internals
+
+_PLAIN = torch.Tensor, tv_tensors.Image, tv_tensors.Mask
+
+
+@dataclass(frozen=True)
+class Collated:
+    """A finished batch. Only DataLoader's own collation is ever given one, and it unwraps it."""
+
+    batch: list[Any]
+
+
+class Sample(tuple[Any, ...]):
+    """A tuple whose tensors ``default_collate`` stacks into recycled memory. A copy is a plain tuple."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
+def _stack(tensors: list[torch.Tensor]) -> torch.Tensor | None:
+    first = tensors[0]
+    ordinary = all(
+        type(each) in _PLAIN
+        and each.is_cpu
+        and each.layout == torch.strided
+        and not (each.requires_grad or each.is_nested or each.is_quantized)
+        and (each.dtype, each.shape) == (first.dtype, first.shape)
+        for each in tensors
+    )
+    if not ordinary or not first.numel():
+        return None
+    (stacked,) = buffers.allocate([((len(tensors), *first.shape), first.dtype)], outgoing=True)
+    torch.stack(tensors, out=stacked)
+    return stacked
+
+
+def collate(column: list[Any]) -> Any:
+    """``default_collate``, into recycled memory."""
+    return torch_internals.collate_with([tuple(each) if type(each) is Sample else each for each in column], _stack)
+
+
+torch_internals.register_collation(Collated, lambda wrapped: wrapped[0].batch)
+torch_internals.register_collation(Sample, collate)
+torch_internals.register_as_tuple(Sample)

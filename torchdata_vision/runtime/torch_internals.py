@@ -1,0 +1,61 @@
+"""Every use of torch's internals. Where one has moved, batches take torch's ordinary route: slower, never wrong."""
+
+import sys
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils.data import Subset, default_collate
+
+try:
+    from torch.utils._pytree import register_pytree_node
+    from torch.utils.data._utils.collate import collate, collate_tensor_fn, default_collate_fn_map
+    from torch.utils.data._utils.fetch import _MapDatasetFetcher
+
+    _FETCH = _MapDatasetFetcher.fetch.__code__
+    _reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+    _reduce_storage = _reducers[torch.UntypedStorage]
+    AVAILABLE = True
+except (ImportError, AttributeError, KeyError):
+    AVAILABLE = False
+
+
+def feeds_default_collate() -> bool:
+    """Whether the caller's result goes straight to DataLoader's own collation, unseen by users' code."""
+    if not AVAILABLE or default_collate_fn_map.get(torch.Tensor) is not collate_tensor_fn:
+        return False
+    frame: FrameType | None = sys._getframe(1).f_back
+    while frame and frame.f_code is Subset.__getitems__.__code__:
+        frame = frame.f_back
+    if frame is None or frame.f_code is not _FETCH:
+        return False
+    return getattr(frame.f_locals.get("self"), "collate_fn", None) is default_collate
+
+
+def register_collation(kind: type, function: Callable[[list[Any]], Any]) -> None:
+    if AVAILABLE:
+        default_collate_fn_map[kind] = lambda batch, *, collate_fn_map=None: function(batch)
+
+
+def collate_with(batch: list[Any], stack: Callable[[list[torch.Tensor]], torch.Tensor | None]) -> Any:
+    """``default_collate``, with tensors offered to ``stack`` first."""
+    usual = default_collate_fn_map[torch.Tensor]
+
+    def tensors(column: list[torch.Tensor], **options: Any) -> Any:
+        stacked = stack(column) if usual is collate_tensor_fn else None
+        return usual(column, **options) if stacked is None else stacked
+
+    return collate(batch, collate_fn_map={**default_collate_fn_map, torch.Tensor: tensors})
+
+
+def register_as_tuple(kind: type) -> None:
+    """Let torchvision's steps look inside a subclass of tuple, as they do inside a tuple."""
+    if AVAILABLE:
+        register_pytree_node(kind, lambda items: (list(items), None), lambda items, _: tuple(items))
+
+
+def send_storages_with(reduce: Callable[[torch.UntypedStorage], Any]) -> None:
+    """Offer ``reduce`` every storage that this process sends to another. Every view pickles its storage."""
+    _reducers[torch.UntypedStorage] = lambda storage: reduce(storage) or _reduce_storage(storage)

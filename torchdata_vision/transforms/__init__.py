@@ -1,0 +1,5 @@
+"""Steps that torchvision lacks. Each works anywhere, and its plain code is the reference for its fused form."""
+
+from .multi_view import MultiView
+
+__all__ = ["MultiView"]

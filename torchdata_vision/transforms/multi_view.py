@@ -1,0 +1,25 @@
+"""Several views of one image."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from torchvision.transforms import v2
+
+
+class MultiView(v2.Transform):
+    """Give a list with the result of each transform on the same image, as SimCLR and DINO need.
+
+    The image is decoded once. Each view has its own random draws, even where a transform is repeated.
+    """
+
+    def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
+        super().__init__()
+        self.transforms = list(transforms)
+        if not self.transforms:
+            raise ValueError("MultiView got no transform. Pass one for each view.")
+
+    def forward(self, *inputs: Any) -> list[Any]:
+        return [transform(*inputs) for transform in self.transforms]
+
+    def extra_repr(self) -> str:
+        return f"{len(self.transforms)} views"
