@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import paddle, presets, transforms
+    from .config import load_config
     from .datasets.arrays import ImageArrays
     from .datasets.cifar import Cifar100Augmented
     from .datasets.cityscapes import CityscapesMultiScale
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from .datasets.list_file import ListFileImages
     from .datasets.segmentation import ListFileSegmentation
     from .fusing import fuse
+    from .loader import make_loader
+    from .sampler import ReproducibleSampler
 
 __all__ = [
     "Cifar100Augmented",
@@ -24,7 +27,10 @@ __all__ = [
     "ImageFolder",
     "ListFileImages",
     "ListFileSegmentation",
+    "ReproducibleSampler",
     "fuse",
+    "load_config",
+    "make_loader",
     "paddle",
     "presets",
     "transforms",
@@ -40,7 +46,10 @@ _HOMES = {
     "ImageFolder": "datasets.folder",
     "ListFileImages": "datasets.list_file",
     "ListFileSegmentation": "datasets.segmentation",
+    "ReproducibleSampler": "sampler",
     "fuse": "fusing",
+    "load_config": "config",
+    "make_loader": "loader",
 }
 
 if not TYPE_CHECKING:

@@ -1,0 +1,114 @@
+"""How images a second are measured, by the command line and the benchmarks alike. docs/performance.md says why."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+from torch.utils.data import DataLoader, Dataset
+from torchvision import tv_tensors
+
+from .datasets.arrays import ImageArrays
+from .datasets.base import ImageSource
+from .datasets.files import ImageFiles
+from .datasets.segmentation import MaskedFiles
+
+
+class Plain(Dataset[Any]):
+    """A source's samples as torchvision's data sets serve them: Pillow decodes, and the transform is called."""
+
+    def __init__(self, source: ImageSource) -> None:
+        self.source = source
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, index: int) -> Any:
+        source = self.source
+        if isinstance(source, ImageArrays):
+            image = PIL.Image.fromarray(source.data[index].squeeze())
+        else:
+            assert isinstance(source, ImageFiles)
+            image = PIL.Image.open(source._paths_at(np.array([index]))[0]).convert(source._reader.mode)
+        transform = source._transform() or (lambda *values: values if len(values) > 1 else values[0])
+        if isinstance(source, MaskedFiles) and source.targets is not None:
+            # The stored ids, unmapped and in their own narrow type: the least work that a baseline could do.
+            return transform(image, tv_tensors.Mask(np.array(PIL.Image.open(source.targets[index]))))
+        return transform(image), -1 if source.targets is None else source.targets[index]
+
+
+def standard_loader(dataset: Dataset[Any], batch_size: int, workers: int, **options: Any) -> DataLoader[Any]:
+    settings = {"shuffle": True, "persistent_workers": workers > 0, **options}
+    return DataLoader(dataset, batch_size, num_workers=workers, **settings)
+
+
+def _tensors(batch: Any) -> Iterator[torch.Tensor]:
+    if isinstance(batch, torch.Tensor):
+        yield batch
+    elif isinstance(batch, list | tuple | Mapping):
+        for part in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _tensors(part)
+
+
+class Consumer:
+    """Copies each batch into tensors that it keeps, which stands for the copy to a GPU."""
+
+    def __init__(self, loader: Iterable[Any]) -> None:
+        self._loader = loader
+        self._kept: dict[tuple[Any, ...], torch.Tensor] = {}
+        self.first_batch = 0.0  # Seconds that the latest epoch took to deliver its first batch.
+
+    def _take(self, batch: Any) -> int:
+        tensors = list(_tensors(batch))
+        for place, tensor in enumerate(tensors):
+            if (key := (place, tensor.shape, tensor.dtype)) not in self._kept:
+                self._kept[key] = torch.empty_like(tensor)
+            self._kept[key].copy_(tensor)
+        return len(tensors[0])
+
+    def rate(self, seconds: float = 0.0) -> float:
+        """Images a second over whole epochs, as many as take ``seconds``. A part would count prefetched work."""
+        threads, images, start = torch.get_num_threads(), 0, time.perf_counter()
+        torch.set_num_threads(1)  # Or the copy's idle threads would spin on the workers' cores.
+        try:
+            while not images or time.perf_counter() - start < seconds:
+                before, began = images, time.perf_counter()
+                for batch in self._loader:
+                    if images == before:
+                        self.first_batch = time.perf_counter() - began
+                    images += self._take(batch)
+                if images == before:
+                    raise ValueError("The loader gave no batch. Use a smaller batch size.")
+        finally:
+            torch.set_num_threads(threads)
+        return images / (time.perf_counter() - start)
+
+
+@dataclass(frozen=True)
+class Timing:
+    rounds: list[float]  # Images a second, after the first epoch.
+    first_epoch: float  # Images a second, with the start of the workers and the filling of any cache.
+    first_batch: float  # Seconds.
+
+    @property
+    def rate(self) -> float:
+        return statistics.median(self.rounds)
+
+
+def measure(
+    consumers: Mapping[str, Consumer], rounds: int = 3, seconds: float = 3.0, step: Callable[[str], Any] = str
+) -> dict[str, Timing]:
+    """Run each contender's first epoch, then time them in turn. ``step`` hears each name, ``rounds + 1`` times."""
+    timings = {}
+    for name, consumer in consumers.items():
+        step(name)
+        timings[name] = Timing([], consumer.rate(), consumer.first_batch)
+    for _ in range(rounds):
+        for name, consumer in consumers.items():
+            step(name)
+            timings[name].rounds.append(consumer.rate(seconds))
+    return timings
