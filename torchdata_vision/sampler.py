@@ -1,0 +1,227 @@
+"""A sampler that fixes the order of the samples, and their random draws, by (seed, epoch)."""
+
+import itertools
+import operator
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, DistributedSampler, Subset
+
+from .planning.draws import derive
+from .runtime.keys import current_rank, keyed_indices, stream_of
+
+_STATE_VERSION = 1  # It also stands for the order that `_shuffled` gives: a saved position means nothing in another.
+_BLOCK = 1024  # Indices become Python objects this many at a time.
+
+
+class ReproducibleSampler(DistributedSampler[int]):
+    """A ``DistributedSampler`` under which a sample's pixels depend on (seed, epoch, index) alone.
+
+    It also works in one process. A pass that starts without a new `set_epoch` takes the next epoch.
+
+    Args:
+        pad: Repeat a few samples so that every rank gets equally many, as training needs. With False, each sample is
+            served exactly once across the ranks.
+        rank, num_replicas: By default those of the process group at the time of use, or one rank if there is none.
+            Accelerate divides the batches among the ranks itself, so under it the default is one rank too.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        pad: bool = True,
+        rank: int | None = None,
+        num_replicas: int | None = None,
+    ) -> None:
+        # The base class would fix the ranks now, but Lightning makes its process group after the user's loaders.
+        if not isinstance(dataset, Sized):
+            raise TypeError(f"dataset is a {type(dataset).__name__}, which has no length. Pass a map-style data set.")
+        self.dataset: Any = dataset
+        self.shuffle, self.seed, self.pad = bool(shuffle), _whole("seed", seed, least=None), bool(pad)
+        self.drop_last = False
+        self._given_place = _checked_place(rank, num_replicas)
+        self.epoch, self._start, self._begun = 0, 0, False
+        if isinstance(dataset, Subset | ConcatDataset):
+            warnings.warn(
+                f"torch's {type(dataset).__name__} drops the key that travels with each index, so the order will repeat"
+                " but the augmentation will stay random. Use dataset.subset() or dataset.random_split(), or make one"
+                " data set of all the files.",
+                stacklevel=2,
+            )
+
+    def _place(self) -> tuple[int, int]:
+        if self._given_place:
+            return self._given_place
+        rank = current_rank()
+        return (0, 1) if rank is None or _under_accelerate() else (rank, torch.distributed.get_world_size())
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        return self._place()[0]
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return self._place()[1]
+
+    @property
+    def num_samples(self) -> int:  # type: ignore[override]
+        return len(self)
+
+    @property
+    def total_size(self) -> int:  # type: ignore[override]
+        return self._positions(0).stop
+
+    def __len__(self) -> int:
+        """This rank's samples in a whole epoch, whatever ``start`` is: schedules and frameworks ask only once."""
+        return len(self._positions(0))
+
+    def _positions(self, start: int) -> range:
+        """This rank's places in the epoch's order. Those past its end are padding, and wrap round."""
+        (rank, ranks), count = self._place(), len(self.dataset)
+        padding = (start - count) % ranks if self.pad and start < count else 0
+        return range(start + rank, count + padding, ranks)
+
+    def set_epoch(self, epoch: int, start: int | None = None) -> None:
+        """Choose the epoch of the next pass.
+
+        Args:
+            start: How many of the epoch's samples all ranks together have consumed. They are skipped, unread. Left
+                out, it is 0, unless a start is pending for this very epoch: frameworks repeat the call without it.
+        """
+        epoch = _whole("epoch", epoch)
+        if start is None:
+            start = self._start if epoch == self.epoch and not self._begun else 0
+        self.epoch, self._start, self._begun = epoch, _whole("start", start), False
+
+    def __iter__(self) -> Iterator[int]:
+        if self.num_replicas > 1 and _under_accelerate():
+            warnings.warn(
+                f"This sampler serves 1/{self.num_replicas} of the data, and accelerator.prepare() divides a loader"
+                " again. If you prepare this one, leave out rank= and num_replicas=.",
+                stacklevel=1,
+            )
+        return _Pass(self)
+
+    def _upcoming(self) -> tuple[int, int]:
+        return (self.epoch + 1, 0) if self._begun else (self.epoch, self._start)
+
+    def _begin(self) -> tuple[int, int]:
+        self.epoch, self._start = self._upcoming()
+        self._begun = True
+        return self.epoch, self._start
+
+    def _indices(self, epoch: int, start: int) -> Iterator[int]:
+        stream, count, positions = stream_of(self.seed, epoch), len(self.dataset), self._positions(start)
+        indices = np.arange(positions.start, positions.stop, positions.step) % max(count, 1)
+        if self.shuffle:
+            indices = _shuffled(count, stream)[indices]
+        blocks = (indices[first : first + _BLOCK].tolist() for first in range(0, len(indices), _BLOCK))
+        return itertools.chain.from_iterable(keyed_indices(block, stream) for block in blocks)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the current pass began, or the chosen one will.
+
+        A sampler can't tell a consumed sample from a prefetched one, so it counts none. ``StatefulDataLoader`` can,
+        and stores the progress beside this.
+        """
+        return self._state(self.epoch, self._start)
+
+    def _state(self, epoch: int, start: int) -> dict[str, Any]:
+        return {"version": _STATE_VERSION, **self._identity(), "epoch": epoch, "start": start}
+
+    def _identity(self) -> dict[str, Any]:
+        return {"samples": len(self.dataset), "seed": self.seed, "shuffle": self.shuffle}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from ``state``, on any number of ranks.
+
+        Raises:
+            ValueError: The state is of another format, or of another length of data set, seed or ``shuffle``.
+        """
+        version = state.get("version") if isinstance(state, Mapping) else None
+        if version is not None and version != _STATE_VERSION:
+            raise ValueError(
+                f"This sampler state has version {version!r}, and this release reads version {_STATE_VERSION}."
+                " Load it with the release of torchdata_vision that saved it, or a later one."
+            )
+        if version is None or not state.keys() >= self.state_dict().keys():
+            raise ValueError(
+                f"This is not a ReproducibleSampler's state, which is a dict of {', '.join(self.state_dict())}."
+                " Pass what its state_dict() returned, or call set_epoch(epoch, start)."
+            )
+        for name, ours in self._identity().items():
+            if state[name] != ours:
+                raise ValueError(
+                    f"The state was saved with {name}={state[name]!r}, but this sampler has {name}={ours!r}, so its"
+                    " order differs. Build it as before, or begin a whole epoch with set_epoch(epoch)."
+                )
+        self.set_epoch(state["epoch"], _whole("start", state["start"]))
+
+
+class _Pass(Iterator[int]):
+    """One pass, which begins when its first index is taken: loaders make iterators that they never use.
+
+    ``StatefulDataLoader`` takes its state as each batch is ordered, and keeps that of the last batch delivered.
+    """
+
+    def __init__(self, sampler: ReproducibleSampler) -> None:
+        self._sampler = sampler
+        self._indices: Iterator[int] | None = None
+
+    def _begin(self) -> Iterator[int]:
+        self._epoch, self._consumed = self._sampler._begin()
+        self._ranks = self._sampler.num_replicas
+        self._indices = self._sampler._indices(self._epoch, self._consumed)
+        return self._indices
+
+    def __next__(self) -> int:
+        index = next(self._indices or self._begin())
+        self._consumed += self._ranks
+        return index
+
+    def state_dict(self) -> dict[str, Any]:
+        place = self._sampler._upcoming() if self._indices is None else (self._epoch, self._consumed)
+        return self._sampler._state(*place)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._sampler.load_state_dict(state)
+        self._begin()  # At once: the loader drops a finished pass unused, and the next must take the next epoch.
+
+
+def _shuffled(count: int, stream: int) -> np.ndarray[Any, Any]:
+    """A permutation that no release of NumPy or torch can change. The sort keys are distinct."""
+    order_key = derive(np.array([stream], np.uint64), 2**63)  # No index is this large, so no sample shares the key.
+    return np.argsort(derive(order_key, np.arange(count, dtype=np.uint64)))
+
+
+def _under_accelerate() -> bool:
+    state = sys.modules.get("accelerate.state")
+    return state is not None and bool(state.is_initialized())
+
+
+def _whole(name: str, value: Any, least: int | None = 0) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}. Pass a whole number.") from None
+    if least is not None and number < least:
+        raise ValueError(f"{name} is {number}. Pass {least} or more.")
+    return number
+
+
+def _checked_place(rank: int | None, num_replicas: int | None) -> tuple[int, int] | None:
+    if rank is None and num_replicas is None:
+        return None
+    if rank is None or num_replicas is None:
+        raise ValueError("Pass both rank and num_replicas, or neither to take them from the process group.")
+    rank, num_replicas = _whole("rank", rank), _whole("num_replicas", num_replicas, least=1)
+    if rank >= num_replicas:
+        raise ValueError(f"rank is {rank}, but {num_replicas} replicas have ranks 0 to {num_replicas - 1}.")
+    return rank, num_replicas
