@@ -1,0 +1,31 @@
+# Each target makes its own virtual environment, with pip.
+PYTHON ?= python3
+
+.PHONY: demo test lint wheel-check
+
+demo: .venv-demo/ready
+	.venv-demo/bin/torchdata-vision demo $(if $(LIST),"$(LIST)")
+
+# The second run has Numba check every index. It needs kernels of its own, so they are kept apart.
+test: .venv/ready
+	.venv/bin/python -c "import torchdata_vision.kernels.passes"
+	.venv/bin/pytest -q -n 2
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked .venv/bin/pytest -q tests/test_pixels.py
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+wheel-check:
+	PYTHON=$(PYTHON) .ci/check-wheel
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -e ".[dev]"
+	touch $@
+
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install -q -e .
+	touch $@

@@ -1,0 +1,72 @@
+"""What starting, filling the cache, forking each epoch and ReproducibleSampler cost, on resize-crop."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from torchdata_vision import ImageFiles, ListFileImages, ReproducibleSampler, presets
+from torchdata_vision.timing import Consumer, measure, standard_loader
+
+from .data import Data
+
+_FIRST_BATCH = """
+import sys, time, torch, torchvision
+start = time.perf_counter()
+from torchdata_vision import ListFileImages
+next(iter(torch.utils.data.DataLoader(ListFileImages(sys.argv[1], train=True), 64, num_workers=2)))
+print(time.perf_counter() - start)
+"""
+
+
+def first_batch(data: Data) -> None:
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(data.scratch / "kernels")}
+    command = sys.executable, "-c", _FIRST_BATCH, data.imagenet
+    cold, *warm = (float(subprocess.check_output(command, env=environment)) for _ in range(4))
+    print(f"First batch after importing torch: {cold:.1f} s with compiling, then {statistics.median(warm):.2f} s")
+
+
+def filling(data: Data) -> None:
+    """Links give each sample a path, and so an entry, of its own."""
+    sources, links = ListFileImages(data.imagenet).paths, [data.scratch / f"{number}.jpg" for number in range(4096)]
+    for number, link in enumerate(links):
+        link.symlink_to(sources[number % len(sources)])
+
+    def first_epoch(cache: Path | bool) -> float:
+        return Consumer(standard_loader(ImageFiles(links, None, presets.resize_crop(True), cache=cache), 64, 2)).rate()
+
+    rounds = [(first_epoch(False), first_epoch(data.scratch / f"filled-{number}")) for number in range(3)]
+    plain, filled = np.median(rounds, axis=0)
+    print(f"The epoch that fills the cache: {filled:,.0f} images/s, {filled / plain:.0%} of {plain:,.0f} without one")
+
+
+def cached(data: Data) -> None:
+    listed = ListFileImages(data.imagenet, train=True, cache=data.scratch / "cache")
+    dataset = listed.subset(np.arange(16_000) % len(listed))
+    settings = {
+        "persistent workers": {},
+        "workers forked each epoch": {"persistent_workers": False},
+        "ReproducibleSampler": {"shuffle": False, "sampler": ReproducibleSampler(dataset)},
+    }
+    timings = measure({name: Consumer(standard_loader(dataset, 64, 2, **own)) for name, own in settings.items()}, 5)
+    for name, timing in timings.items():
+        print(f"Cached, {name}: {timing.rate:,.0f} images/s, {timing.rate / timings['persistent workers'].rate:.0%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    root = parser.parse_args().data
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Data(root and root.absolute(), Path(scratch))
+        for part in first_batch, cached, filling:
+            part(data)
+
+
+if __name__ == "__main__":
+    main()
