@@ -12,10 +12,9 @@ import torch
 from torch.utils.data import ConcatDataset, DistributedSampler, Subset
 
 from .planning.draws import derive
-from .runtime.keys import current_rank, keyed_indices, stream_of
+from .runtime.keys import KeyedIndex, current_rank, stream_of
 
 _STATE_VERSION = 1  # It also stands for the order that `_shuffled` gives: a saved position means nothing in another.
-_BLOCK = 1024  # Indices become Python objects this many at a time.
 
 
 class ReproducibleSampler(DistributedSampler[int]):
@@ -122,8 +121,7 @@ class ReproducibleSampler(DistributedSampler[int]):
         indices = np.arange(positions.start, positions.stop, positions.step) % max(count, 1)
         if self.shuffle:
             indices = _shuffled(count, stream)[indices]
-        blocks = (indices[first : first + _BLOCK].tolist() for first in range(0, len(indices), _BLOCK))
-        return itertools.chain.from_iterable(keyed_indices(block, stream) for block in blocks)
+        return map(KeyedIndex, indices, itertools.repeat(stream))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the current pass began, or the chosen one will.
@@ -174,6 +172,7 @@ class _Pass(Iterator[int]):
     def __init__(self, sampler: ReproducibleSampler) -> None:
         self._sampler = sampler
         self._indices: Iterator[int] | None = None
+        self._warned = False
 
     def _begin(self) -> Iterator[int]:
         self._epoch, self._consumed = self._sampler._begin()
@@ -184,6 +183,14 @@ class _Pass(Iterator[int]):
     def __next__(self) -> int:
         index = next(self._indices or self._begin())
         self._consumed += self._ranks
+        if self._epoch != self._sampler.epoch and not (self._sampler._begun or self._warned):
+            self._warned = True
+            warnings.warn(
+                f"set_epoch({self._sampler.epoch}) came after this pass had begun, so it goes on serving epoch"
+                f" {self._epoch}. Call it before iterating the loader. Under Lightning, call"
+                " loader.sampler.set_epoch(self.trainer.current_epoch) in train_dataloader().",
+                stacklevel=1,
+            )
         return index
 
     def state_dict(self) -> dict[str, Any]:

@@ -27,10 +27,6 @@ class KeyedIndex(int):
         return type(self), (int(self), self.stream)
 
 
-def keyed_indices(indices: list[int], stream: int) -> list[KeyedIndex]:
-    return [KeyedIndex(index, stream) for index in indices]
-
-
 def stream_of(seed: int, epoch: int) -> int:
     """The number that stands for (seed, epoch) in a `KeyedIndex`."""
     return int(derive(derive(np.array([seed % 2**64], np.uint64), 1), epoch % 2**64)[0])
