@@ -1,5 +1,6 @@
 """Steps that torchvision lacks. Each works anywhere, and its plain code is the reference for its fused form."""
 
+from .albumentations import Albumentations
 from .multi_view import MultiView
 
-__all__ = ["MultiView"]
+__all__ = ["Albumentations", "MultiView"]

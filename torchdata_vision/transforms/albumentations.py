@@ -1,0 +1,80 @@
+"""An Albumentations pipeline as a torchvision step. The library itself is never imported here."""
+
+import random
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+_EXACT_IN_FLOAT32 = 2**24
+
+
+class Albumentations(v2.Transform):
+    """Run ``albumentations.Compose([...])`` on an image, or on an image and its ``Mask``.
+
+    The image is a PIL image or a (C, H, W) tensor. It comes back as a (C, H, W) ``tv_tensors.Image`` of the dtype that
+    the pipeline gives, with or without ``ToTensorV2``. The mask keeps its dtype.
+
+    Albumentations has generators of its own, of which every forked worker would get the same copy. Each call seeds
+    them from torch's global generator, so the pipeline's ``seed=`` has no effect.
+    """
+
+    def __init__(self, compose: Any) -> None:
+        super().__init__()
+        if not (callable(compose) and hasattr(compose, "set_random_state")):
+            raise TypeError(f"compose is a {type(compose).__name__}. Pass a Compose([...]) of Albumentations 2.")
+        self.compose = compose
+
+    def forward(self, *inputs: Any) -> Any:
+        values = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple | list) else inputs
+        if not _is_sample(values):
+            raise TypeError(
+                f"Albumentations got {', '.join(type(value).__name__ for value in values)}. It takes a PIL image or a"
+                " (C, H, W) tensor, optionally followed by an (H, W) tv_tensors.Mask."
+            )
+        image, *masks = values
+        seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+        # Not set_random_seed, which gives every step the same numbers: two flips would always happen together.
+        self.compose.set_random_state(np.random.default_rng(seed), random.Random(seed))
+        if not masks:
+            return _image(self.compose(image=_pixels(image))["image"])
+        result = self.compose(image=_pixels(image), mask=_ids(masks[0]))
+        return _image(result["image"]), _mask(result["mask"], masks[0].dtype)
+
+    def extra_repr(self) -> str:
+        return ", ".join(type(step).__name__ for step in getattr(self.compose, "transforms", [self.compose]))
+
+
+def _is_sample(values: Any) -> bool:
+    if len(values) not in (1, 2):
+        return False
+    image, *masks = values
+    is_tensor = type(image) in (torch.Tensor, tv_tensors.Image) and image.ndim == 3
+    is_image = is_tensor or isinstance(image, PIL.Image.Image)
+    return is_image and all(isinstance(mask, tv_tensors.Mask) and mask.ndim == 2 for mask in masks)
+
+
+def _pixels(image: Any) -> np.ndarray[Any, Any]:
+    """A copy, channels last: a step may write into what it is given."""
+    return np.array(image) if isinstance(image, PIL.Image.Image) else image.numpy().transpose(1, 2, 0).copy()
+
+
+def _ids(mask: torch.Tensor) -> np.ndarray[Any, Any]:
+    """Some OpenCV functions refuse wide integers, and uint8 can't hold a fill of -1. All of them take float32."""
+    ids = mask.numpy()
+    exact = mask.is_floating_point() or max(-int(ids.min()), int(ids.max())) <= _EXACT_IN_FLOAT32
+    return ids.astype(np.float32 if exact else np.int32)
+
+
+def _image(result: Any) -> Any:
+    if isinstance(result, np.ndarray):
+        result = torch.from_numpy(np.atleast_3d(result).transpose(2, 0, 1).copy())
+    return tv_tensors.Image(result)
+
+
+def _mask(result: Any, dtype: torch.dtype) -> Any:
+    ids = torch.from_numpy(result.copy()) if isinstance(result, np.ndarray) else result
+    return tv_tensors.Mask((ids.round() if ids.is_floating_point() and not dtype.is_floating_point else ids).to(dtype))
