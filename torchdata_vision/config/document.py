@@ -1,0 +1,48 @@
+"""A YAML document as plain values."""
+
+import re
+from typing import Any
+
+import yaml
+
+_MOST_VALUES = 10_000
+
+
+def parse(text: bytes | str, where: str) -> Any:
+    """Plain values only. What PyYAML would pass over or misread in silence is refused."""
+    try:
+        _check(yaml.compose(text, yaml.SafeLoader), where)
+        return yaml.safe_load(text)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(
+            f"{where}{line}: {error.problem}. Write plain YAML: 'key: value', indented with spaces, without tags."
+        ) from error
+    except yaml.reader.ReaderError as error:
+        raise ValueError(f"{where} is not text in UTF-8: {error.reason}. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise ValueError(f"{where} is nested too deeply to be a config.") from error
+
+
+def _check(root: yaml.Node | None, where: str) -> None:
+    # An alias counts each time that it is used: a few lines of them can stand for billions of values.
+    nodes = [root] if root else []
+    for node in nodes:
+        if len(nodes) > _MOST_VALUES:
+            raise ValueError(f"{where} holds over {_MOST_VALUES:,} values, which is the limit for a config.")
+        if isinstance(node, yaml.SequenceNode):
+            nodes += node.value
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                    raise ValueError(
+                        f"{where}, line {key.start_mark.line + 1}: {key.value!r} is given twice. Keep one."
+                    )
+                seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
+                nodes += key, value
+        elif node.tag.endswith(":int") and re.match(r"[-+]?0\d|.*:", node.value):
+            raise ValueError(
+                f"{where}, line {node.start_mark.line + 1}: YAML reads {node.value} in another base than ten. "
+                "Write the plain number, or quote it if it is text."
+            )

@@ -1,0 +1,50 @@
+"""The data sets that a config can name, and the keywords of each."""
+
+import os
+import typing
+from typing import Any, Literal
+
+from ..datasets.base import ImageSource, Transform
+from ..datasets.cifar import Cifar100Augmented
+from ..datasets.cityscapes import CityscapesMultiScale
+from ..datasets.files import ImageFiles
+from ..datasets.flowers import Flowers102
+from ..datasets.folder import ImageFolder
+from ..datasets.list_file import ListFileImages
+from ..datasets.reading import FileOptions
+from ..datasets.segmentation import ListFileSegmentation, MaskedFiles
+from .checking import parameters
+
+SOURCES: dict[str, type[ImageSource]] = {
+    "list": ListFileImages,
+    "folder": ImageFolder,
+    "segmentation": ListFileSegmentation,
+    "flowers102": Flowers102,
+    "cifar100": Cifar100Augmented,
+    "cityscapes": CityscapesMultiScale,
+}
+_OWN_KEYS: dict[str, dict[str, Any]] = {"folder": {"folder": str}, "cifar100": {"split": Literal["train", "test"]}}
+# These take code, or follow from the config's root, split and recipe.
+_NOT_KEYS = "root", "train", "transform", "transforms", "target_transform", "loader", "is_valid_file"
+
+
+def keywords(source: str) -> dict[str, Any]:
+    """The type of each key under ``dataset``."""
+    kinds = parameters(SOURCES[source])[0] | _OWN_KEYS.get(source, {})
+    if issubclass(SOURCES[source], ImageFiles):
+        kinds |= typing.get_type_hints(FileOptions)
+    return {key: kind for key, kind in kinds.items() if key not in _NOT_KEYS}
+
+
+def open_source(source: str, root: str | None, options: dict[str, Any], transform: Transform | None) -> ImageSource:
+    options, kind = dict(options), SOURCES[source]
+    folder = os.path.expanduser(root or ".")
+    options["root"] = None if root is None and source in ("list", "segmentation") else folder
+    options["transforms" if issubclass(kind, MaskedFiles) else "transform"] = transform
+    if options.get("list_file"):
+        options["list_file"] = os.path.normpath(os.path.join(folder, os.path.expanduser(options["list_file"])))
+    if "folder" in options:
+        options["root"] = os.path.normpath(os.path.join(folder, os.path.expanduser(options.pop("folder"))))
+    if source == "cifar100":
+        options["train"] = options.pop("split") == "train"
+    return kind(**options)
