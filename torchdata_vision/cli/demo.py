@@ -1,0 +1,33 @@
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from .bench import describe
+from .options import Json, Keywords, Root, Split
+from .output import say, show
+
+
+def demo(
+    data: Annotated[
+        str | None, Argument(help="A list file, folder or config; by default, generated pictures.", show_default=False)
+    ] = None,
+    root: Root = None,
+    split: Split = None,
+    keywords: Keywords = None,
+    quick: Annotated[bool, Option("--quick", help="Only show that it works: too brief to trust the figures.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a training recipe beside torchvision, offline."""
+    say(f"Timing torchvision and torchdata_vision{'' if quick else ' for about half a minute'}...", err=True)
+    from .jobs.selection import select, select_generated
+    from .jobs.speed import compare
+
+    with tempfile.TemporaryDirectory() as folder:
+        if data is None:
+            selection = select_generated(Path(folder), 12 if quick else 192, split, None, keywords)
+        else:
+            selection = select(data, root, split, None, keywords)
+        result = compare(selection, None, *((8, 0.1, 1) if quick else (None, 1.5, 3)))
+    show(result, describe(result), as_json)

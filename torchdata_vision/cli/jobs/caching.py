@@ -1,0 +1,34 @@
+"""The caches of the selected data."""
+
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ...datasets.files import ImageFiles
+from ...runtime.cache_folder import CacheSummary, default_root, list_caches
+from ...runtime.keys import Seeder
+from .selection import Selection
+
+
+def fill_cache(selection: Selection, download: bool) -> dict[str, Any]:
+    dataset = selection.split.open(**({"download": download} if selection.takes("download") else {}))
+    summary = _fill(dataset) if isinstance(dataset, ImageFiles) else None
+    return selection.about(dataset) | {"cache": summary and asdict(summary) | {"path": str(summary.path)}}
+
+
+def _fill(dataset: ImageFiles) -> CacheSummary | None:
+    folder = dataset._folder(dataset._engine(Seeder(False)).segment(0, dataset._form()))
+    if folder is None:
+        warnings.warn("The cache is off. To fill it, add 'cache: true' under the config's dataset.", stacklevel=1)
+        return None
+    dataset.prepare()
+    return next((each for each in list_caches(folder.path.parent) if each.path == folder.path), None)
+
+
+def caches_of(selection: Selection, folder: Path | None) -> tuple[Path, list[CacheSummary]]:
+    """Where the data's caches are kept, and those made from its files by any recipe."""
+    dataset, setting = selection.open(transform=None), selection.split.dataset.get("cache")
+    folder = folder or (Path(setting) if setting and setting is not True else default_root())
+    home = dataset._paths.home if isinstance(dataset, ImageFiles) else None
+    return folder, [each for each in list_caches(folder) if each.source == home]

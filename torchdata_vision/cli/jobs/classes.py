@@ -1,0 +1,43 @@
+"""Counting classes."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...datasets.base import ImageSource
+from ...datasets.segmentation import MaskedFiles
+
+IGNORED = 255
+
+
+def has_masks(dataset: ImageSource) -> bool:
+    return isinstance(dataset, MaskedFiles) and dataset.targets is not None
+
+
+def class_name(dataset: ImageSource, label: int) -> str | None:
+    if dataset.classes and 0 <= label < len(dataset.classes):
+        return dataset.classes[label]
+    return "(ignored)" if label == IGNORED and has_masks(dataset) else None
+
+
+def count_pixels(mask: torch.Tensor) -> Counter[int]:
+    ids = mask.numpy().ravel()
+    if ids.min() < 0 or ids.max() > 65535:
+        return Counter(dict(zip(*(part.tolist() for part in np.unique(ids, return_counts=True)))))
+    counts = np.bincount(ids)
+    return Counter({label: int(counts[label]) for label in np.flatnonzero(counts).tolist()})
+
+
+def class_report(dataset: ImageSource, indices: list[int], pixels: Counter[int]) -> dict[str, Any]:
+    """The masks' ``pixels``, or else the labels at ``indices`` if they are class ids. A named class may count 0."""
+    counts = pixels
+    if not isinstance(dataset, MaskedFiles) and dataset.targets is not None:
+        labels = np.asarray(dataset.targets)[indices]
+        counts = Counter(labels.tolist() if labels.ndim == 1 and labels.dtype.kind == "i" else [])
+    ids = [] if counts.keys() <= {-1} else sorted({*counts, *range(len(dataset.classes or ()))})
+    return {
+        "counted": "pixels" if has_masks(dataset) else "samples",
+        "classes": [{"id": label, "name": class_name(dataset, label), "count": counts[label]} for label in ids],
+    }

@@ -1,0 +1,97 @@
+"""Checking every file, and writing a list without the faulty ones."""
+
+import csv
+import io
+import os
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import webencodings
+
+from ...datasets.files import ImageFiles
+from ...datasets.surveys import in_parallel
+from ...formats.images import PictureFile
+from .classes import class_name, class_report, count_pixels, has_masks
+from .selection import Selection
+
+
+def find_faults(selection: Selection, new_list: Path | None) -> dict[str, Any]:
+    dataset = selection.open(transform=None)
+    if new_list:
+        if not isinstance(dataset, ImageFiles):
+            raise ValueError(f"The images of {selection.name} are not files, so they can't be listed.")
+        if os.path.lexists(new_list):
+            raise FileExistsError(f"{new_list} exists, and a list is never overwritten. Name a new file.")
+        selection.check_output(new_list, dataset)
+    faults = dataset.verify()
+    faulty = {fault.index for fault in faults}
+    sound = [index for index in range(len(dataset)) if index not in faulty]
+    rotated, pixels = _survey(dataset, sound) if isinstance(dataset, ImageFiles) else ([], Counter[int]())
+    if new_list and isinstance(dataset, ImageFiles):
+        _write_list(selection, dataset, sound, new_list)
+    return selection.about(dataset) | {
+        "faults": [fault._asdict() for fault in faults],
+        "rotated": rotated,
+        "exif": isinstance(dataset, ImageFiles) and dataset._reader.exif,
+        **class_report(dataset, sound, pixels),
+        "list": new_list and str(new_list),
+    }
+
+
+def _survey(dataset: ImageFiles, indices: list[int]) -> tuple[list[str], Counter[int]]:
+    """The images that EXIF turns, and the number of pixels of each class in the masks."""
+
+    def look(place: int) -> tuple[int, Counter[int]]:
+        orientation = PictureFile(dataset.paths[indices[place]], exif=True).orientation
+        return orientation, count_pixels(dataset[indices[place]][1]) if has_masks(dataset) else Counter()
+
+    rotated, pixels = [], Counter[int]()
+    for place, (orientation, counts) in enumerate(in_parallel(look, len(indices), "Counting")):
+        rotated += [dataset.paths[indices[place]]] if orientation > 1 else []
+        pixels.update(counts)
+    return rotated, pixels
+
+
+def _write_list(selection: Selection, dataset: ImageFiles, sound: list[int], path: Path) -> None:
+    if not sound:
+        warnings.warn(f"No sample can be read, so {path} lists none.", stacklevel=1)
+    if dataset._listing:
+        original, lines = dataset._listing
+        dropped = set(lines.tolist()) - set(lines[sound].tolist())
+        content = _without_rows(Path(original), dropped, selection.split.dataset.get("encoding", "utf-8"))
+        _warn_of_changes(selection, dataset, sound, Path(original), path)
+    else:
+        text, targets = io.StringIO(), dataset.targets
+        rows = ([dataset.paths[index], *([] if targets is None else [targets[index]])] for index in sound)
+        csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+        content = text.getvalue().encode()
+    with open(path, "xb") as file:
+        file.write(content)
+
+
+def _without_rows(original: Path, dropped: set[int], encoding: str) -> bytes:
+    """The list as it was written, with its header, comments and other columns, less the rows on those lines."""
+    text = webencodings.decode(original.read_bytes(), encoding)[0]
+    kept, in_quotes = [], False
+    for number, line in enumerate(re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text), 1):
+        if in_quotes or number in dropped:
+            in_quotes ^= line.count('"') % 2 == 1 and (in_quotes or bool(re.search(r'(^|[\s,;|])"', line)))
+        else:
+            kept.append(line)
+    content: bytes = webencodings.encode("".join(kept), encoding)
+    return content
+
+
+def _warn_of_changes(selection: Selection, dataset: ImageFiles, sound: list[int], original: Path, path: Path) -> None:
+    if selection.split.root is None and not original.parent.samefile(path.parent):
+        warnings.warn(f"The paths in {path} start from {original.parent}. Give that as its root.", stacklevel=1)
+    numbered_by_name = dataset.classes and selection.takes("classes") and not selection.split.dataset.get("classes")
+    if numbered_by_name and (lost := set(dataset.targets) - {dataset.targets[index] for index in sound}):
+        warnings.warn(
+            f"No sample of {class_name(dataset, min(lost))!r} is left, so {path} numbers the classes differently. "
+            "Give the original's names as classes= to keep their ids.",
+            stacklevel=1,
+        )

@@ -1,0 +1,163 @@
+"""From what the user typed to one split of one config."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ... import config
+from ...config import document, recipes, sources
+from ...config.checking import checked
+from ...datasets.base import ImageSource
+from ...datasets.files import ImageFiles
+from ...datasets.segmentation import MaskedFiles
+from ...formats.list_columns import Table
+from ...formats.list_rows import ListText, has_extension
+from ...synthetic import write_photographs
+
+_MOST_PASSED_OVER = 10_000
+# What marks a folder as a known data set, and the config that reads it.
+_LAYOUTS = {
+    "leftImg8bit": "cityscapes",
+    "setid.mat": "flowers102",
+    "flowers-102/setid.mat": "flowers102",
+    "cifar-100-python": "cifar100",
+    "cifar-100-python.tar.gz": "cifar100",
+    "meta": "cifar100",
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    name: str
+    split_name: str
+    split: config.Split
+
+    def takes(self, keyword: str) -> bool:
+        return keyword in sources.keywords(self.split.source)
+
+    def open(self, **options: Any) -> ImageSource:
+        """The data set, without a cache unless one is asked for, and serving no sample in another's place."""
+        plain = {"cache": False, "on_error": "raise"} if self.takes("cache") else {}
+        return self.split.open(**(plain | options))
+
+    def about(self, dataset: ImageSource) -> dict[str, Any]:
+        return {"data": self.name, "split": self.split_name, "samples": len(dataset)}
+
+    def check_output(self, path: Path, dataset: ImageSource) -> None:
+        """Refuse, before the work starts, a file that can't be written or is part of the input."""
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"Can't write {path}: there is no folder {path.parent}. Make it first.")
+        if path.exists():
+            inputs: list[Iterable[str]] = [[self.name]]
+            if isinstance(dataset, ImageFiles):
+                inputs += dataset.paths, dataset._listing[:1] if dataset._listing else []
+            if isinstance(dataset, MaskedFiles):
+                inputs += [dataset.targets or []]
+            candidates = (name for names in inputs for name in names if os.path.basename(name) == path.resolve().name)
+            if path.is_dir() or any(os.path.exists(name) and path.samefile(name) for name in candidates):
+                raise FileExistsError(f"{path} is a folder, or part of the data. Name another file to write.")
+
+
+def select(data: str, root: str | None, split: str | None, recipe: str | None, keywords: list[str] | None) -> Selection:
+    if "" in (data, root):  # An unset shell variable, which would otherwise stand for the working directory.
+        raise ValueError("DATA or --root is empty. Name a config, a file or a folder.")
+    given = dict(map(_keyword, keywords or ()))
+    loaded, changes = _find_config(data, root, given)
+    name = split or loaded.splits[0]
+    chosen = loaded._split(name)
+    dataset = chosen.dataset | changes | checked(given, sources.keywords(chosen.source), "--set")
+    if "list_file" in changes:
+        chosen = replace(chosen, root=root)
+    if recipe is not None:
+        chosen = replace(chosen, recipe=recipes.read_recipe(document.parse(recipe, "--recipe"), "--recipe"))
+    return Selection(data, name, replace(chosen, dataset=dataset))
+
+
+def select_generated(
+    folder: Path, count: int, split: str | None, recipe: str | None, keywords: list[str] | None
+) -> Selection:
+    selection = select(str(write_photographs(folder, count)), None, split, recipe, keywords)
+    return replace(selection, name="Generated pictures")
+
+
+def _keyword(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--set {text} has no value. Write it as KEY=VALUE.")
+    # A lone mark such as "," or "|" is a delimiter, whatever YAML would make of it.
+    return key, value if len(value) == 1 and not value.isdigit() else document.parse(value, f"--set {key}")
+
+
+def _find_config(data: str, root: str | None, keywords: dict[str, Any]) -> tuple[config.Config, dict[str, Any]]:
+    """A config, and the keys under ``dataset`` that point it at ``data``."""
+    path, included = Path(data).expanduser(), config.included_configs()
+    if data in included or path.suffix.lower() in (".yaml", ".yml"):
+        return config.load_config(data, root=root), {}
+    if not path.exists() and root is not None and Path(root, path).expanduser().exists():
+        path = Path(root, path).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{data} is not a file, a folder or one of the included configs: {', '.join(included)}."
+        )
+    if path.is_dir():
+        return _folder_config(path)
+    if has_extension(data):
+        raise ValueError(f"{data} is one image. Give a list file, an image folder or a config.")
+    name = "segmentation-list" if _lists_masks(path, root, keywords) else "image-list"
+    loaded = config.load_config(name)
+    loaded._path = path
+    return loaded, {"list_file": os.path.abspath(path)}
+
+
+def _folder_config(path: Path) -> tuple[config.Config, dict[str, Any]]:
+    for mark, name in _LAYOUTS.items():
+        if (path / mark).exists() and (mark != "meta" or (path / "train").is_file()):
+            return config.load_config(name, root=path), {}
+    if not any(path.glob("[!.]*/")):
+        raise ValueError(f"{path} has no folder in it. Give a folder that holds one for each class, or a list file.")
+    # Or "train" and "val" would be taken for two classes.
+    return config.load_config("image-folder", root=path), {} if any(path.glob("train/[!.]*/")) else {"folder": "."}
+
+
+def _lists_masks(path: Path, root: str | None, keywords: dict[str, Any]) -> bool:
+    if not keywords.keys() <= sources.keywords("segmentation").keys():
+        return False
+    options = checked(keywords, sources.keywords("segmentation"), "--set")
+    try:
+        text = ListText(path, root, "", options.get("encoding", "utf-8"))
+        return len(Table(text, options.get("delimiter"), options.get("header"), paths=2).image_and_mask_columns()) == 2
+    except ValueError:  # Not two paths a row. Any mistake in it is for the reader of labelled lists to explain.
+        return False
+
+
+def shuffled(dataset: ImageSource, seed: int = 0) -> list[int]:
+    order: list[int] = np.random.default_rng(seed).permutation(len(dataset)).tolist()
+    return order
+
+
+def readable(dataset: ImageSource, count: int, seed: int = 0, warn: bool = True) -> list[int]:
+    """Up to ``count`` random samples that can be read, with a warning if others were passed over."""
+    order, found, faulty = shuffled(dataset, seed), list[int](), list[int]()
+    while len(faulty) < _MOST_PASSED_OVER and (untried := order[len(found) + len(faulty) : count + len(faulty)]):
+        faults = {fault.index for fault in dataset.subset(untried).verify()}
+        for place, index in enumerate(untried):
+            (faulty if place in faults else found).append(index)
+    if faulty and (warn or not found):
+        report_faulty(dataset, faulty, any_left=bool(found))
+    return found
+
+
+def report_faulty(dataset: ImageSource, faulty: list[int], any_left: bool) -> None:
+    assert isinstance(dataset, ImageFiles)
+    fault = dataset._fault(faulty[0])
+    example = fault.reason if fault else ""
+    if not any_left:
+        raise ValueError(f"None of the {len(faulty):,} samples tried can be read. {example}")
+    warnings.warn(
+        f"Left out {len(faulty):,} that can't be read, which the check command lists. {example}", stacklevel=1
+    )

@@ -1,0 +1,135 @@
+"""Timing the selected data beside torchvision."""
+
+import re
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ...datasets.base import ImageSource
+from ...datasets.files import ImageFiles
+from ...datasets.surveys import usable_cpus
+from ...planning.rule import flatten
+from ...timing import Consumer, Plain, measure, standard_loader
+from .classes import has_masks
+from .selection import Selection, readable
+from .trial import trying_recipe
+
+_PROBED = 8  # Samples on which costs are estimated.
+_MOST_FILES = 1_000  # Far more than the CPU's caches hold, and little enough for a temporary folder.
+_LONGEST_EPOCH = 50_000  # A subset of arrays copies its pixels.
+
+
+def compare(
+    selection: Selection, workers: int | None, batch_size: int | None, seconds: float, rounds: int
+) -> dict[str, Any]:
+    settings = selection.split.loader
+    workers = settings.get("num_workers", min(usable_cpus(), 16)) if workers is None else workers
+    batch_size, processes = batch_size or settings["batch_size"], max(workers, 1)
+
+    def epoch_length(cost: float) -> int:
+        """Samples that take about one round at ``cost`` seconds each, in whole batches for every worker."""
+        unit: int = batch_size * processes
+        return unit * max(round(min(seconds * processes / cost, _LONGEST_EPOCH) / unit), 1)
+
+    with tempfile.TemporaryDirectory() as folder:
+        dataset = selection.open()
+        if isinstance(dataset, ImageFiles):
+            ours = {"no cache": dataset, "cached": selection.open(cache=folder)}
+        else:
+            ours = {"torchdata_vision": dataset}
+        probe = readable(dataset, _PROBED, warn=False)
+        with trying_recipe():
+            steps = _step_costs(dataset.subset(probe))
+            costs = {name: _batch_cost(source.subset(probe), batch_size) for name, source in ours.items()}
+        baseline = epoch_length(sum(cost for _, cost in steps))
+        chosen = readable(dataset, min(baseline, _MOST_FILES) if "cached" in ours else baseline)
+        epochs = {
+            "torchvision": Plain(dataset.subset(np.resize(chosen, baseline))),
+            **{name: source.subset(np.resize(chosen, epoch_length(costs[name]))) for name, source in ours.items()},
+        }
+        plan = re.sub(rf", in {re.escape(folder)}\S*", "", ours.get("cached", dataset).explain())
+        with trying_recipe():
+            rates = _rates(epochs, batch_size, workers, settings.get("collate_fn"), seconds, rounds)
+    return selection.about(dataset) | {
+        "timed_samples": len(chosen),
+        "batch_size": batch_size,
+        "workers": workers,
+        "plan": plan,
+        "images_per_second": rates,
+        "torchvision_steps": [{"step": name, "milliseconds": cost * 1000} for name, cost in steps],
+        "advice": _advice(selection, plan, steps, costs, workers),
+    }
+
+
+def _rates(
+    epochs: dict[str, Any], batch_size: int, workers: int, collate: Any, seconds: float, rounds: int
+) -> dict[str, float]:
+    consumers = {
+        name: Consumer(standard_loader(epoch, batch_size, workers, collate_fn=collate))
+        for name, epoch in epochs.items()
+    }
+    with tqdm(total=len(epochs) * (rounds + 1), desc="Timing", unit="round", disable=None, leave=False) as bar:
+        # Less than a round, or an epoch that ends just early would be run twice.
+        timings = measure(consumers, rounds, seconds * 0.7, lambda _: bar.update())
+    return {name: timing.rate for name, timing in timings.items()}
+
+
+def _timed(function: Callable[[], Any]) -> tuple[Any, float]:
+    """Its result, and the seconds that it takes once it is warm, on one thread as in a worker."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        function()
+        start = time.perf_counter()
+        return function(), time.perf_counter() - start
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _step_costs(probe: ImageSource) -> list[tuple[str, float]]:
+    """Seconds an image that torchvision spends on decoding and on each step."""
+    paired, plain, steps = has_masks(probe), Plain(probe.with_transform(None)), flatten(probe._transform())
+    costs = np.zeros(len(steps) + 1)
+    for index in range(len(probe)):
+        sample, cost = _timed(lambda: plain[index])  # noqa: B023
+        value, costs[0] = sample if paired else sample[0], costs[0] + cost
+        for position, step in enumerate(steps, 1):
+            value, cost = _timed(lambda: step(*value) if paired else step(value))  # noqa: B023
+            costs[position] += cost
+    names = ["decoding" if isinstance(probe, ImageFiles) else "reading", *(type(step).__name__ for step in steps)]
+    return list(zip(names, (costs / len(probe)).tolist()))
+
+
+def _batch_cost(probe: ImageSource, batch_size: int) -> float:
+    """Seconds an image that a batch costs in one process."""
+    loader = standard_loader(probe.subset(np.arange(batch_size) % len(probe)), batch_size, 0)
+    return _timed(lambda: next(iter(loader)))[1] / batch_size
+
+
+def _advice(
+    selection: Selection, plan: str, steps: list[tuple[str, float]], costs: dict[str, float], workers: int
+) -> list[str]:
+    name, cost = max(steps, key=lambda step: step[1])
+    advice = [f"In torchvision, {name} costs most: {cost / sum(cost for _, cost in steps):.0%} of an image's time."]
+    least = min(costs.values())
+    unfused = [step for step in steps if re.search(rf"^ +{step[0]}\b.*  as written", plan, re.MULTILINE)]
+    name, cost = max(unfused, key=lambda step: step[1], default=("", 0.0))
+    if cost > least / 4:
+        advice += [
+            f"Here, {name} runs as written, and takes about {min(cost / least, 1):.0%} of the time"
+            f"{' that the cache leaves' if 'cached' in costs else ''}. Replace it, or run it on the batch on the GPU."
+        ]
+    if "cached" in costs and (saved := 1 - costs["cached"] / costs["no cache"]) > 0.25:
+        remedy = "Keep the cache on" if selection.split.dataset.get("cache") else "Turn the cache on"
+        advice += [
+            f"Without the cache, decoding and the fixed steps take about {saved:.0%} of the time here. {remedy}; "
+            "whatever doesn't fit in it loads at the uncached rate."
+        ]
+    if workers < usable_cpus():
+        advice += [f"There are {usable_cpus()} CPUs, so more workers may help."]
+    return [*advice, "Loading holds training back only if the model takes images faster than this."]
