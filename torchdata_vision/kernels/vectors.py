@@ -107,20 +107,33 @@ def lines_to_rows(w: Writer, lines: Any, at: Any, rows: Any, to: Any, stride: An
             w.store(rows, w.offset(to, stride, row + half), w.shuffle(pair, pair, range(half, half + TILE)))
 
 
+def _weigh(w: Writer, source: Any, stride: Any, weights: Any, first: Any, taps: Any, out: Any, runs: list[Any]) -> None:
+    builder, wide = w.builder, ir.VectorType(INT, BLOCK)
+    totals = [cgutils.alloca_once_value(builder, wide([1 << (PRECISION - 1)] * BLOCK)) for _ in runs]
+    with cgutils.for_range(builder, taps) as tap:
+        weight = w.load(weights, builder.add(first, tap.index), 1, INT)
+        for total, (at, _) in zip(totals, runs):
+            levels = builder.zext(w.load(source, builder.add(at, builder.mul(tap.index, stride)), BLOCK), wide)
+            term = builder.mul(levels, w.shuffle(weight, weight, [0] * BLOCK))
+            builder.store(builder.add(builder.load(total), term), total)
+    for total, (_, to) in zip(totals, runs):
+        result = builder.ashr(builder.load(total), wide([PRECISION] * BLOCK))
+        for comparison, limit in (">", wide([0] * BLOCK)), ("<", wide([255] * BLOCK)):
+            result = builder.select(builder.icmp_signed(comparison, result, limit), result, limit)
+        w.store(out, to, builder.trunc(result, ir.VectorType(BYTE, BLOCK)))
+
+
 @operation
 def weigh(w: Writer, source: Any, at: Any, stride: Any, weights: Any, first: Any, taps: Any, out: Any, to: Any) -> None:
     """Sum ``taps`` runs of BLOCK bytes, ``stride`` apart, in Pillow's fixed point, and clip to bytes."""
-    builder, wide = w.builder, ir.VectorType(INT, BLOCK)
-    total = cgutils.alloca_once_value(builder, wide([1 << (PRECISION - 1)] * BLOCK))
-    with cgutils.for_range(builder, taps) as tap:
-        levels = builder.zext(w.load(source, builder.add(at, builder.mul(tap.index, stride)), BLOCK), wide)
-        weight = w.load(weights, builder.add(first, tap.index), 1, INT)
-        term = builder.mul(levels, w.shuffle(weight, weight, [0] * BLOCK))
-        builder.store(builder.add(builder.load(total), term), total)
-    result = builder.ashr(builder.load(total), wide([PRECISION] * BLOCK))
-    for comparison, limit in (">", wide([0] * BLOCK)), ("<", wide([255] * BLOCK)):
-        result = builder.select(builder.icmp_signed(comparison, result, limit), result, limit)
-    w.store(out, to, builder.trunc(result, ir.VectorType(BYTE, BLOCK)))
+    _weigh(w, source, stride, weights, first, taps, out, [(at, to)])
+
+
+@operation
+def weigh_three(w: Writer, source: Any, at: Any, apart: Any, *rest: Any) -> None:
+    """`weigh` for three channels in one loop. ``at`` and ``to`` are each followed by the channels' distance."""
+    *shared, to, spread = rest
+    _weigh(w, source, *shared, [(w.offset(at, apart, c), w.offset(to, spread, c)) for c in range(3)])
 
 
 @operation

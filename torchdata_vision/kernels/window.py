@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from .compiling import part
 from .parameters import Bytes, Integers
 from .taps import span
-from .vectors import BLOCK, PRECISION, TILE, lines_to_rows, rows_to_lines, split_pixels, weigh
+from .vectors import BLOCK, PRECISION, TILE, lines_to_rows, rows_to_lines, split_pixels, weigh, weigh_three
 
 Taps = tuple[Integers, Integers, NDArray[np.int32], int]
 
@@ -55,10 +55,10 @@ def _roomy_copy(image: Bytes, at: int, stride: int, height: int, width: int) -> 
 def resample(
     image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, height_first: bool, planes: Bytes
 ) -> None:
-    """Resample as Pillow does: one axis, round to bytes, then the other.
+    """Resample one or three channels as Pillow does: one axis, round to bytes, then the other.
 
     Sums across a row don't vectorise, so BLOCK rows at a time are transposed first; that also parts the
-    channels at no cost. A row's last vector spills into the next row, which is written after it, so
+    channels at no cost. A row's last vector may spill into the next row, which is written after it, so
     ``planes`` needs BLOCK spare bytes. Constant padding is left undefined. ``rows`` is used up.
     """
     y_starts, y_counts, y_weights, y_pitch = rows
@@ -85,19 +85,27 @@ def resample(
             source, at, step = _roomy_copy(image, at, stride, bottom - top - block, used), 0, used
         for x in range(0, read, TILE):
             rows_to_lines(source, at + x, step, lines, x * BLOCK)
-        for channel in range(channels):
-            for x in range(width):
-                line = ((x_starts[unsigned(x)] - left) * channels + channel) * BLOCK
-                to, taps = (channel * width + x) * BLOCK, x_counts[unsigned(x)]
-                weigh(lines, line, channels * BLOCK, x_weights, x * x_pitch, taps, summed, to)
+        for x in range(width):
+            line, taps, to = (x_starts[unsigned(x)] - left) * channels * BLOCK, x_counts[unsigned(x)], x * BLOCK
+            if channels == 3:
+                weigh_three(lines, line, BLOCK, 3 * BLOCK, x_weights, x * x_pitch, taps, summed, to, width * BLOCK)
+            else:
+                weigh(lines, line, BLOCK, x_weights, x * x_pitch, taps, summed, to)
         for x in range(0, wide, TILE):
             lines_to_rows(summed, x * BLOCK, narrow, block * wide + x, wide)
+    area = height * width
+    if channels == 3 and width >= BLOCK:
+        for y in range(height):
+            at, taps, to = (y_starts[y] - top) * wide, y_counts[y], y * width
+            for block in range(0, width, BLOCK):
+                x = block if block + BLOCK <= width else width - BLOCK
+                weigh_three(narrow, at + x, width, wide, y_weights, y * y_pitch, taps, planes, to + x, area)
+        return
     for channel in range(channels):
         for y in range(height):
-            at, taps = (y_starts[y] - top) * wide + channel * width, y_counts[y]
-            to = (channel * height + y) * width
+            at, to = (y_starts[y] - top) * wide + channel * width, channel * area + y * width
             for x in range(0, width, BLOCK):
-                weigh(narrow, at + x, wide, y_weights, y * y_pitch, taps, planes, to + x)
+                weigh(narrow, at + x, wide, y_weights, y * y_pitch, y_counts[y], planes, to + x)
 
 
 @part
