@@ -65,9 +65,12 @@ class Consumer:
     def _take(self, batch: Any) -> int:
         tensors = list(_tensors(batch))
         for place, tensor in enumerate(tensors):
-            if (key := (place, tensor.shape, tensor.dtype)) not in self._kept:
-                self._kept[key] = torch.empty_like(tensor)
-            self._kept[key].copy_(tensor)
+            key = place, tensor.dtype
+            if key not in self._kept or len(self._kept[key]) < tensor.numel():
+                self._kept[key] = torch.empty(tensor.numel(), dtype=tensor.dtype)
+            # In the batch's own memory order, so that a loader that gives channels last pays for no transposing.
+            strides = torch.empty_like(tensor, device="meta").stride()
+            self._kept[key].as_strided(tensor.shape, strides).copy_(tensor)
         return len(tensors[0])
 
     def rate(self, seconds: float = 0.0) -> float:
