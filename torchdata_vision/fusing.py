@@ -28,4 +28,6 @@ def fuse(compose: Callable[..., Any]) -> Callable[..., Any]:
     It is fast on an RGB or grey PIL image or a uint8 tensor, alone or with a ``tv_tensors.Mask``. Anything
     else goes through ``compose`` as written. Edits to ``compose`` take effect.
     """
+    if not callable(compose):
+        raise TypeError(f"fuse was given a {type(compose).__name__}. Pass a callable, such as v2.Compose([...]).")
     return FusedCompose([compose])

@@ -34,6 +34,7 @@ class Form:
     mean_image: Singles | None = field(default=None, compare=False)
     flat: bool = False
     mask_dtype: torch.dtype | None = None  # None where there is no mask.
+    mask_axes: tuple[int, ...] = ()  # (1,) for a mask with a channel, as Mask makes of a PIL image.
     mask_container: type = tv_tensors.Mask
     mask_reduced: bool = False  # The mask has become a tuple of masks.
     stage: Stage = Stage.OPEN

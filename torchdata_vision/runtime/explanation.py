@@ -33,7 +33,12 @@ def _rows(engine: Engine, form: Form | None, example: Callable[[], Any], cached:
     while position < len(engine.steps):
         step, obstacle = engine.steps[position], "it is not given an RGB or grey PIL image or a uint8 tensor"
         if position or form is None:
-            form = form_of(before(position), engine.paired)
+            try:
+                form = form_of(before(position), engine.paired)
+            except Exception as error:  # People ask for the plan when something is wrong, so give what is known.
+                unknown = f"unknown: the first sample doesn't get here ({type(error).__name__}: {error})"
+                yield from ((_name(later), unknown) for later in engine.steps[position:])
+                return
         if form and engine.has_views(position):
             yield _name(step), "one decode for all views"
             for number, view in enumerate(step.transforms, 1):

@@ -28,8 +28,8 @@ def _resize_value(value: Any, height: int, width: int, interpolation: str) -> An
     if isinstance(value, PIL.Image.Image):
         return PIL.Image.fromarray(_resize(np.asarray(value), height, width, interpolation))
     if isinstance(value, tv_tensors.Mask):
-        ids = _resize(value.numpy().astype(np.int32), height, width, "INTER_NEAREST")
-        return tv_tensors.Mask(ids, dtype=value.dtype)
+        ids = _resize(value.numpy().astype(np.int32).reshape(value.shape[-2:]), height, width, "INTER_NEAREST")
+        return tv_tensors.Mask(ids.reshape(*value.shape[:-2], height, width), dtype=value.dtype)
     resized = torch.from_numpy(_resize(value.permute(1, 2, 0).numpy(), height, width, interpolation))
     return resized.permute(2, 0, 1).as_subclass(type(value))
 

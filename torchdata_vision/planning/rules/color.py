@@ -33,8 +33,10 @@ def grey_of(form: Form) -> Grey:
 def grayscale(step: Any, form: Form) -> Fused:
     if step.num_output_channels not in (1, 3):
         raise Unfusable("torchvision refuses this number of channels")
-    action = partial(_grayscale, grey=grey_of(form), before=form.channels, after=step.num_output_channels)
-    return Fused(replace(form, channels=step.num_output_channels), action)
+    # v1 leaves a grey tensor its one channel, whatever is asked.
+    channels = step.num_output_channels if is_v2(step) or form.pil or form.channels == 3 else 1
+    action = partial(_grayscale, grey=grey_of(form), before=form.channels, after=channels)
+    return Fused(replace(form, channels=channels), action)
 
 
 def _grayscale(canvas: Canvas, grey: Grey, before: int, after: int) -> None:

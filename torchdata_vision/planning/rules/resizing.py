@@ -10,7 +10,7 @@ import torch
 from torchvision.transforms import v2
 from torchvision.transforms._presets import ImageClassification
 
-from ...kernels.parameters import Floats, Integers
+from ...kernels.parameters import ALIASED, Floats, Integers
 from ..canvas import Canvas, Padding, Resampling
 from ..choices import Range, resized_crop_boxes
 from ..draws import Draws
@@ -41,8 +41,8 @@ def _resize_headroom(sizes: Integers, size: tuple[int, ...], max_size: int | Non
 
 
 def _smooth(resampling: Resampling) -> bool:
-    """Nearest sampling is promised exact, so the decoder may not shrink for it."""
-    return not isinstance(resampling.image, str)
+    """Sampling without antialiasing picks single pixels, so the decoder may not average them first."""
+    return not isinstance(resampling.image, str) and resampling.image != ALIASED
 
 
 @rule("Resize")
@@ -67,6 +67,8 @@ def log_ratio_of(step: Any) -> tuple[float, ...]:
 
 @rule("RandomResizedCrop")
 def random_resized_crop(step: Any, form: Form) -> Fused:
+    if len(whole_numbers(step.size)) != 2:
+        raise Unfusable("its size was set to one number, which torchvision takes for the short side; assign two")
     resampling = resampling_of(step, form, "cropped-mask")
     box = {"size": size_of(step.size), "scale": tuple(step.scale), "log_ratio": log_ratio_of(step)}
     action = partial(_resized_crop, **box, ratio=tuple(step.ratio), resampling=resampling)
