@@ -86,3 +86,15 @@ def fake_cityscapes(root: Path, size: tuple[int, int] = (64, 128)) -> Path:
                 ids = Image.fromarray(rng.integers(0, 4 if split == "test" else 34, (7, 11), np.uint8))
                 ids.resize(size[::-1], Image.Resampling.NEAREST).save(masks / f"{stem}_gtFine_labelIds.png")
     return root
+
+
+def fake_photos(root: Path, classes: tuple[str, ...] = ("auk", "gull", "tern"), each: int = 3) -> Path:
+    """``<class>/<n>.jpg`` of odd sizes, and ``list.txt`` with a ``path label`` row for each."""
+    rng, rows = np.random.default_rng(0), []
+    for label, name in enumerate(classes):
+        (root / name).mkdir(parents=True)
+        for number in range(each):
+            picture(rng, *rng.integers(24, 60, 2)).save(root / name / f"{number}.jpg")
+            rows.append(f"{name}/{number}.jpg {label}\n")
+    (root / "list.txt").write_text("".join(rows))
+    return root

@@ -10,6 +10,7 @@ from typing import Any, Self
 import imagecodecs
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
 import simplejpeg
 from numpy.typing import NDArray
 from PIL.Image import Transpose
@@ -17,6 +18,7 @@ from PIL.Image import Transpose
 Pixels = NDArray[np.uint8]  # Height × width × channels.
 
 _READ_AT_ONCE = 1 << 20  # A larger file isn't held in memory while the rest of its batch is opened.
+_JPEG = "JPEG", "MPO"
 _ORIENTATION = 0x0112
 _PNG_EXIF_MARKS = b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"
 _TRANSPOSITIONS = {
@@ -86,6 +88,13 @@ class PictureFile:
     def _open(self) -> PIL.Image.Image:
         return PIL.Image.open(self.path if self._data is None else io.BytesIO(self._data))
 
+    def _open_for_pixels(self) -> PIL.Image.Image:
+        """Pillow skips a PNG's checksums, and can make a whole picture of a download that ends in zeros."""
+        if self.format == "PNG" and not PIL.ImageFile.LOAD_TRUNCATED_IMAGES:
+            with self._open() as image, contextlib.suppress(OSError):  # Decoding tells whether a cut cost pixels.
+                image.verify()
+        return self._open()
+
     def _bytes(self) -> bytes:
         if self._data is not None:
             return self._data
@@ -128,29 +137,45 @@ class ImageFile(PictureFile):
     def __init__(self, path: str, mode: str, exif: bool) -> None:
         super().__init__(path, exif)
         self.mode = mode
-        self.shrinkable = self.format in ("JPEG", "MPO") and self.stored_mode in ("RGB", "L")
+        self.shrinkable = self.format in _JPEG and self.stored_mode in ("RGB", "L")
 
     def decode(self, shrink: int = 1) -> Pixels:
         """The upright image in ``mode``. A ``shrinkable`` one can be reduced by 2, 4 or 8, rounding up."""
-        height, width = size = -(-self._stored_size[0] // shrink), -(-self._stored_size[1] // shrink)
+        size = -(-self._stored_size[0] // shrink), -(-self._stored_size[1] // shrink)
         pixels = None
         with explaining(self.path):
-            if self.shrinkable and self.stored_mode in (self.mode, "L"):
-                with contextlib.suppress(ValueError):  # It refuses some files that Pillow reads.
-                    pixels = simplejpeg.decode_jpeg(
-                        self._bytes(),
-                        "RGB" if self.mode == "RGB" else "GRAY",
-                        buffer=np.empty(height * width * len(self.mode), np.uint8),
-                        **({"min_height": height, "min_width": width} if shrink > 1 else {}),
-                    )
+            if self.format in _JPEG:
+                pixels = self._decode_jpeg(*size, shrunk=shrink > 1)
             elif self.stored_mode == self.mode:
                 pixels = self._decode_plain_png(len(self.mode))
             if pixels is None or pixels.shape[:2] != size:
                 pixels = self._decode_with_pillow(shrink)
             return self._upright(pixels, size)
 
+    def _decode_jpeg(self, height: int, width: int, shrunk: bool) -> Pixels | None:
+        """None where Pillow must decode: it converts CMYK differently, and reads some files that this refuses."""
+        grey = self.mode == self.stored_mode == "L"
+        try:
+            pixels: Pixels = simplejpeg.decode_jpeg(
+                self._bytes(),
+                "GRAY" if grey else "RGB",
+                buffer=np.empty(height * width * (1 if grey else 3), np.uint8),
+                **({"min_height": height, "min_width": width} if shrunk else {}),
+            )
+        except ValueError as error:
+            # Where an end marker or zeros follow the cut, Pillow would make up the rest without a word.
+            if "premature end" in str(error).lower() and not PIL.ImageFile.LOAD_TRUNCATED_IMAGES:
+                raise UnreadableError.of(
+                    self.path,
+                    "is truncated or damaged. Replace it, or set PIL.ImageFile.LOAD_TRUNCATED_IMAGES to accept it.",
+                ) from error
+            return None
+        if self.stored_mode == "CMYK":
+            return None
+        return pixels if grey or self.mode == "RGB" else np.asarray(PIL.Image.fromarray(pixels).convert("L"))
+
     def _decode_with_pillow(self, shrink: int) -> Pixels:
-        with self._open() as image:
+        with self._open_for_pixels() as image:
             if shrink > 1:
                 image.draft(None, (image.width // shrink, image.height // shrink))
             if image.mode[0] in "IF":

@@ -62,7 +62,7 @@ class MaskFile(PictureFile):
         return as_channels(self._label_map.apply(ids, self.path) if self._label_map else ids)
 
     def _decode_with_pillow(self) -> NDArray[Any]:
-        with self._open() as image:
+        with self._open_for_pixels() as image:
             ids = np.asarray(image)
         if self.format == "PNG" and self.stored_mode == "L" and (bits := self._bytes()[24]) < 8:
             return ids // (255 // ((1 << bits) - 1))  # Pillow stretches 2- and 4-bit grey to 0..255.
