@@ -42,9 +42,9 @@ def _private(nbytes: int) -> Bytes:
 
 
 def _shared(nbytes: int) -> Bytes | None:
-    if torch_internals.AVAILABLE and (pools := pool.known_pools()):
+    if torch_internals.AVAILABLE and (own := pool.own_pool()):
         with contextlib.suppress(OSError):  # No /proc, no such locks, or out of descriptors.
-            return pools[0].claim(nbytes)
+            return own.claim(nbytes)
     return None
 
 
@@ -60,10 +60,13 @@ def allocate(layouts: Sequence[Layout], *, outgoing: bool) -> list[torch.Tensor]
     memory = _shared(total) if outgoing else _private(total)
     if memory is None:  # Shared now, not in the queue's thread, where a failure would hang the loop.
         return [torch.empty(shape, dtype=dtype, device="cpu").share_memory_() for shape, dtype in layouts]
-    return [
-        torch.empty(0, dtype=dtype, device="cpu").set_(_storage(memory[offset : offset + size]), 0, shape)
-        for (shape, dtype), offset, size in zip(layouts, offsets, sizes)
-    ]
+    return [_tensor(memory[at : at + size], *layout) for layout, at, size in zip(layouts, offsets, sizes)]
+
+
+def _tensor(memory: Bytes, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    tensor = torch.empty(0, dtype=dtype, device="cpu")
+    tensor.set_(_storage(memory), 0, shape)  # type: ignore[call-overload]
+    return tensor
 
 
 def _storage(memory: Bytes) -> Any:
@@ -77,11 +80,10 @@ def _reduce(storage: torch.UntypedStorage) -> Any:
         return None
     if nbytes <= _SMALL:
         return _from_value, (ctypes.string_at(storage.data_ptr(), nbytes),)
-    for known in pool.known_pools():
-        # DataLoader itself holds up to two batches a worker while it puts them in order.
-        if ticket := known.ticket(storage.data_ptr(), nbytes, hoard=2 * worker.num_workers + 6):
-            return _from_ticket, (ticket,)
-    return None
+    # DataLoader itself holds up to two batches a worker while it puts them in order.
+    own, hoard = pool.own_pool(), 2 * worker.num_workers + 6
+    ticket = own and own.ticket(storage.data_ptr(), nbytes, hoard)
+    return (_from_ticket, (ticket,)) if ticket else None
 
 
 def _from_value(data: bytes) -> Any:

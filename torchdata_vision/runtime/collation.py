@@ -1,7 +1,7 @@
 """What ``default_collate`` does with our samples."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torchvision import tv_tensors
@@ -27,6 +27,10 @@ class Sample(tuple[Any, ...]):
         return tuple, (tuple(self),)
 
 
+if not TYPE_CHECKING and not torch_internals.AVAILABLE:
+    Sample = tuple  # torchvision's steps would pass over a subclass that isn't registered, and change nothing.
+
+
 def _stack(tensors: list[torch.Tensor]) -> torch.Tensor | None:
     first = tensors[0]
     ordinary = all(
@@ -44,11 +48,12 @@ def _stack(tensors: list[torch.Tensor]) -> torch.Tensor | None:
     return stacked
 
 
-def collate(column: list[Any]) -> Any:
+def collate(column: list[Any], rules: torch_internals.Rules | None = None) -> Any:
     """``default_collate``, into recycled memory."""
-    return torch_internals.collate_with([tuple(each) if type(each) is Sample else each for each in column], _stack)
+    plain = [tuple(each) if type(each) is Sample else each for each in column]
+    return torch_internals.collate_with(plain, rules, _stack)
 
 
-torch_internals.register_collation(Collated, lambda wrapped: wrapped[0].batch)
+torch_internals.register_collation(Collated, lambda wrapped, _: wrapped[0].batch)
 torch_internals.register_collation(Sample, collate)
 torch_internals.register_as_tuple(Sample)

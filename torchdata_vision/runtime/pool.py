@@ -9,12 +9,14 @@ match what it sent.
 """
 
 import contextlib
+import io
 import mmap
 import os
 import struct
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing import context, reduction
 from typing import Any, NamedTuple
@@ -31,6 +33,7 @@ _RECORD = struct.Struct("qq")  # For each slot, before the first: how often it w
 _MADV_POPULATE_READ = 22
 
 _pools: weakref.WeakValueDictionary[int, "Pool"] = weakref.WeakValueDictionary()
+_own: Callable[[], "Pool | None"] = lambda: None  # noqa: E731
 
 
 class Ticket(NamedTuple):
@@ -55,9 +58,9 @@ class _Lease:
     in_transit: Bytes | None = None
 
 
-def _lock(fd: int, slot: int, kind: int) -> bool:
+def _lock(file: io.FileIO, slot: int, kind: int) -> bool:
     try:
-        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, slot, 1, 0))
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, slot, 1, 0))
     except BlockingIOError:
         return False
     return True
@@ -83,15 +86,21 @@ class Pool:
     def _record(self, slot: int) -> tuple[int, int]:
         return _RECORD.unpack(os.pread(self._fd, _RECORD.size, slot * _RECORD.size))
 
-    def _memory(self, slot: int, nbytes: int, lock: int) -> Bytes:
-        """An array on the slot that takes over the descriptor ``lock``."""
+    def _open(self) -> io.FileIO:
+        """A description of its own, unlike dup's. As an object it is closed only once, wherever Ctrl-C strikes."""
+        return io.FileIO(f"/proc/self/fd/{self._fd}", "r+")
+
+    def _release(self, lock: io.FileIO) -> None:
+        lock.close()  # Not unlocking: a forked child that still has a view must keep the lock.
+
+    def _memory(self, slot: int, nbytes: int, lock: io.FileIO) -> Bytes:
+        """An array on the slot that takes over ``lock``. It keeps the pool alive: a batch may outlive its dataset."""
         if len(self._maps.get(slot, b"")) < nbytes:
             self._maps[slot] = mmap.mmap(self._fd, nbytes, offset=(slot + 1) * _SLOT_BYTES)
             with contextlib.suppress(OSError):  # One call instead of a fault for each page; since Linux 5.14.
                 self._maps[slot].madvise(_MADV_POPULATE_READ)
         memory = np.frombuffer(self._maps[slot], np.uint8, nbytes)
-        # Closing, not unlocking: a forked child that still has a view must keep the lock.
-        weakref.finalize(memory, os.close, lock).atexit = False
+        weakref.finalize(memory, self._release, lock).atexit = False
         return memory
 
     def claim(self, nbytes: int) -> Bytes | None:
@@ -100,8 +109,7 @@ class Pool:
             for slot, lease in self._claimed.items():
                 if lease.in_transit is not None and self._record(slot)[1] >= lease.sent:
                     lease.in_transit = None
-            lock = os.open(f"/proc/self/fd/{self._fd}", os.O_RDWR)  # A description of its own, unlike dup.
-            failure.callback(os.close, lock)
+            lock = failure.enter_context(self._open())
             candidates = (*self._maps, *range(_SLOTS)) if nbytes <= _SLOT_BYTES else ()
             for slot in candidates:
                 if _lock(lock, slot, fcntl.F_WRLCK):
@@ -129,8 +137,7 @@ class Pool:
         with self._mutex, contextlib.ExitStack() as failure:
             memory, hoarding = self._received.get(ticket.slot), False
             if memory is None:
-                lock = os.open(f"/proc/self/fd/{self._fd}", os.O_RDWR)
-                failure.callback(os.close, lock)
+                lock = failure.enter_context(self._open())
                 if _lock(lock, ticket.slot, fcntl.F_RDLCK):
                     memory = self._memory(ticket.slot, ticket.slot_bytes, lock)
                     failure.pop_all()
@@ -146,18 +153,26 @@ class Pool:
             return part
 
 
+def _adopt(pool: Pool) -> Pool:
+    global _own
+    _own = weakref.ref(pool)
+    return pool
+
+
 def _inherit(handle: Any) -> Pool:
-    return Pool(handle.detach())
+    """The parent's pool replaces any that a spawned child made while it imported the main module."""
+    return _adopt(Pool(handle.detach()))
 
 
-def known_pools() -> list[Pool]:
-    return list(_pools.values())
+def own_pool() -> Pool | None:
+    """The pool in which this process claims slots, if it has one."""
+    return _own()
 
 
 def process_pool() -> Pool | None:
     """The pool that this process's datasets share, and that ends with the last; None where it can't work."""
-    if pools := known_pools():
-        return pools[0]
+    if pool := own_pool():
+        return pool
     if sys.platform != "linux" or not hasattr(os, "memfd_create"):
         return None
     try:
@@ -165,7 +180,7 @@ def process_pool() -> Pool | None:
         os.ftruncate(pool._fd, (_SLOTS + 1) * _SLOT_BYTES)
     except OSError:
         return None
-    return pool
+    return _adopt(pool)
 
 
 def redeem(ticket: Ticket) -> Bytes:
@@ -174,7 +189,7 @@ def redeem(ticket: Ticket) -> Bytes:
 
 
 def _after_fork() -> None:
-    for pool in known_pools():
+    for pool in _pools.values():
         pool._forget_parent()
 
 

@@ -1,5 +1,6 @@
 """Large arrays reach workers that aren't forked as one shared mapping, not as a pickled copy each."""
 
+import contextlib
 import mmap
 import os
 import sys
@@ -7,18 +8,40 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from multiprocessing import context, reduction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 _LARGE = 1 << 20
-_snapshots: dict[int, tuple[int, NDArray[Any]]] = {}
+_snapshots: dict[int, NDArray[Any]] = {}
 
 
 class _Mapping(mmap.mmap):
+    """A file that never changes: whoever writes to the mapping gets private pages, as after a fork."""
+
     fd: int
+    digest: int
+
+    @classmethod
+    def of(cls, fd: int, digest: int) -> Self:
+        mapping = cls(fd, 0, access=mmap.ACCESS_COPY)
+        mapping.fd, mapping.digest = fd, digest
+        weakref.finalize(mapping, os.close, fd)
+        return mapping
+
+    @property
+    def unedited(self) -> bool:
+        return xxhash.xxh3_128_intdigest(self) == self.digest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled once however many arrays use it, which matters: spawn refuses a descriptor passed twice."""
+        return _attach, (reduction.DupFd(self.fd), self.digest)
+
+
+def _attach(handle: Any, digest: int) -> _Mapping:
+    return _Mapping.of(handle.detach(), digest)
 
 
 class Rebuilt:
@@ -35,13 +58,6 @@ def starting_child() -> bool:
     return context.get_spawning_popen() is not None and sys.platform != "win32"
 
 
-def _map(fd: int, nbytes: int, access: int) -> _Mapping:
-    mapping = _Mapping(fd, nbytes, access=access)
-    mapping.fd = fd
-    weakref.finalize(mapping, os.close, fd)
-    return mapping
-
-
 def _owner(array: NDArray[Any]) -> Any:
     """The outermost array over the same memory."""
     while isinstance(array.base, np.ndarray):
@@ -49,29 +65,38 @@ def _owner(array: NDArray[Any]) -> Any:
     return array
 
 
-def shared(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy in memory that `for_child` passes on as it is."""
-    if array.nbytes < _LARGE or sys.platform == "win32":
-        return array
+def _digest(array: NDArray[Any]) -> int:
+    return xxhash.xxh3_128_intdigest(np.ascontiguousarray(array).data)
+
+
+def _nameless_file() -> int:
     if hasattr(os, "memfd_create"):  # Unlike /dev/shm, not limited to 64 MB in a container.
-        fd = os.memfd_create("torchdata_vision data")
-    else:
-        with tempfile.TemporaryFile() as file:
-            fd = os.dup(file.fileno())
-    os.ftruncate(fd, array.nbytes)
-    copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, _map(fd, array.nbytes, mmap.ACCESS_WRITE))
-    copy[...] = array
-    return copy
+        return os.memfd_create("torchdata_vision data")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def shared(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy in memory that `for_child` passes on as it is; ``array`` itself if it is small or there is none."""
+    if array.nbytes >= _LARGE and sys.platform != "win32":
+        with contextlib.suppress(OSError), open(_nameless_file(), "r+b") as file:
+            contiguous = np.ascontiguousarray(array)
+            file.write(contiguous.data)
+            file.flush()
+            return np.ndarray(array.shape, array.dtype, _Mapping.of(os.dup(file.fileno()), _digest(contiguous)))
+    return array
 
 
 def _snapshot(array: NDArray[Any]) -> NDArray[Any]:
-    """One `shared` copy for all children, renewed if the array's owner has edited it since."""
-    digest, key = xxhash.xxh3_128_intdigest(np.ascontiguousarray(array).data), id(array)
-    if key not in _snapshots:
-        weakref.finalize(array, _snapshots.pop, key, None)
-    if key not in _snapshots or _snapshots[key][0] != digest:
-        _snapshots[key] = digest, shared(array)
-    return _snapshots[key][1]
+    """One `shared` copy for all children, renewed if the array has been edited since."""
+    key = id(array)
+    if key in _snapshots and _owner(_snapshots[key]).base.digest == _digest(array):
+        return _snapshots[key]
+    if (copy := shared(array)) is not array:
+        if key not in _snapshots:
+            weakref.finalize(array, _snapshots.pop, key, None)
+        _snapshots[key] = copy
+    return copy
 
 
 def for_child(array: NDArray[Any]) -> Any:
@@ -79,18 +104,13 @@ def for_child(array: NDArray[Any]) -> Any:
     if array.nbytes < _LARGE or array.dtype.kind not in "buif":
         return array
     owner = _owner(array)
-    in_file = isinstance(owner, np.memmap) and owner.mode != "c" and os.path.exists(owner.filename or "")
-    if not (in_file or isinstance(owner.base, _Mapping)):
-        owner = array = _snapshot(array)
-    view = array.shape, array.dtype, array.ctypes.data - owner.ctypes.data, array.strides
-    if in_file:
-        return Rebuilt(_reopen, owner.filename, owner.offset, owner.nbytes, view)
-    return Rebuilt(_attach, reduction.DupFd(owner.base.fd), owner.nbytes, view)
-
-
-def _attach(handle: Any, nbytes: int, view: tuple[Any, ...]) -> NDArray[Any]:
-    return np.ndarray(*view[:2], _map(handle.detach(), nbytes, mmap.ACCESS_COPY), *view[2:])
-
-
-def _reopen(filename: str, offset: int, nbytes: int, view: tuple[Any, ...]) -> NDArray[Any]:
-    return np.ndarray(*view[:2], np.memmap(filename, np.uint8, "r", offset, nbytes), *view[2:])
+    memory: Rebuilt | _Mapping
+    if isinstance(owner, np.memmap) and owner.mode != "c" and os.path.exists(owner.filename or ""):
+        memory, start = Rebuilt(np.memmap, owner.filename, np.uint8, "r", owner.offset, owner.nbytes), owner.ctypes.data
+    else:
+        if not (isinstance(owner.base, _Mapping) and owner.base.unedited):
+            if (copy := _snapshot(array)) is array:
+                return array
+            owner = array = copy
+        memory, start = owner.base, np.frombuffer(owner.base, np.uint8).ctypes.data
+    return Rebuilt(np.ndarray, array.shape, array.dtype, memory, array.ctypes.data - start, array.strides)

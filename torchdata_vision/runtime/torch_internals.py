@@ -8,46 +8,57 @@ from typing import Any
 
 import torch
 from torch.utils.data import Subset, default_collate
+from torchvision import tv_tensors
 
 try:
     from torch.utils._pytree import register_pytree_node
     from torch.utils.data._utils.collate import collate, collate_tensor_fn, default_collate_fn_map
     from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-    _FETCH = _MapDatasetFetcher.fetch.__code__
+    _FETCH, _SUBSET = _MapDatasetFetcher.fetch.__code__, Subset.__getitems__.__code__
     _reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
     _reduce_storage = _reducers[torch.UntypedStorage]
     AVAILABLE = True
 except (ImportError, AttributeError, KeyError):
     AVAILABLE = False
 
+Rules = dict[Any, Any]  # A ``collate_fn_map``: how each type is collated.
+
+_IN_SAMPLES = frozenset({tuple, tv_tensors.Image, tv_tensors.Mask})
+
 
 def feeds_default_collate() -> bool:
     """Whether the caller's result goes straight to DataLoader's own collation, unseen by users' code."""
     if not AVAILABLE or default_collate_fn_map.get(torch.Tensor) is not collate_tensor_fn:
         return False
+    if not _IN_SAMPLES.isdisjoint(default_collate_fn_map):  # The user has registered a rule for them.
+        return False
     frame: FrameType | None = sys._getframe(1).f_back
-    while frame and frame.f_code is Subset.__getitems__.__code__:
+    while frame and frame.f_code is _SUBSET:
         frame = frame.f_back
     if frame is None or frame.f_code is not _FETCH:
         return False
     return getattr(frame.f_locals.get("self"), "collate_fn", None) is default_collate
 
 
-def register_collation(kind: type, function: Callable[[list[Any]], Any]) -> None:
+def register_collation(kind: type, function: Callable[[list[Any], Rules | None], Any]) -> None:
     if AVAILABLE:
-        default_collate_fn_map[kind] = lambda batch, *, collate_fn_map=None: function(batch)
+        default_collate_fn_map[kind] = lambda batch, *, collate_fn_map=None: function(batch, collate_fn_map)
 
 
-def collate_with(batch: list[Any], stack: Callable[[list[torch.Tensor]], torch.Tensor | None]) -> Any:
-    """``default_collate``, with tensors offered to ``stack`` first."""
-    usual = default_collate_fn_map[torch.Tensor]
+def collate_with(
+    batch: list[Any], rules: Rules | None, stack: Callable[[list[torch.Tensor]], torch.Tensor | None]
+) -> Any:
+    """Collate by ``rules``, or else as ``default_collate`` does, with tensors offered to ``stack`` first."""
+    rules = rules or default_collate_fn_map
+    if rules.get(torch.Tensor) is not collate_tensor_fn:
+        return collate(batch, collate_fn_map=rules)
 
     def tensors(column: list[torch.Tensor], **options: Any) -> Any:
-        stacked = stack(column) if usual is collate_tensor_fn else None
-        return usual(column, **options) if stacked is None else stacked
+        stacked = stack(column)
+        return collate_tensor_fn(column, **options) if stacked is None else stacked
 
-    return collate(batch, collate_fn_map={**default_collate_fn_map, torch.Tensor: tensors})
+    return collate(batch, collate_fn_map={**rules, torch.Tensor: tensors})
 
 
 def register_as_tuple(kind: type) -> None:
