@@ -60,7 +60,7 @@ class CachedLayer:
     def _make(self, files: FileLayer, renderer: Renderer, place: int, sample: int) -> Bytes:
         picture = renderer.interleaved(files.read(place, 0, 0), place)
         file, salt, identity = self._keys[sample]
-        if self._folder.may_hold(picture.nbytes):
+        if self._folder.may_hold(file, picture.nbytes):
             self._folder.store(file, *cache_entry.encode(salt, identity, files.file_sizes[place].tolist(), picture))
         return picture
 

@@ -1,6 +1,7 @@
 """A cache's folder: its name, its limit, and writing within that limit. docs/cache.md gives the layout."""
 
 import contextlib
+import glob
 import json
 import os
 import re
@@ -27,6 +28,8 @@ VERSION = 1  # Of the folder and of its entries.
 _NAME = re.compile(r"pixels-v\d+-[0-9a-f]{16}")
 _USAGE = struct.Struct("<qd")  # Bytes in use, and when they were last counted.
 _RECOUNT_SECONDS = 600  # A full cache is counted again this often, in case someone has deleted entries.
+_LOCK_SECONDS = 2  # A job that was suspended while it held the lock mustn't stop the others.
+_PAUSE_SECONDS = 10
 _BLOCK = 4096
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -64,9 +67,19 @@ def on_disk(nbytes: int) -> int:
 
 
 def _entry_sizes(folder: Path) -> Iterator[int]:
-    for entry in folder.glob("??/*"):
+    for entry in glob.iglob("??/*", root_dir=folder):  # Unlike Path.glob, it survives a folder's deletion.
         with contextlib.suppress(FileNotFoundError):
-            yield on_disk(entry.stat().st_size)
+            yield on_disk(os.path.getsize(os.path.join(folder, entry)))
+
+
+def _wait_for_lock(fd: int) -> None:
+    deadline, pause = time.monotonic() + _LOCK_SECONDS, 5e-5
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(pause)
+        pause = min(2 * pause, 2e-3)
+    raise TimeoutError
 
 
 class CacheFolder:
@@ -77,7 +90,7 @@ class CacheFolder:
         self.salt = xxhash.xxh3_64_intdigest(self._about.encode())
         self.path, self._limit = root / f"pixels-v{VERSION}-{self.salt:016x}", limit
         self._prefix = f"{self.path}{os.sep}"
-        self._refused, self._refused_until = 0, 0.0
+        self._refused, self._refused_until, self._paused_until = 0, 0.0, 0.0
         self._warned = False
 
     def locate(self, source: str, as_mask: bool) -> tuple[str, int]:
@@ -95,25 +108,29 @@ class CacheFolder:
 
     @property
     def full(self) -> bool:
-        return time.monotonic() < self._refused_until
+        return time.monotonic() < max(self._refused_until, self._paused_until)
 
-    def may_hold(self, nbytes: int) -> bool:
-        """False, for a while, for what is no smaller than something that didn't fit."""
-        return nbytes < self._refused or not self.full
+    def may_hold(self, file: str, nbytes: int) -> bool:
+        """False for a while after a failed write, and for a new entry no smaller than one that didn't fit."""
+        if time.monotonic() < self._paused_until:
+            return False
+        return nbytes < self._refused or not self.full or os.path.exists(file)
 
     def store(self, file: str, header: bytes, pixels: memoryview) -> None:
         """Write an entry if it fits. A failure costs a warning."""
         try:
             if (fd := self._reserve(file, len(header) + len(pixels))) is None:
-                self._refused, self._refused_until = len(pixels), time.monotonic() + 10
+                self._refused, self._refused_until = len(pixels), time.monotonic() + _PAUSE_SECONDS
                 return
             with open(fd, "wb") as entry:
                 entry.seek(len(header))
                 entry.write(pixels)
                 entry.seek(0)
                 entry.write(header)  # Last, so that readers seldom start on an unfinished entry.
+        except TimeoutError:
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
         except OSError as error:
-            self._refused, self._refused_until = 0, time.monotonic() + 1
+            self._paused_until = time.monotonic() + 1  # Short: the folder may only have been deleted just then.
             if not self._warned:
                 self._warned = True
                 message = f"Can't write to the cache {self.path}: {error.strerror}. Images that it lacks are decoded"
@@ -147,7 +164,7 @@ class CacheFolder:
     @contextlib.contextmanager
     def _locked_usage(self) -> Iterator[int]:
         with open(os.open(self.path / "usage", os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as usage:
-            fcntl.flock(usage, fcntl.LOCK_EX)
+            _wait_for_lock(usage.fileno())
             try:
                 yield usage.fileno()
             finally:
