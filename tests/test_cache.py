@@ -1,0 +1,227 @@
+"""The cache in ordinary use. Every epoch is held, byte for byte, to the same epoch without a cache."""
+
+import json
+import os
+import pickle
+import struct
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+import xxhash
+from caching import (
+    COUNT,
+    ENTRY_BYTES,
+    bytes_on_disk,
+    counting_decodes,
+    dataset_of,
+    decodes_in_a_right_epoch,
+    entries,
+    epoch,
+    recipe,
+    write_photos,
+)
+from fakes import fake_cityscapes
+from torchvision.transforms import v2
+
+from torchdata_vision import CityscapesMultiScale, ImageFiles, presets
+from torchdata_vision.runtime import cache_folder
+
+
+@pytest.fixture(scope="module")
+def listing(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("data") / "photos")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_first_epoch_fills_it(listing, tmp_path, workers):
+    cached, plain = dataset_of(listing, tmp_path), dataset_of(listing)
+    assert not list(tmp_path.iterdir())
+    assert [decodes_in_a_right_epoch(cached, plain, seed, workers) for seed in range(3)] == [COUNT, 0, 0]
+    assert bytes_on_disk(tmp_path) == COUNT * ENTRY_BYTES
+
+
+NEXT_PROCESS = """
+import pickle, sys
+from caching import counting_decodes, dataset_of, epoch
+with counting_decodes() as count:
+    served = epoch(dataset_of("list.txt", True))
+pickle.dump((count.value, served), sys.stdout.buffer)
+"""
+
+
+def test_the_next_process_decodes_nothing(listing):
+    expected = epoch(dataset_of(listing, True))
+    assert len(entries(cache_folder.default_root())) == COUNT
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "random"}
+    output = subprocess.check_output([sys.executable, "-c", NEXT_PROCESS], cwd=listing.parent, env=environment)
+    assert pickle.loads(output) == (0, expected)
+
+
+@pytest.mark.parametrize(
+    ("steps", "options"),
+    [
+        ([v2.RandomResizedCrop(33), v2.RandomHorizontalFlip()], {}),
+        ([v2.Resize(50), v2.CenterCrop(47)], {"image_mode": "L"}),
+        ([v2.Resize(33), v2.Pad(3, fill=7), v2.RandomCrop(5, padding=60)], {}),  # Many crops see no row at all.
+        ([v2.Resize(70), v2.RandomCrop(20, padding=30, padding_mode="reflect")], {}),
+        ([v2.Resize((65, 49)), v2.RandomRotation(90), v2.RandomVerticalFlip(), v2.RandomCrop(17)], {}),
+        ([v2.Resize((1, 1))], {}),
+        ([v2.Grayscale(), v2.RandomResizedCrop(20, interpolation=3)], {}),
+        ([v2.Resize(40), v2.Lambda(lambda image: image.rotate(10)), v2.RandomCrop(30)], {}),
+        ([v2.Resize(17), v2.RandomCrop(12)], {"draft": True}),
+        ([v2.RandomResizedCrop(5)], {"draft": True}),
+        ([v2.Resize(40), v2.RandomCrop(30)], {"fuse": False}),
+    ],
+    ids=lambda value: "-".join(each if isinstance(each, str) else type(each).__name__ for each in value),
+)
+def test_cold_warm_and_off_give_identical_bytes(listing, tmp_path, steps, options):
+    cached, plain = (dataset_of(listing, cache, recipe(*steps), **options) for cache in (tmp_path, False))
+    assert [decodes_in_a_right_epoch(cached, plain, seed) for seed in range(3)] == [COUNT, 0, 0]
+
+
+def test_masks_are_cached_beside_their_images(tmp_path):
+    root, transforms = fake_cityscapes(tmp_path / "data"), presets.cityscapes(True, 48)
+
+    def samples(cache, seed):
+        torch.manual_seed(seed)
+        batch = CityscapesMultiScale(root, transforms=transforms, cache=cache).__getitems__(range(5))
+        return [each.numpy().tobytes() for image, masks in batch for each in (image, *masks)]
+
+    assert samples(tmp_path, 0) == samples(False, 0)
+    written = {entry: entry.stat().st_mtime_ns for entry in entries(tmp_path)}
+    assert samples(tmp_path, 1) == samples(False, 1)
+    assert len(written) == 10 and written == {entry: entry.stat().st_mtime_ns for entry in entries(tmp_path)}
+
+
+def test_a_step_that_is_not_ours_is_never_assumed_to_be_fixed(listing, tmp_path):
+    level = [0]
+    dataset = dataset_of(listing, tmp_path, recipe(v2.Lambda(lambda image: image.point(level * 768)), v2.Resize(8)))
+    assert dataset[0][0].eq(0).all()
+    level[0] = 200
+    assert dataset[0][0].eq(200).all()
+
+
+def test_editing_a_served_image_leaves_the_cache_alone(listing, tmp_path):
+    dataset = ImageFiles([listing.parent / "0.jpg"], cache=tmp_path)
+    for _ in range(3):
+        image = dataset[0][0]
+        assert np.array_equal(image, PIL.Image.open(dataset.paths[0]))
+        image.paste(0, (0, 0, 50, 50))
+
+
+def test_prepare_fills_it_ahead_and_only_once(listing, tmp_path):
+    dataset = dataset_of(listing, tmp_path)
+    with counting_decodes() as count:
+        dataset.prepare()
+        dataset.prepare()
+    assert count.value == COUNT
+    assert decodes_in_a_right_epoch(dataset, dataset_of(listing)) == 0
+
+
+def test_prepare_needs_a_cache(listing):
+    with pytest.raises(ValueError, match="cache=True"):
+        dataset_of(listing).prepare()
+
+
+def test_prepare_stops_at_the_limit_and_says_so(listing, tmp_path):
+    with pytest.warns(UserWarning, match=r"took about \d+% of the samples"):
+        dataset_of(listing, tmp_path, cache_limit=6 * ENTRY_BYTES).prepare()
+    assert len(entries(tmp_path)) == 6
+
+
+def test_subsets_and_other_transforms_share_it(listing, tmp_path):
+    cached, plain = dataset_of(listing, tmp_path), dataset_of(listing)
+    assert decodes_in_a_right_epoch(cached.subset(range(10)), plain.subset(range(10))) == 10
+    assert sum(map(decodes_in_a_right_epoch, cached.random_split([0.5, 0.5]), plain.random_split([0.5, 0.5]))) == 14
+    same_start = recipe(v2.Resize(64), v2.RandomResizedCrop(30), v2.RandomVerticalFlip())
+    assert decodes_in_a_right_epoch(cached.with_transform(same_start), plain.with_transform(same_start)) == 0
+    assert decodes_in_a_right_epoch(pickle.loads(pickle.dumps(cached)), plain) == 0
+    assert len(entries(tmp_path)) == COUNT
+
+
+@pytest.mark.parametrize(
+    ("limit", "held"), [(0, 0), (ENTRY_BYTES - 1, 0), (ENTRY_BYTES, 1), ("100kB", 4), ("100 KiB", 5), ("0.2MB", 9)]
+)
+def test_the_limit_holds_and_nothing_is_evicted(listing, tmp_path, limit, held):
+    cached, plain = dataset_of(listing, tmp_path, cache_limit=limit), dataset_of(listing)
+    assert decodes_in_a_right_epoch(cached, plain) == COUNT
+    first = entries(tmp_path)
+    assert decodes_in_a_right_epoch(cached, plain, seed=1) == COUNT - held
+    assert len(first) == held and entries(tmp_path) == first
+
+
+def test_a_raised_limit_is_used_and_a_lowered_one_deletes_nothing(listing, tmp_path):
+    for limit, held in (4, 4), (10, 10), (2, 10):
+        epoch(dataset_of(listing, tmp_path, cache_limit=limit * ENTRY_BYTES))
+        assert len(entries(tmp_path)) == held
+
+
+@pytest.mark.parametrize("limit", ["lots", "-1GB", "20 GBit", -1, True, float("nan"), float("inf")])
+def test_a_limit_that_is_not_a_size_is_refused(listing, limit):
+    with pytest.raises(ValueError, match=r"cache_limit.*20GB"):
+        dataset_of(listing, True, cache_limit=limit)
+
+
+@pytest.mark.parametrize(("scarce", "name"), [("psutil.virtual_memory", "total"), ("shutil.disk_usage", "free")])
+def test_the_default_limit_is_half_the_memory_or_half_the_free_disk(listing, tmp_path, monkeypatch, scarce, name):
+    monkeypatch.setattr(scarce, lambda *path: SimpleNamespace(**{name: 12 * ENTRY_BYTES}))
+    dataset = dataset_of(listing, tmp_path)
+    assert "about 25% of the data" in dataset.explain()
+    epoch(dataset)
+    assert len(entries(tmp_path)) == 6
+
+
+@pytest.mark.parametrize(
+    ("groups", "limit_file"),
+    [
+        ("0::/jobs/7\n", "/sys/fs/cgroup/jobs/memory.max"),
+        ("5:cpu:/\n4:memory:/jobs/7\n", "/sys/fs/cgroup/memory/jobs/7/memory.limit_in_bytes"),
+    ],
+)
+def test_the_default_limit_minds_a_containers_memory(listing, tmp_path, monkeypatch, groups, limit_file):
+    files = {"/proc/self/cgroup": groups, limit_file: f"{8 * ENTRY_BYTES}\n", "/sys/fs/cgroup/jobs/7/memory.max": "max"}
+    read_text = Path.read_text
+    monkeypatch.setattr(Path, "read_text", lambda path, **given: files.get(str(path)) or read_text(path, **given))
+    epoch(dataset_of(listing, tmp_path))
+    assert len(entries(tmp_path)) == 4
+
+
+def test_listing_finds_caches_and_nothing_else(listing, tmp_path):
+    epoch(dataset_of(listing, tmp_path))
+    (tmp_path / "pixels-vacation").mkdir()
+    (found,) = cache_folder.list_caches(tmp_path)
+    assert (found.source, found.entries, found.nbytes) == (str(listing.parent), COUNT, COUNT * ENTRY_BYTES)
+    assert found.recipe[1].startswith("resize(")
+
+
+def test_the_files_are_as_documented_and_hold_no_pickles(listing, tmp_path):
+    """A reader written from docs/cache.md accounts for every byte."""
+    source = listing.parent / "1.jpg"
+    served = dataset_of(listing, tmp_path, recipe(v2.Resize(60)))[1][0]
+    (folder,) = tmp_path.iterdir()
+    about = (folder / "about.json").read_bytes()
+    salt = xxhash.xxh3_64_intdigest(about)
+    assert folder.name == f"pixels-v1-{salt:016x}" and list(json.loads(about)) == ["version", "source", "recipe"]
+    key = xxhash.xxh3_128_intdigest(bytes(source), salt)
+    entry = folder / f"{key:032x}"[:2] / f"{key:032x}"[2:]
+    assert {path for path in folder.rglob("*") if path.is_file()} == {folder / "about.json", folder / "usage", entry}
+
+    data, status = entry.read_bytes(), source.stat()
+    identity = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    *fields, seal = struct.unpack_from("<4sIqqq5I4xQ", data)
+    assert fields == [b"TDVC", 1, *identity, 90, 60, 3, 120, 80]
+    assert seal == xxhash.xxh3_64_intdigest(data[:56], key % 2**64)
+    pixels, band = data[64 + 6 * 8 :], 16 * 60 * 3
+    assert pixels == served.permute(1, 2, 0).numpy().tobytes()
+    sums = [xxhash.xxh3_64_intdigest(pixels[at : at + band], seal ^ at) for at in range(0, len(pixels), band)]
+    assert list(struct.unpack_from("<6Q", data, 64)) == sums
+
+    usage = (folder / "usage").read_bytes()
+    assert struct.unpack_from("<qd", usage)[0] == bytes_on_disk(tmp_path)
+    assert usage[16:] == xxhash.xxh3_64_digest(usage[:16])
