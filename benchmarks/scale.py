@@ -1,0 +1,117 @@
+"""What very long lists cost, and a cache that is too small: ``python -m benchmarks.scale DATA``. Linux only."""
+
+import argparse
+import multiprocessing
+import re
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import psutil
+
+from torchdata_vision import ListFileImages, presets
+from torchdata_vision.runtime.cache_folder import list_caches
+from torchdata_vision.timing import Consumer, measure, standard_loader
+
+CLASSES, BATCH = 1000, 64
+
+
+def write_list(folder: Path, lines: int) -> Path:
+    """A list laid out like ImageNet's. Only its first image exists, so opening it can't depend on the others."""
+    listing = folder / f"{lines}.txt"
+    with listing.open("w") as rows:
+        for line in range(lines):
+            label = line * CLASSES // lines
+            rows.write(f"train/n{1440764 + label:08d}/n{1440764 + label:08d}_{line}.JPEG {label}\n")
+    first = folder / "train/n01440764/n01440764_0.JPEG"
+    first.parent.mkdir(parents=True, exist_ok=True)
+    PIL.Image.new("RGB", (500, 375)).save(first)
+    return listing
+
+
+def resident(field: str) -> int:
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def read_index(dataset: ListFileImages, order: np.ndarray, results) -> None:
+    """Look up every path and target as a worker does, a shuffled batch at a time, without opening images."""
+    before = psutil.Process().memory_full_info().uss
+    for start in range(0, len(order), BATCH):
+        dataset._paths_at(order[start : start + BATCH])
+        dataset._targets_at(order[start : start + BATCH])
+    results.put(psutil.Process().memory_full_info().uss - before)
+
+
+def open_list(listing: Path, cache: Path | bool) -> tuple[float, int, int]:
+    """Seconds and added peak bytes to open the list, and the private bytes that a forked worker then adds."""
+    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak of the imports.
+    before, start = resident("VmRSS"), time.perf_counter()
+    dataset = ListFileImages(listing, cache=cache)
+    seconds, peak = time.perf_counter() - start, resident("VmHWM") - before
+    fork = multiprocessing.get_context("fork")
+    results, order = fork.SimpleQueue(), np.random.default_rng(0).permutation(len(dataset))
+    worker = fork.Process(target=read_index, args=(dataset, order, results))
+    worker.start()
+    worker.join()
+    if worker.exitcode:
+        raise RuntimeError(f"The worker ended with status {worker.exitcode}.")
+    return seconds, peak, results.get()
+
+
+def report_lists(scratch: Path, lengths: list[int]) -> None:
+    print("| Lines | Cache | Opening | Added peak memory | Private memory a worker |\n|--:|---|--:|--:|--:|")
+    for lines in lengths:
+        listing = write_list(scratch, lines)
+        for cache in False, scratch / "cache":
+            # A new process for each, or memory that the one before freed would hide a part of the peak.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                seconds, peak, private = process.submit(open_list, listing, cache).result()
+            cells = f"{lines:,}", "on" if cache else "off", f"{seconds:.2f} s", f"{peak / 1e6:,.0f} MB"
+            print(f"| {' | '.join(cells)} | {private / 1e6:.1f} MB |", flush=True)
+        listing.unlink()
+
+
+def report_small_cache(scratch: Path, listing: Path, options: argparse.Namespace) -> None:
+    def dataset(**cache) -> ListFileImages:
+        source = ListFileImages(listing, transform=presets.resize_crop(train=True), **cache)
+        return source.subset(np.arange(options.samples) % len(source))  # Repeats share their path's entry.
+
+    def held(name: str) -> tuple[int, int]:
+        found = list_caches(scratch / name)
+        return sum(each.entries for each in found), sum(each.nbytes for each in found)
+
+    full = dataset(cache=scratch / "full")
+    full.prepare()
+    images, needed = held("full")
+    datasets = {"none": dataset(), "a third": dataset(cache=scratch / "a third", cache_limit=needed // 3), "full": full}
+    consumers = {name: Consumer(standard_loader(each, BATCH, options.workers)) for name, each in datasets.items()}
+    rates = {name: timing.rate for name, timing in measure(consumers, options.rounds, options.seconds).items()}
+    print(f"\nresize-crop, {images:,} images, {needed / 1e6:,.0f} MB when all are cached, {options.workers} workers\n")
+    print("| Cache | Images held | Images a second | Against none | Expected from the share |\n|---|--:|--:|--:|--:|")
+    for name, rate in rates.items():
+        share = held(name)[0] / images
+        expected = 1 / (share / rates["full"] + (1 - share) / rates["none"])  # Times add up, not rates.
+        print(f"| {name} | {share:.0%} | {rate:,.0f} | {rate / rates['none']:.2f}× | {expected:,.0f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder that holds imagenet/list.txt")
+    parser.add_argument("--lines", type=int, nargs="+", default=[1_280_000, 12_800_000], help="lengths of the lists")
+    parser.add_argument("--samples", type=int, default=8000, help="length of a timed epoch")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=3.0, help="least time of a round")
+    options = parser.parse_args()
+    if not (listing := options.data / "imagenet" / "list.txt").is_file():
+        parser.error(f"{listing} does not exist. Pass a folder that holds imagenet/list.txt.")
+    with tempfile.TemporaryDirectory() as scratch:
+        report_lists(Path(scratch), options.lines)
+        report_small_cache(Path(scratch), listing, options)
+
+
+if __name__ == "__main__":
+    main()
