@@ -12,6 +12,15 @@ import typer
 JSON_VERSION = 1
 FOUND_FAULTS, MISTAKE = 1, 2  # Exit statuses.
 
+# The library's remedies are for Python.
+_HINTS = {
+    r"\broot=|download=|Cityscapes can't be downloaded": "--root FOLDER says where the data is",
+    r"\bdownload=": "the prepare command downloads it",
+    r"\bverify\(\)": "the check command lists such files",
+    r"\b(classes|delimiter|encoding|exif|header|label_\w+|mirror|on_error|path_column|suffix)=": (
+        "a keyword is given as --set KEY=VALUE"
+    ),
+}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -58,9 +67,8 @@ def _message(error: Exception) -> str:
     text = str(error)
     if "Original Traceback" in text:  # DataLoader's wrapping of an error in a worker.
         text = text.strip().rpartition("\n")[2].partition(": ")[2]
-    if re.search(r"[Pp]ass \w+=", text):
-        text += "\nOn the command line, root= is --root FOLDER, and any other keyword is --set KEY=VALUE."
-    return text
+    hints = [hint for phrase, hint in _HINTS.items() if re.search(phrase, text)]
+    return f"{text}\nOn the command line, {'; '.join(hints)}." if hints else text
 
 
 def reporting(command: Callable[..., None]) -> Callable[..., None]:

@@ -28,7 +28,9 @@ def checked_value(value: Any, kind: Any, where: str) -> Any:
     try:
         return pydantic.TypeAdapter(kind, config=_ANY_CLASS).validate_python(value)
     except pydantic.ValidationError as error:
-        raise ValueError(f"{where} is {reprlib.repr(value)}. {error.errors()[0]['msg']}.") from error
+        first = error.errors()[0]
+        advice = "; quote text that looks like a number, yes or no" if first["type"] == "string_type" else ""
+        raise ValueError(f"{where} is {reprlib.repr(value)}. {first['msg']}{advice}.") from error
 
 
 def checked(given: Any, kinds: Mapping[str, Any], where: str, required: Iterable[str] = ()) -> dict[str, Any]:

@@ -14,10 +14,11 @@ def parse(text: bytes | str, where: str) -> Any:
         _check(yaml.compose(text, yaml.SafeLoader), where)
         return yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ValueError(
-            f"{where}{line}: {error.problem}. Write plain YAML: 'key: value', indented with spaces, without tags."
-        ) from error
+        mark = error.problem_mark
+        remedy = "Write plain YAML: 'key: value', indented with spaces, without tags."
+        if mark and "\xa0" in (mark.buffer or ""):  # As pasted from a web page.
+            remedy = "It holds no-break spaces; replace them with ordinary ones."
+        raise ValueError(f"{where}{f', line {mark.line + 1}' if mark else ''}: {error.problem}. {remedy}") from error
     except yaml.reader.ReaderError as error:
         raise ValueError(f"{where} is not text in UTF-8: {error.reason}. Save it as UTF-8.") from error
     except RecursionError as error:

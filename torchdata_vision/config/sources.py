@@ -47,4 +47,7 @@ def open_source(source: str, root: str | None, options: dict[str, Any], transfor
         options["root"] = os.path.normpath(os.path.join(folder, os.path.expanduser(options.pop("folder"))))
     if source == "cifar100":
         options["train"] = options.pop("split") == "train"
+    place = options.get("list_file") or (options["root"] if source == "folder" else None)
+    if place and not os.path.exists(place):
+        raise FileNotFoundError(f"{place} does not exist. The config's root is {folder!r}; pass root= to change that.")
     return kind(**options)

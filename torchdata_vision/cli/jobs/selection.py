@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import config
 from ...config import document, recipes, sources
-from ...config.checking import checked
+from ...config.checking import checked, choose
 from ...datasets.base import ImageSource
 from ...datasets.files import ImageFiles
 from ...datasets.segmentation import MaskedFiles
@@ -68,7 +68,7 @@ def select(data: str, root: str | None, split: str | None, recipe: str | None, k
         raise ValueError("DATA or --root is empty. Name a config, a file or a folder.")
     given = dict(map(_keyword, keywords or ()))
     loaded, changes = _find_config(data, root, given)
-    name = split or loaded.splits[0]
+    name = choose(split or loaded.splits[0], loaded.splits, "split", data)
     chosen = loaded._split(name)
     dataset = chosen.dataset | changes | checked(given, sources.keywords(chosen.source), "--set")
     if "list_file" in changes:
@@ -109,9 +109,7 @@ def _find_config(data: str, root: str | None, keywords: dict[str, Any]) -> tuple
     if has_extension(data):
         raise ValueError(f"{data} is one image. Give a list file, an image folder or a config.")
     name = "segmentation-list" if _lists_masks(path, root, keywords) else "image-list"
-    loaded = config.load_config(name)
-    loaded._path = path
-    return loaded, {"list_file": os.path.abspath(path)}
+    return config.load_config(name), {"list_file": os.path.abspath(path)}
 
 
 def _folder_config(path: Path) -> tuple[config.Config, dict[str, Any]]:

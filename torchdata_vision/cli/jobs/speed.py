@@ -79,14 +79,14 @@ def _rates(
     return {name: timing.rate for name, timing in timings.items()}
 
 
-def _timed(function: Callable[[], Any]) -> tuple[Any, float]:
+def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """Its result, and the seconds that it takes once it is warm, on one thread as in a worker."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        function()
+        function(*arguments)
         start = time.perf_counter()
-        return function(), time.perf_counter() - start
+        return function(*arguments), time.perf_counter() - start
     finally:
         torch.set_num_threads(threads)
 
@@ -94,15 +94,15 @@ def _timed(function: Callable[[], Any]) -> tuple[Any, float]:
 def _step_costs(probe: ImageSource) -> list[tuple[str, float]]:
     """Seconds an image that torchvision spends on decoding and on each step."""
     paired, plain, steps = has_masks(probe), Plain(probe.with_transform(None)), flatten(probe._transform())
-    costs = np.zeros(len(steps) + 1)
+    costs = np.zeros((len(probe), len(steps) + 1))
     for index in range(len(probe)):
-        sample, cost = _timed(lambda: plain[index])  # noqa: B023
-        value, costs[0] = sample if paired else sample[0], costs[0] + cost
+        sample, costs[index, 0] = _timed(plain.__getitem__, index)
+        value = sample if paired else sample[0]
         for position, step in enumerate(steps, 1):
-            value, cost = _timed(lambda: step(*value) if paired else step(value))  # noqa: B023
-            costs[position] += cost
+            value, costs[index, position] = _timed(step, *(value if paired else [value]))
     names = ["decoding" if isinstance(probe, ImageFiles) else "reading", *(type(step).__name__ for step in steps)]
-    return list(zip(names, (costs / len(probe)).tolist()))
+    # Without each step's slowest sample, which on a busy machine is likely to have been interrupted.
+    return list(zip(names, np.sort(costs, axis=0)[: max(len(probe) - 1, 1)].mean(0).tolist()))
 
 
 def _batch_cost(probe: ImageSource, batch_size: int) -> float:

@@ -53,4 +53,6 @@ def _picture(image: Any, steps: Sequence[Any]) -> PIL.Image.Image:
 
 def _scales(step: Any) -> bool:
     """Whether it makes floats that run from 0 to 1."""
-    return isinstance(step, v2.ToTensor | v2.ConvertImageDtype) or (isinstance(step, v2.ToDtype) and step.scale)
+    if isinstance(step, v2.ConvertImageDtype) or (isinstance(step, v2.ToDtype) and step.scale):
+        return step.dtype is not torch.uint8
+    return isinstance(step, v2.ToTensor)
