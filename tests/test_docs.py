@@ -1,0 +1,93 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import gc
+import re
+import sys
+import types
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests import fakes
+from torchdata_vision import load_config
+
+TOP = Path(__file__).parent.parent
+PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/*.md")])
+FENCED = re.compile(r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.MULTILINE | re.DOTALL)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    """Each block after as many blank lines as precede it, so that a traceback shows the page's own lines."""
+    text = text_of(page)
+    return [
+        "\n" * text.count("\n", 0, block.start("code")) + re.sub(f"(?m)^{block['indent']}", "", block["code"])
+        for block in FENCED.finditer(text)
+        if block["language"] == language
+    ]
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    """The working directory, with the files that the manual's examples name."""
+    monkeypatch.chdir(tmp_path)
+    rng, rows, pairs = np.random.default_rng(0), [], []
+    Path("masks").mkdir()
+    for number in range(12):
+        label, size = number % 3, (48 + number, 64 - number)
+        image, mask = f"photos/{('bird', 'cat', 'dog')[label]}/{number}.jpg", f"masks/{number}.png"
+        Path(image).parent.mkdir(parents=True, exist_ok=True)
+        fakes.picture(rng, *size).save(image)
+        Image.fromarray(rng.integers(0, 3, size, np.uint8)).save(mask)
+        rows.append(f"{image} {label}\n")
+        pairs.append(f"{image} {mask}\n")
+    for name, lines in ("train.list", rows[:9]), ("val.list", rows[9:]), ("pairs.list", pairs):
+        Path(name).write_text("".join(lines))
+    fakes.fake_cityscapes(fakes.fake_cifar(fakes.fake_flowers(Path("data"))) / "cityscapes")
+
+
+@each([page for page in PAGES if blocks(page, "python")])
+def test_the_python_blocks_run_in_order(page, readers_folder, monkeypatch):
+    # A real module, so that what a page defines can be pickled.
+    module = types.ModuleType("manual_page")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    try:
+        for code in blocks(page, "python"):
+            exec(compile(code, page, "exec"), vars(module))
+    finally:  # Ends any persistent workers.
+        vars(module).clear()
+        gc.collect()
+
+
+def test_the_example_config_gives_batches(readers_folder):
+    (example,) = blocks(TOP / "docs" / "configs.md", "yaml")
+    Path("my.yaml").write_text(example)
+    config = load_config("my.yaml")
+    shapes = [next(iter(config.loader(split, num_workers=0)))[0].shape for split in config.splits]
+    assert shapes == [(9, 3, 224, 224), (3, 3, 224, 224)]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", FENCED.sub("", text_of(page)))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each(PAGES)
+def test_relative_links_resolve(page):
+    prose, broken = re.sub(r"`[^`\n]*`", "", FENCED.sub("", text_of(page))), []
+    for link in re.findall(r'(?:\]\(|src=")(?!\w+:)([^\s)"]+)', prose):
+        name, _, anchor = unquote(link).partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
