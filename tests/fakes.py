@@ -2,7 +2,9 @@
 
 import pickle
 import shutil
+import struct
 import tarfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,10 @@ def picture(rng: np.random.Generator, height: int, width: int) -> Image.Image:
     """Smooth RGB blobs, which survive JPEG and resampling as a photograph does."""
     seed = Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8))
     return seed.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def png_chunk(kind: bytes, content: bytes) -> bytes:
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
 
 def pack(folder: Path, archive: Path) -> None:

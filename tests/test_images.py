@@ -1,13 +1,12 @@
 """Image files in the forms that people have them. Pillow says what each one means."""
 
 import struct
-import zlib
 
 import imagecodecs
 import numpy as np
 import pytest
 import simplejpeg
-from fakes import picture
+from fakes import picture, png_chunk
 from PIL import Image, ImageOps
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
@@ -25,10 +24,6 @@ def tagged(orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     return exif
-
-
-def chunk(kind, content):
-    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
 
 def meaning(path, mode="RGB", exif=True):
@@ -119,9 +114,11 @@ def test_png_chunks_that_a_decoder_might_heed_or_miss(tmp_path):
     PHOTO.save(path := tmp_path / "a.png")
     content = path.read_bytes()
     head, pixels, end = content[:33], content[33:-12], content[-12:]
-    path.write_bytes(head + chunk(b"gAMA", struct.pack(">I", 250_000)) + chunk(b"sBIT", b"\5\5\5") + pixels + end)
+    path.write_bytes(
+        head + png_chunk(b"gAMA", struct.pack(">I", 250_000)) + png_chunk(b"sBIT", b"\5\5\5") + pixels + end
+    )
     assert_read_as(path, np.asarray(PHOTO))
-    path.write_bytes(head + pixels + chunk(b"eXIf", tagged(3).tobytes()[6:]) + end)
+    path.write_bytes(head + pixels + png_chunk(b"eXIf", tagged(3).tobytes()[6:]) + end)
     assert_read_as(path, np.asarray(PHOTO)[::-1, ::-1])
 
 

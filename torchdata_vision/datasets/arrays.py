@@ -46,7 +46,7 @@ class ImageArrays(ImageSource):
             )
         self._data: Bytes = np.ascontiguousarray(array)
 
-    def __len__(self) -> int:
+    def _records(self) -> int:
         return len(self._data)
 
     def _form(self) -> Form:

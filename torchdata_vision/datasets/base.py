@@ -49,28 +49,29 @@ class Fault(NamedTuple):
     reason: str
 
 
+def checked(name: str, transform: Transform | None) -> Transform | None:
+    if not (transform is None or callable(transform)):
+        raise TypeError(f"{name} is a {type(transform).__name__}. Pass a callable, such as v2.Compose([...]).")
+    return transform
+
+
 class ImageSource(Dataset[Any], ABC):
     """A sample is ``(transform(image), target_transform(target))``, the image being a PIL image."""
 
     def __init__(
         self, targets: Any, transform: Transform | None, target_transform: Transform | None, fuse: bool
     ) -> None:
-        for name, given in ("transform", transform), ("target_transform", target_transform):
-            if not (given is None or callable(given)):
-                raise TypeError(f"{name} is a {type(given).__name__}. Pass a callable, such as v2.Compose([...]).")
-        self._targets, self.transform, self.target_transform, self._fuse = (
-            targets,
-            transform,
-            target_transform,
-            fuse,
-        )
+        self._targets, self._fuse = targets, fuse
+        self.transform = checked("transform", transform)
+        self.target_transform = checked("target_transform", target_transform)
         self.classes: list[str] | None = None
         self._pool = process_pool()  # Made before any worker starts, and kept while any dataset lives.
         self._parent_rank: int | None = None
         self._check_targets()
 
     @abstractmethod
-    def __len__(self) -> int: ...
+    def _records(self) -> int:
+        """How many there are. Not ``len(self)``, which a subclass may override to repeat or shorten an epoch."""
 
     @abstractmethod
     def _form(self) -> Form: ...
@@ -100,6 +101,9 @@ class ImageSource(Dataset[Any], ABC):
         if mapping != self.class_to_idx:
             labels.ClassIndex().refuse()
 
+    def __len__(self) -> int:
+        return self._records()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self):,} samples)"
 
@@ -127,7 +131,7 @@ class ImageSource(Dataset[Any], ABC):
         return as_samples(result) if targets is None else list(zip(as_samples(result), targets))
 
     def _positions(self, asked: Any) -> Integers:
-        indices, count = np.fromiter(map(operator.index, asked), np.int64), len(self)
+        indices, count = np.fromiter(map(operator.index, asked), np.int64), self._records()
         if len(outside := indices[(indices >= count) | (indices < -count)]):
             raise IndexError(f"Index {outside[0]} is outside this data set of {count:,} samples.")
         return indices % max(count, 1)
@@ -159,8 +163,8 @@ class ImageSource(Dataset[Any], ABC):
         return f"Sample {index}"
 
     def _check_targets(self) -> None:
-        if self._targets is not None and len(self._targets) != len(self):
-            raise ValueError(f"There are {len(self):,} images and {len(self._targets):,} targets. Give one for each.")
+        if self._targets is not None and len(self._targets) != (count := self._records()):
+            raise ValueError(f"There are {count:,} images and {len(self._targets):,} targets. Give one for each.")
 
     def _targets_at(self, indices: Integers) -> list[Any]:
         return [-1] * len(indices) if self._targets is None else labels.served(self._targets, indices)
@@ -198,7 +202,20 @@ class ImageSource(Dataset[Any], ABC):
         positions = np.arange(len(self))[chosen] if chosen.dtype == bool else self._positions(chosen.tolist())
         part = self._copy()
         part._keep(positions)
+        self._check_renumbering(part)
         return part
+
+    def _check_renumbering(self, part: Self) -> None:
+        """A subclass that looks up its own records by index would pair them with other images."""
+        kept = ["__len__"] if type(self).__len__ is not ImageSource.__len__ else []
+        if type(self).__getitem__ is not ImageSource.__getitem__:
+            shared = {name: value for name, value in vars(part).items() if value is vars(self).get(name)}
+            kept += [name for name, value in shared.items() if labels.has_rows(value, self._records())]
+        if kept:
+            raise TypeError(
+                f"A subset renumbers the samples, and can't do so in {type(self).__name__}.{kept[0]}. "
+                "Use torch.utils.data.Subset or torch.utils.data.random_split."
+            )
 
     def _keep_targets(self, indices: Integers) -> None:
         self._targets = None if self._targets is None else labels.take(self._targets, indices)
@@ -211,7 +228,7 @@ class ImageSource(Dataset[Any], ABC):
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples through another transform. Entries of the cache are shared where their steps are."""
         other = self._copy()
-        other.transform = transform
+        other.transform = checked("transform", transform)
         return other
 
     def _copy(self) -> Self:

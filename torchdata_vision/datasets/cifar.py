@@ -8,6 +8,7 @@ from ..formats.paths import PathLike
 from ..runtime.sharing import shared
 from .arrays import ImageArrays
 from .base import DEFAULT, Default, Transform
+from .reading import check_choice
 
 
 class Cifar100Augmented(ImageArrays):
@@ -28,6 +29,7 @@ class Cifar100Augmented(ImageArrays):
         mirror: PathLike | None = None,
         fuse: bool = True,
     ) -> None:
+        check_choice("train", train, True, False)
         data, targets, classes = read_cifar(root, train, labels, download=download, mirror=mirror)
         transform = presets.cifar(train) if transform is DEFAULT else transform
         super().__init__(shared(data), targets, transform, target_transform, fuse=fuse)

@@ -25,6 +25,7 @@ from .reading import Reader, check_choice, open_layer
 from .targets import pack
 
 _REPLACEMENT_TRIES = 100
+_REPORTS_A_SURVEY = 50
 
 
 class ImageFiles(ImageSource):
@@ -74,7 +75,7 @@ class ImageFiles(ImageSource):
     def paths(self, paths: Iterable[PathLike]) -> None:
         self._paths, self._listing = PackedPaths.of(paths), None
 
-    def __len__(self) -> int:
+    def _records(self) -> int:
         return len(self._paths)
 
     def _paths_at(self, indices: Integers) -> list[str]:
@@ -94,10 +95,7 @@ class ImageFiles(ImageSource):
         files = self._files(indices, segment)
         images, *masks = (open_layer(paths, prefix, folder) for paths, prefix in files)
         for sample in np.flatnonzero((masks[0].file_sizes != images.file_sizes).any(1)) if masks else ():
-            (height, width), (image_height, image_width) = (
-                masks[0].file_sizes[sample],
-                images.file_sizes[sample],
-            )
+            (height, width), (image_height, image_width) = masks[0].file_sizes[sample], images.file_sizes[sample]
             turned = (height, width) == (image_width, image_height) and self._reader.exif
             raise UnreadableError.of(
                 files[1][0][sample],
@@ -113,6 +111,7 @@ class ImageFiles(ImageSource):
     def _keep(self, indices: Integers) -> None:
         self._paths = self._paths.take(indices)
         self._listing = self._listing and (self._listing[0], self._listing[1][indices])
+        self._reported = set()
         self._keep_targets(indices)
 
     def _where(self, index: int) -> str:
@@ -134,7 +133,8 @@ class ImageFiles(ImageSource):
                 self._raise_or_report(error, int(indices[faulty][0]), hopeless=tries.max() >= _REPLACEMENT_TRIES)
             # The replacement follows from the key, so a repeated run makes the same choice.
             tries += faulty
-            indices = np.where(faulty, derive(keys, tries + np.uint64(1 << 30)) % len(self), indices).astype(np.int64)
+            others = derive(keys, tries + np.uint64(1 << 30)) % self._records()
+            indices = np.where(faulty, others.astype(np.int64), indices)
 
     def _raise_or_report(self, error: UnreadableError, index: int, hopeless: bool = False) -> None:
         message = f"{self._where(index)}: {error}"
@@ -142,9 +142,11 @@ class ImageFiles(ImageSource):
             raise type(error)(
                 f'{message} verify() lists all such files; on_error="replace" passes over them.'
             ) from error
-        if hopeless or (not self._reported and surveys.mostly_faulty(self._fault, len(self))):
+        new = error.path not in self._reported
+        due = new and len(self._reported) % _REPORTS_A_SURVEY == 0  # Storage can also fail in the middle of a run.
+        if hopeless or (due and surveys.mostly_faulty(self._fault, self._records())):
             raise type(error)(f"Most samples can't be read, so none is replaced. {message}") from error
-        if error.path not in self._reported:
+        if new:
             self._reported.add(error.path)
             warnings.warn(f"{message} Another sample takes its place.", stacklevel=1)
 
@@ -159,26 +161,24 @@ class ImageFiles(ImageSource):
 
     def _fault(self, index: int) -> Fault | None:
         error = self._read(index, Segment(0, "", self._form(), []), None)
-        return error and Fault(index, error.path, f"{self._where(index)}: {error}")
+        return Fault(index, error.path, f"{self._where(index)}: {error}") if error else None
 
     def verify(self) -> list[Fault]:
         """Decode every file, in parallel, and list ``(index, path, reason)`` for each sample that fails."""
-        return [fault for fault in surveys.in_parallel(self._fault, len(self), "Verifying") if fault]
+        return [fault for fault in surveys.in_parallel(self._fault, self._records(), "Verifying") if fault]
 
     def prepare(self) -> None:
         """Fill the cache, in parallel, until all is in it or it is full. Otherwise the first epoch fills it."""
         segment = self._engine(Seeder(False)).segment(0, self._form())
         if (folder := self._folder(segment)) is None:
             raise ValueError("This data set has no cache to prepare. Pass cache=True, or a folder.")
-        errors = surveys.in_parallel(lambda index: self._read(index, segment, folder), len(self), "Caching")
+        count = self._records()
+        errors = surveys.in_parallel(lambda index: self._read(index, segment, folder), count, "Caching")
         for index, error in enumerate(errors):
             if error:
                 self._raise_or_report(error, index)
             if folder.full:
-                warnings.warn(
-                    f"The cache {folder.path} took about {index / len(self):.0%} of the samples.",
-                    stacklevel=2,
-                )
+                warnings.warn(f"The cache {folder.path} took about {index / count:.0%} of the samples.", stacklevel=2)
                 break
 
     def explain(self) -> str:
@@ -191,9 +191,9 @@ class ImageFiles(ImageSource):
         folder = self._folder(segment)
         cached = segment.actions[segment.fixed - 1][0] + 1 if folder and segment.fixed else 0
         rows = explanation.explain_steps(engine, self._form(), self._example, cached)
-        files = self._files(surveys.spread(len(self)), segment)
+        files = self._files(surveys.spread(self._records()), segment)
         decoding = ("decode", "cached" if folder else "each time")
-        notes = *surveys.cache_note(files, len(self), folder), *surveys.draft_note(*files[0])
+        notes = *surveys.cache_note(files, self._records(), folder), *surveys.draft_note(*files[0])
         return "\n".join([repr(self), *explanation.table([decoding, *rows]), *explanation.advice(rows), *notes])
 
     def _for_child(self, value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 from torchvision.datasets import folder
+from torchvision.datasets.vision import StandardTransform
 
 from ..formats.images import UnreadableError, explaining
 from ..formats.paths import PackedPaths, PathLike
@@ -26,7 +27,7 @@ from .reading import FileOptions
 Samples = list[tuple[str, Any]]
 
 
-class ImageFolder(ImageFiles, folder.ImageFolder):
+class ImageFolder(ImageFiles, folder.ImageFolder):  # type: ignore[misc]
     """One folder for each class under ``root``, with torchvision's arguments, order and attributes.
 
     Hidden files and folders are passed over. As in torchvision, ``exif`` is False unless asked for. A
@@ -46,7 +47,13 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.loader, self.extensions = loader, None if is_valid_file else folder.IMG_EXTENSIONS
         classes, class_to_idx = self.find_classes(self.root)
-        found = self.make_dataset(self.root, class_to_idx, self.extensions, is_valid_file, allow_empty)
+        found = self.make_dataset(
+            self.root,
+            class_to_idx=class_to_idx,
+            extensions=self.extensions,
+            is_valid_file=is_valid_file,
+            allow_empty=allow_empty,
+        )
         # The list of tuples is made only if someone asks for it, and is then what is served.
         self._samples: Samples | None = None
         self._imgs: Samples | None = None
@@ -56,6 +63,8 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         super().__init__(paths, targets, transform, target_transform, **options)
         self.classes, self._found_classes = classes, (list(classes), dict(class_to_idx))
         self._found_targets = copy.copy(self._targets)
+        given = transform is not None or target_transform is not None
+        self.transforms = StandardTransform(transform, target_transform) if given else None  # Unused there too.
 
     def find_classes(self, directory: PathLike) -> tuple[list[str], dict[str, int]]:
         classes = [name for name in folder.find_classes(directory)[0] if not name.startswith(".")]
@@ -95,7 +104,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
     def samples(self) -> Samples:
         """``(path, target)`` for each sample, as a list that can be edited or replaced."""
         if self._samples is None:
-            self._samples = list(zip(map(self._paths.name, range(len(self))), self._found_targets))
+            self._samples = list(zip(map(self._paths.name, range(self._records())), self._found_targets))
             self._imgs = self._samples if self._imgs is None else self._imgs
         return self._samples
 
@@ -120,7 +129,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
     def paths(self, paths: Iterable[PathLike]) -> None:
         raise AttributeError("An ImageFolder's paths follow its samples. Assign samples.")
 
-    def __len__(self) -> int:
+    def _records(self) -> int:
         return len(self._paths if self._samples is None else self._samples)
 
     def _paths_at(self, indices: Integers) -> list[str]:
@@ -139,11 +148,12 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         if self._samples is None:
             return super()._targets_at(indices)
         listed = [self._samples[index][1] for index in indices.tolist()]
-        if len(self._targets) != len(self):
+        if len(self._targets) != self._records():
+            self._check_stale_targets(indices)
             return listed
         edited = super()._targets_at(indices)
         for place, (index, label) in enumerate(zip(indices.tolist(), edited)):
-            found = self._found_targets[index] if len(self) == len(self._found_targets) else None
+            found = self._found_targets[index] if self._records() == len(self._found_targets) else None
             if _same(label, listed[place]) or _same(label, found):
                 continue
             if not _same(listed[place], found) or self._samples[index][0] != self._paths.name(index):
@@ -153,6 +163,15 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
                 )
             listed[place] = label
         return listed
+
+    def _check_stale_targets(self, indices: Integers) -> None:
+        """``targets`` no longer lines up with ``samples``, so an edit of it could only be ignored."""
+        indices = indices[indices < len(self._targets)]
+        if not all(map(_same, labels.take(self._targets, indices), labels.take(self._found_targets, indices))):
+            raise ValueError(
+                f"targets was edited, but has {len(self._targets):,} labels for {self._records():,} samples. "
+                "Edit the labels in samples, or assign one target for each."
+            )
 
     def _keep(self, indices: Integers) -> None:
         targets = labels.pack(self._targets_at(indices))

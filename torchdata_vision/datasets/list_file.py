@@ -38,10 +38,9 @@ class ListFileImages(ImageFiles):
         encoding: str = "utf-8",
         **options: Unpack[FileOptions],
     ) -> None:
-        if transform is DEFAULT:
-            transform = presets.resize_crop(train)
-        elif train:
+        if train and transform is not DEFAULT:
             raise ValueError("train=True only picks the default recipe, and a transform was given. Pass one of them.")
+        recipe = presets.resize_crop(train) if transform is DEFAULT else transform
         rows = read_image_list(
             list_file,
             root,
@@ -54,5 +53,5 @@ class ListFileImages(ImageFiles):
             suffix=suffix,
             encoding=encoding,
         )
-        super().__init__(rows.paths, rows.targets, transform, target_transform, **options)
+        super().__init__(rows.paths, rows.targets, recipe, target_transform, **options)
         self.classes, self._listing = rows.classes, (os.fspath(list_file), rows.lines)

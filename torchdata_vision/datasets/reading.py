@@ -40,13 +40,8 @@ class Reader:
         self, home: str, cache: bool | PathLike, limit: float | str | None, mode: str, exif: bool, draft: bool
     ) -> None:
         check_choice("image_mode", mode, "RGB", "L")
-        self.home, self.mode, self.exif, self.draft, self._limit = (
-            home,
-            mode,
-            bool(exif),
-            draft,
-            parse_limit(limit),
-        )
+        self.home, self.mode, self.exif, self.draft = home, mode, bool(exif), draft
+        self._limit = parse_limit(limit)
         self.root = None if not cache else default_root() if cache is True else Path(cache).expanduser().absolute()
         if self.root and sys.platform == "win32":
             warnings.warn("The cache needs Linux or macOS. Images are decoded each time.", stacklevel=4)

@@ -18,7 +18,7 @@ from ..planning.rule import is_v2
 from ..planning.segment import Segment
 from ..runtime.cache import Prefix
 from ..runtime.cache_folder import CacheFolder
-from .base import Transform
+from .base import Transform, checked
 from .files import ImageFiles
 from .reading import FileOptions
 
@@ -54,8 +54,8 @@ class MaskedFiles(ImageFiles):
         transforms: Transform | None,
         **options: Unpack[FileOptions],
     ) -> None:
-        super().__init__(paths, masks, transforms, **options)
-        self.transforms = transforms
+        super().__init__(paths, masks, **options)
+        self.transforms = checked("transforms", transforms)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("transform", "target_transform") and "transforms" in vars(self):
@@ -102,7 +102,7 @@ class MaskedFiles(ImageFiles):
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples through other ``transforms``."""
         other = self._copy()
-        other.transforms = transform
+        other.transforms = checked("transforms", transform)
         return other
 
 

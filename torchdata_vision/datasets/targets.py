@@ -1,5 +1,6 @@
 """How labels are held and served."""
 
+from collections.abc import Mapping, Set
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +17,9 @@ def int_list(labels: NDArray[Any]) -> list[int]:
 
 
 def positional(targets: Any) -> Any:
-    """pandas would index by its own row labels."""
+    """Targets that are indexed by position; pandas would use its own row labels."""
+    if isinstance(targets, Mapping | Set | str):
+        raise TypeError(f"targets is a {type(targets).__name__}. Pass a sequence, in the order of the images.")
     return targets.to_numpy() if hasattr(targets, "to_numpy") else targets
 
 
@@ -34,6 +37,12 @@ def pack(targets: Any) -> Any:
     if numbers.dtype.kind not in "buif":
         return targets.tolist() if isinstance(targets, np.ndarray) else targets
     return int_list(numbers) if numbers.ndim == 1 and numbers.dtype.kind in "ui" else numbers
+
+
+def has_rows(value: Any, count: int) -> bool:
+    """Whether ``value`` is a list, dict, array, tensor or table of that length."""
+    shape = (len(value),) if isinstance(value, list | dict) else getattr(value, "shape", None)
+    return isinstance(shape, tuple) and shape[:1] == (count,)
 
 
 def take(targets: Any, indices: Integers) -> Any:

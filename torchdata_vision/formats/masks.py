@@ -63,9 +63,9 @@ class MaskFile(PictureFile):
 
     def _decode_with_pillow(self) -> NDArray[Any]:
         with self._open_for_pixels() as image:
-            ids = np.asarray(image)
+            ids: NDArray[Any] = np.asarray(image)
         if self.format == "PNG" and self.stored_mode == "L" and (bits := self._bytes()[24]) < 8:
-            return ids // (255 // ((1 << bits) - 1))  # Pillow stretches 2- and 4-bit grey to 0..255.
+            ids = ids // (255 // ((1 << bits) - 1))  # Pillow stretches 2- and 4-bit grey to 0..255.
         if ids.ndim == 3:
             colours = ids[:, :, :-1] if self.stored_mode in ("LA", "PA", "RGBA") else ids
             deep = self.format == "PNG" and self._bytes()[24] > 8  # Pillow keeps only the high byte of these.

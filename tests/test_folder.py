@@ -1,0 +1,191 @@
+"""ImageFolder against torchvision's: the same code must get the same samples from both."""
+
+import random
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from fakes import fake_photos
+from PIL import Image, ImageOps
+from torch.utils.data import DataLoader
+from torchvision import transforms
+
+from torchdata_vision import ImageFolder
+
+CROP = transforms.Compose([transforms.CenterCrop(20), transforms.PILToTensor()])
+BOTH = ImageFolder, torchvision.datasets.ImageFolder
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = fake_photos(tmp_path / ".hidden parent" / "photos", ("tern", "Auk", "10", "9"), each=2)
+    (root / "tern/deeper").mkdir()
+    Image.open(root / "tern/0.jpg").convert("P").save(root / "tern/deeper/a.PNG")
+    (root / "tern/notes.txt").touch()
+    return root
+
+
+def served(dataset, **options):
+    batches = DataLoader(dataset, 4, **options)
+    return [sample for images, labels in batches for sample in zip(images.tolist(), labels.tolist())]
+
+
+def assert_same(ours, theirs):
+    for name in "root", "classes", "class_to_idx", "targets", "samples", "imgs", "extensions", "loader":
+        assert getattr(ours, name) == getattr(theirs, name), name
+    assert served(ours) == served(theirs)
+
+
+@pytest.mark.parametrize("kind", [str, lambda path: path, lambda path: f"{path}/"], ids=["str", "Path", "slash"])
+def test_attributes_and_samples(root, kind):
+    ours, theirs = (each(kind(root), CROP, lambda label: -label) for each in BOTH)
+    assert served(ours) == served(theirs)  # Before the list of samples exists.
+    assert_same(ours, theirs)
+    assert isinstance(ours, torchvision.datasets.ImageFolder) and ours.imgs is ours.samples
+    assert ours.transforms.transform is theirs.transforms.transform
+    assert "as written" not in ours.explain()
+
+
+def test_defaults_give_pil_images_and_leave_exif_alone(root):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(root / "9/0.jpg").save(root / "10/0.jpg", exif=exif)
+    ours, theirs = (each(root)[0][0] for each in BOTH)
+    assert np.array_equal(ours, theirs)
+    upright = ImageOps.exif_transpose(theirs)
+    assert np.array_equal(ImageOps.exif_transpose(ours), upright)
+    assert np.array_equal(ImageOps.exif_transpose(ImageFolder(root, exif=True)[0][0]), upright)
+
+
+def test_is_valid_file_and_allow_empty(root):
+    for each in BOTH:
+        with pytest.raises(FileNotFoundError, match="10, 9, Auk"):
+            each(root, is_valid_file=lambda path: path.endswith("PNG"))
+    assert_same(*(each(root, CROP, is_valid_file=lambda path: path.endswith("PNG"), allow_empty=True) for each in BOTH))
+
+
+def test_hidden_files_and_folders_are_passed_over(root):
+    theirs = BOTH[1](root, CROP)
+    (root / "tern/._0.jpg").write_bytes(b"\0\5\26\7")
+    shutil.copytree(root / "9", root / ".ipynb_checkpoints")
+    shutil.copytree(root / "9", root / "Auk/.ipynb_checkpoints")
+    assert_same(ImageFolder(root, CROP), theirs)
+    with pytest.raises(FileNotFoundError, match="only hidden folders"):
+        ImageFolder(root.parent.parent)
+
+
+@pytest.mark.parametrize(
+    ("loader", "transform"),
+    [
+        (lambda path: ImageOps.invert(Image.open(path).convert("L")), CROP),
+        (lambda path: transforms.PILToTensor()(Image.open(path).convert("RGB")), transforms.CenterCrop(20)),
+        (lambda path: np.array([len(path)]), None),
+    ],
+    ids=["PIL", "tensor", "other"],
+)
+def test_a_loader_is_called(root, loader, transform):
+    ours, theirs = (each(root, transform, loader=loader) for each in BOTH)
+    assert_same(ours, theirs)
+    assert ("fused" in ours.explain()) == (transform is not None)
+    assigned = ImageFolder(root, transform, cache=True)
+    assigned.loader = loader
+    assert served(assigned) == served(theirs)
+
+
+def relabel_samples(dataset):
+    dataset.samples[2] = dataset.samples[2][0], 50
+
+
+def relabel_imgs(dataset):
+    dataset.imgs[2] = dataset.imgs[2][0], 50
+
+
+def filter_samples(dataset):
+    dataset.samples = [sample for sample in dataset.samples if sample[1] != 1]
+
+
+def filter_everything(dataset):
+    dataset.classes = dataset.classes[2:]
+    dataset.class_to_idx = {name: label for label, name in enumerate(dataset.classes)}
+    dataset.imgs = dataset.samples = [(path, label - 2) for path, label in dataset.samples if label >= 2]
+    dataset.targets = [label for _, label in dataset.samples]
+
+
+def shuffle_samples(dataset):
+    random.Random(0).shuffle(dataset.samples)
+
+
+def extend_samples(dataset):
+    dataset.samples += dataset.samples[:3]
+
+
+@pytest.mark.parametrize(
+    "edit", [relabel_samples, relabel_imgs, filter_samples, filter_everything, shuffle_samples, extend_samples]
+)
+def test_edits_act_as_in_torchvision(root, edit):
+    ours, theirs = (each(root, CROP) for each in BOTH)
+    edit(ours)
+    edit(theirs)
+    assert_same(ours, theirs)
+    assert list(ours.paths) == [path for path, _ in theirs.samples]
+    assert served(ours.with_transform(CROP).subset([2, -1])) == served(theirs, sampler=[2, -1])
+
+
+def test_edited_samples_reach_workers(root):
+    ours, theirs = (each(root, CROP) for each in BOTH)
+    filter_samples(ours)
+    filter_samples(theirs)
+    assert served(ours, num_workers=1) == served(theirs)
+
+
+def test_edits_that_torchvision_ignores_take_effect_or_raise(root):
+    dataset = ImageFolder(root, CROP)
+    relabel_samples(dataset)
+    dataset.targets[1] = 40
+    assert [label for _, label in served(dataset)[:4]] == [0, 40, 50, 1]
+    dataset.targets[2] = 60
+    with pytest.raises(ValueError, match="50 in samples and 60 in targets"):
+        dataset[2]
+
+    dataset = ImageFolder(root, CROP)
+    filter_samples(dataset)
+    dataset.targets[0] = 40
+    with pytest.raises(ValueError, match="9 labels for 7 samples"):
+        dataset[0]
+
+    dataset = ImageFolder(root, CROP)
+    dataset.imgs = dataset.imgs[:3]
+    with pytest.raises(ValueError, match="Assign samples"):
+        dataset[0]
+    with pytest.raises(AttributeError, match="Assign samples"):
+        dataset.paths = []
+
+
+def test_subclass_hooks(root):
+    def subclass(base):
+        class Birds(base):
+            def find_classes(self, directory):
+                return ["tern", "Auk"], {"tern": 7, "Auk": 3}
+
+            def make_dataset(self, directory, **options):
+                return super().make_dataset(directory, **options)[1:]
+
+        return Birds(root, CROP)
+
+    assert_same(*map(subclass, BOTH))
+
+
+def test_subclass_that_reads_the_samples_itself(root):
+    def subclass(base):
+        class Twice(base):
+            def __getitem__(self, index):
+                path, label = self.imgs[index]
+                return torch.cat([self.transform(self.loader(path)), super().__getitem__(index)[0]]), label
+
+        return Twice(root, CROP)
+
+    ours, theirs = map(subclass, BOTH)
+    assert_same(ours, theirs)
+    assert served(ours.subset([5, 1])) == served(theirs, sampler=[5, 1])
