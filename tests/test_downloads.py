@@ -15,6 +15,7 @@ import pytest
 from fakes import fake_cifar, fake_flowers
 from tqdm.auto import tqdm
 
+from torchdata_vision import Cifar100Augmented, Flowers102
 from torchdata_vision.formats import cifar, downloads, flowers
 
 FLOWER_FILES = ["102flowers.tgz", "imagelabels.mat", "setid.mat"]
@@ -24,13 +25,12 @@ needs_fork = pytest.mark.skipif(
 
 
 def get_flowers(root, mirror):
-    paths, _ = flowers.read_flowers(root, "train", download=True, mirror=mirror)
+    paths = Flowers102(root, download=True, mirror=mirror).paths
     assert len(paths) == 6 and all(map(os.path.isfile, paths))
 
 
 def get_cifar(root, mirror):
-    data, _, _ = cifar.read_cifar(root, True, download=True, mirror=mirror)
-    assert len(data) == 40
+    assert len(Cifar100Augmented(root, download=True, mirror=mirror)) == 40
 
 
 def contents(folder):

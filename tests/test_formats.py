@@ -13,9 +13,8 @@ import torchvision
 from fakes import FLOWER_IDS, fake_cifar, fake_cityscapes, fake_flowers, pack
 from scipy.io import savemat
 
+from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, Flowers102
 from torchdata_vision.formats import cityscapes
-from torchdata_vision.formats.cifar import read_cifar
-from torchdata_vision.formats.flowers import read_flowers
 from torchdata_vision.formats.means import read_mean, write_mean
 from torchdata_vision.formats.pickles import load_pickle
 
@@ -23,17 +22,18 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def flowers(root, split="train"):
-    paths, labels = read_flowers(root, split)
-    return list(paths), list(labels)
+    dataset = Flowers102(root, split)
+    return list(dataset.paths), dataset.targets
 
 
 def cifar(root, train=True, labels="fine"):
-    return read_cifar(root, train, labels)
+    dataset = Cifar100Augmented(root, train, labels=labels)
+    return dataset.data, dataset.targets, dataset.classes
 
 
 def frames(root, split="train"):
-    images, masks = cityscapes.find_frames(root, split)
-    return [Path(path) for path in images], masks and [Path(path) for path in masks]
+    dataset = CityscapesMultiScale(root, split)
+    return list(map(Path, dataset.paths)), dataset.targets and list(map(Path, dataset.targets))
 
 
 def edit_pickle(path, **changes):

@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import pytest
 
-from torchdata_vision.formats.lists import read_image_list, read_mask_list
+from torchdata_vision import ListFileImages, ListFileSegmentation
 
 FILES = ["x.jpg", "y.jpg", "z.jpg", "x.png", "y.png"]
 XY = [("x.jpg", 4), ("y.jpg", 2)]
@@ -25,7 +25,7 @@ def read(tmp_path):
             (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / file).touch()
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return (read_mask_list if masks else read_image_list)(tmp_path / name, **options)
+        return (ListFileSegmentation if masks else ListFileImages)(tmp_path / name, **options)
 
     return read
 
@@ -210,13 +210,13 @@ def test_bad_options_are_named(read, options):
 def test_mask_lists(read, tmp_path, text):
     data = read(text, [*FILES, "my x.jpg", "gt/my x.png"], masks=True)
     assert relative(data.paths, tmp_path) == ["my x.jpg", "y.jpg"]
-    assert relative(data.masks, tmp_path) == ["gt/my x.png", "y.png"]
+    assert relative(data.targets, tmp_path) == ["gt/my x.png", "y.png"]
 
 
 def test_mask_list_of_images_alone(read):
     data = read("x.jpg\nmy y.jpg\n", masks=True)
     assert len(data.paths) == 2
-    assert data.masks is None
+    assert data.targets is None
 
 
 def test_class_names_warn_once_unless_given(read):
