@@ -12,7 +12,7 @@ from .output import write_bytes, write_floats
 from .parameters import Bytes, Floats, Integers, Singles
 from .taps import find_taps, span
 from .vectors import BLOCK
-from .warp import warp
+from .warp import warp_bilinear, warp_nearest
 from .window import fill_padding, gather, resample
 
 
@@ -48,14 +48,16 @@ def _build(digest: int) -> tuple[Callable[..., int], Callable[..., int]]:
             columns = find_taps(windows, sample, np.int64(1), lookup, weighted)
             if weighted:
                 resample(image, stride, channels, rows, columns, windows[p.EARLY, sample, 0] > 0, planes)
+                fill_padding(rows[1], columns[1], fill, channels, planes)
             else:
-                gather(image, stride, channels, rows, columns, planes)
-            fill_padding(rows[1], columns[1], fill, channels, planes)
+                gather(image, stride, channels, rows, columns, fill, planes)
             for number in range(len(effects)):
                 effect = effects[number, sample]
                 code = int(effect[0])
-                if code >= p.WARP_NEAREST:
-                    warp(planes, channels, height, width, effect)
+                if code == p.WARP_NEAREST:
+                    warp_nearest(planes, channels, height, width, effect)
+                elif code == p.WARP_BILINEAR:
+                    warp_bilinear(planes, channels, height, width, effect)
                 elif code >= p.POSTERIZE:
                     for channel in range(channels):
                         remap(planes[channel * area : (channel + 1) * area], code, effect[1])

@@ -5,23 +5,65 @@ from numba import float32 as single
 from numba import int32, uint8, uint32
 from numba import uint64 as unsigned
 
-from . import parameters as p
 from .compiling import part
 from .parameters import Bytes, Floats
 
-
-@part
-def _fixed(value: float) -> float:
-    rounded: float = np.floor(value * 65536.0 + 0.5) / 65536.0
-    return rounded
+Matrix = tuple[float, float, float, float, float, float]
 
 
 @part
-def warp(planes: Bytes, channels: int, height: int, width: int, effect: Floats) -> None:
-    """Pixels are packed into words, so that one load fetches all channels and the other loops vectorise."""
+def _from_centres(effect: Floats) -> Matrix:
+    a, b, c, d, e, f = effect[1], effect[2], effect[3], effect[4], effect[5], effect[6]
+    return a, b, c + a * 0.5 + b * 0.5, d, e, f + d * 0.5 + e * 0.5
+
+
+@part
+def _fixed(value: float) -> int:
+    return int(np.floor(value * 65536.0 + 0.5))
+
+
+@part
+def warp_nearest(planes: Bytes, channels: int, height: int, width: int, effect: Floats) -> None:
+    area, fixed_point = height * width, True
+    for corner in range(4):  # Pillow works in 16.16 numbers wherever they reach.
+        x, y = width * (corner & 1), height * (corner >> 1)
+        fixed_point &= abs(x * effect[1] + y * effect[2] + effect[3]) < 32768.0
+        fixed_point &= abs(x * effect[4] + y * effect[5] + effect[6]) < 32768.0
+    a, b, c, d, e, f = _from_centres(effect)
+    places = np.empty(area, np.uint32)  # Of each pixel's source; the fill lies just behind the image.
+    if fixed_point:
+        u_step, u_line, u_first = _fixed(a), _fixed(b), _fixed(c)
+        v_step, v_line, v_first = _fixed(d), _fixed(e), _fixed(f)
+        for y in range(height):
+            u, v = int32(u_first + y * u_line), int32(v_first + y * v_line)
+            for x in range(width):
+                left, top = uint32(u >> 16), uint32(v >> 16)
+                inside = (left < uint32(width)) & (top < uint32(height))
+                places[unsigned(y * width + x)] = uint32(top * uint32(width) + left) if inside else uint32(area)
+                u, v = int32(u + u_step), int32(v + v_step)
+    else:
+        for i in range(area):
+            y, x = divmod(i, width)
+            across, down = a * x + (b * y + c), d * x + (e * y + f)
+            places[i] = int(down) * width + int(across) if 0 <= across < width and 0 <= down < height else area
+    # Pixels are packed into words, so that one load fetches all channels and the other loops vectorise.
+    words, apart = np.empty(area + 1, np.uint32), area if channels == 3 else 0
+    for i in range(area):
+        words[i] = planes[i] | planes[unsigned(apart + i)] << 8 | planes[unsigned(2 * apart + i)] << 16
+    words[area] = int(effect[7]) | int(effect[8]) << 8 | int(effect[9]) << 16
+    for i in range(area):
+        places[i] = words[places[i]]
+    for channel in range(channels):
+        plane, shift = planes[channel * area :], uint32(8 * channel)
+        for i in range(area):
+            plane[i] = places[i] >> shift
+
+
+@part
+def warp_bilinear(planes: Bytes, channels: int, height: int, width: int, effect: Floats) -> None:
     area, pitch = height * width, width + 2
     apart = area if channels == 3 else 0
-    # The image inside a frame that repeats its edge, then two rows of the fill colour.
+    # The image, packed as above, inside a frame that repeats its edge; then two rows of the fill colour.
     words, outside = np.empty((height + 4) * pitch, np.uint32), (height + 2) * pitch
     for y in range(height + 2):
         at, to = (0 if y == 0 else height - 1 if y > height else y - 1) * width, y * pitch + 1
@@ -32,37 +74,22 @@ def warp(planes: Bytes, channels: int, height: int, width: int, effect: Floats) 
     for x in range(2 * pitch):
         words[unsigned(outside + x)] = int(effect[7]) | int(effect[8]) << 8 | int(effect[9]) << 16
 
-    a, b, c, d, e, f = effect[1], effect[2], effect[3], effect[4], effect[5], effect[6]
-    smooth = effect[0] == p.WARP_BILINEAR
-    fixed_point = not smooth
-    for corner in range(4):
-        x, y = width * (corner & 1), height * (corner >> 1)
-        fixed_point &= abs(x * a + y * b + c) < 32768.0 and abs(x * d + y * e + f) < 32768.0
-    c, f = c + a * 0.5 + b * 0.5, f + d * 0.5 + e * 0.5
-    if fixed_point:  # Pillow's 16.16 numbers, which doubles add exactly.
-        a, b, c, d, e, f = _fixed(a), _fixed(b), _fixed(c), _fixed(d), _fixed(e), _fixed(f)
-
-    framed = 0.5 if smooth else 1.0  # From a position to its pixel, or its upper left neighbour, in the frame.
+    a, b, c, d, e, f = _from_centres(effect)
     places, near = np.empty(width, np.uint32), np.empty(4 * width, np.uint32)
     across, down = np.empty(width, np.float32), np.empty(width, np.float32)
     for y in range(height):
         for x in range(width):
             u, v = a * int32(x) + (b * y + c), d * int32(x) + (e * y + f)
             inside = (u >= 0.0) & (u < width) & (v >= 0.0) & (v < height)
-            left, top = np.floor(u + framed), np.floor(v + framed)
+            left, top = np.floor(u + 0.5), np.floor(v + 0.5)  # The upper left neighbour, in the frame.
             places[x] = int32(top * pitch + left if inside else float(outside))
-            across[x], down[x] = u + framed - left, v + framed - top
-        corners = 4 if smooth else 1
-        for corner in range(corners):
-            neighbour = unsigned((corner & 1) + (corner >> 1) * pitch)
-            for x in range(width):
-                near[unsigned(corner * width + x)] = words[places[x] + neighbour]
+            across[x], down[x] = u + 0.5 - left, v + 0.5 - top
+        for x in range(width):
+            above, below = unsigned(places[x]), unsigned(places[x] + pitch)
+            near[x], near[unsigned(width + x)] = words[above], words[above + unsigned(1)]
+            near[unsigned(2 * width + x)], near[unsigned(3 * width + x)] = words[below], words[below + unsigned(1)]
         for channel in range(channels):
             to, shift = channel * area + y * width, uint32(8 * channel)
-            if not smooth:
-                for x in range(width):
-                    planes[unsigned(to + x)] = near[x] >> shift
-                continue
             for x in range(width):
                 upper = single(uint8(near[x] >> shift))
                 lower = single(uint8(near[unsigned(2 * width + x)] >> shift))

@@ -13,31 +13,44 @@ Taps = tuple[Integers, Integers, NDArray[np.int32], int]
 
 
 @part
-def gather(image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, planes: Bytes) -> None:
-    """Copy the pixels of a window that has one tap a pixel. Constant padding is left undefined."""
-    ys, xs, present = rows[0], columns[0], columns[1]
-    height, width = len(ys), len(xs)
-    begin = 0
-    while begin < width - 1 and not present[begin]:
+def _unpadded(counts: Integers) -> tuple[int, int]:
+    """The range of pixels that have taps. Constant padding lies at the edges."""
+    begin, end = 0, len(counts)
+    while begin < end and not counts[begin]:
         begin += 1
-    # Columns begin..end - 1 are neighbours in the source too, so they move as vectors.
-    direction = -1 if begin + 1 < width and xs[begin + 1] < xs[begin] else 1
-    end = begin
-    while end < width and present[end] and xs[end] == xs[begin] + direction * (end - begin):
+    while begin < end and not counts[end - 1]:
+        end -= 1
+    return begin, end
+
+
+@part
+def gather(image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, fill: Bytes, planes: Bytes) -> None:
+    """Copy the pixels of a window that has one tap a pixel."""
+    ys, xs = rows[0], columns[0]
+    height, width = len(ys), len(xs)
+    (top, bottom), (left, right) = _unpadded(rows[1]), _unpadded(columns[1])
+    area = height * width
+    if (bottom - top) * (right - left) < area:
+        for channel in range(channels):
+            level = fill[channel]
+            for i in range(area):
+                planes[unsigned(channel * area + i)] = level
+    # Columns left..end - 1 are neighbours in the source too, so they move as vectors.
+    direction = -1 if left + 1 < right and xs[left + 1] < xs[left] else 1
+    end = left
+    while end < right and xs[end] == xs[left] + direction * (end - left):
         end += 1
-    if channels != 3 or end - begin < TILE:
-        begin = end = width
-    for y in range(height):
+    if channels != 3 or end - left < TILE:
+        end = left
+    for y in range(top, bottom):
         row = ys[y] * stride
-        for tile in range(begin, end, TILE):
+        for tile in range(left, end, TILE):
             x = tile if tile + TILE <= end else end - TILE
             leftmost = xs[x] if direction > 0 else xs[x] - (TILE - 1)
-            split_pixels(image, row + 3 * leftmost, planes, y * width + x, height * width, direction < 0)
-        for channel in range(channels):
-            to = (channel * height + y) * width
-            for x in range(begin):
-                planes[unsigned(to + x)] = image[unsigned(row + channel + channels * xs[unsigned(x)])]
-            for x in range(end, width):
+            split_pixels(image, row + 3 * leftmost, planes, y * width + x, area, direction < 0)
+        for channel in range(channels if end < right else 0):
+            to = channel * area + y * width
+            for x in range(end, right):
                 planes[unsigned(to + x)] = image[unsigned(row + channel + channels * xs[unsigned(x)])]
 
 
@@ -110,13 +123,9 @@ def resample(
 
 @part
 def fill_padding(rows: Integers, columns: Integers, fill: Bytes, channels: int, planes: Bytes) -> None:
-    """Set the pixels whose row or column has no taps. Those lie at the edges."""
+    """Set the pixels whose row or column has no taps."""
     height, width = len(rows), len(columns)
-    begin, end = 0, width
-    while begin < end and not columns[begin]:
-        begin += 1
-    while begin < end and not columns[end - 1]:
-        end -= 1
+    begin, end = _unpadded(columns)
     for channel in range(channels):
         level = fill[channel]
         for y in range(height):
