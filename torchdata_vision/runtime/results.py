@@ -72,7 +72,8 @@ class Results:
         return not self._form.pil and sizes.count(sizes[0]) == len(sizes)
 
     def _layouts(self, sample: int) -> list[buffers.Layout]:
-        masks = [(tuple(each.sizes[sample]), self._form.mask_dtype or torch.int64) for each in self._masks]
+        axes, dtype = self._form.mask_axes, self._form.mask_dtype or torch.int64
+        masks = [((*axes, *each.sizes[sample]), dtype) for each in self._masks]
         return [((self._form.channels, *self._image.sizes[sample]), self._form.dtype), *masks]
 
     def _read(self, sample: int) -> p.Bytes:
