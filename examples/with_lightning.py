@@ -63,5 +63,11 @@ if __name__ == "__main__":
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--resume", help="a file from checkpoints/")
     args = parser.parse_args()
-    trainer = lightning.Trainer(max_epochs=args.epochs, devices=args.devices, logger=False, num_sanity_val_steps=0)
+    trainer = lightning.Trainer(
+        max_epochs=args.epochs,
+        devices=args.devices,
+        reload_dataloaders_every_n_epochs=1,  # On resuming, current_epoch is one behind at the first request.
+        logger=False,
+        num_sanity_val_steps=0,
+    )
     trainer.fit(Classifier(), Cifar(args.root, args.batch_size, args.download), ckpt_path=args.resume)

@@ -188,7 +188,8 @@ class _Pass(Iterator[int]):
             warnings.warn(
                 f"set_epoch({self._sampler.epoch}) came after this pass had begun, so it goes on serving epoch"
                 f" {self._epoch}. Call it before iterating the loader. Under Lightning, call"
-                " loader.sampler.set_epoch(self.trainer.current_epoch) in train_dataloader().",
+                " loader.sampler.set_epoch(self.trainer.current_epoch) in train_dataloader(), and give the Trainer"
+                " reload_dataloaders_every_n_epochs=1.",
                 stacklevel=1,
             )
         return index

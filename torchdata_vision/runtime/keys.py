@@ -5,7 +5,7 @@ import os
 import random
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ class KeyedIndex(int):
 
     stream: int
 
-    def __new__(cls, index: int, stream: int = 0) -> Self:
+    def __new__(cls, index: SupportsIndex, stream: int = 0) -> Self:
         keyed = super().__new__(cls, index)
         keyed.stream = stream
         return keyed
