@@ -228,6 +228,7 @@ def test_step_matches_torchvision_on_each_type(gallery, row):
         indices = [index for stream in range(row.rounds) for index in keyed(fitting, stream)]
         values = [inputs_of(gallery, given)[index] for index in indices]
         expected = references(row.step, indices, values, len(given.lead))
+        assert len(expected) >= min(3, len(fitting)), name
         indices, dataset = [indices[number] for number in expected], dataset_of(gallery, given, [row.step])
         actual = outputs(dataset, given, indices)
         assert_within(row.bound, actual, list(expected.values()), row.unit or given.unit, name)

@@ -18,6 +18,7 @@ from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, fuse
 from torchdata_vision.formats.images import ImageFile
 from torchdata_vision.runtime.keys import draw_keys
 from torchdata_vision.transforms import MultiView
+from torchdata_vision.transforms.opencv import RandomLinearScale
 
 ALL = keyed(range(3))
 ROUNDING = 1e-5
@@ -61,11 +62,11 @@ def test_fuse_with_a_mask(gallery, dtype):
     check_fuse(v2.Compose([v2.RandomResize(30, 50), *CROPPING]), (gallery.images[1], mask))
 
 
-def test_fuse_with_a_label_or_a_mask_that_has_a_channel(gallery):
-    """The first is how v2's tutorial calls a pipeline; the second is what Mask makes of a PIL image."""
-    compose, image = v2.Compose([v2.Resize(20), v2.CenterCrop(16), v2.ToImage()]), gallery.images[0]
-    for second in 3, tv_tensors.Mask(image.convert("L")):
-        assert_same(fuse(compose)(image, second), compose(image, second))
+def test_fuse_with_a_mask_made_from_a_pil_image(gallery):
+    """Such a mask has a channel."""
+    pair = gallery.images[0], tv_tensors.Mask(gallery.images[0].convert("L"))
+    check_fuse(presets.cityscapes(True, 32), pair)
+    check_fuse(v2.Compose([RandomLinearScale((1, 1)), v2.RandomResizedCrop(30), *CROPPING]), pair)
 
 
 def test_fuse_runs_anything_else_as_written(gallery):
@@ -79,6 +80,8 @@ def test_fuse_runs_anything_else_as_written(gallery):
         [{"image": image, "label": 3}],
         [image, boxes, "name"],
         [image, image],
+        [image, 3],
+        [image, tv_tensors.Mask(torch.ones(2, 37, 53))],
     ]:
         assert_same(fuse(compose)(*inputs), compose(*inputs))
 

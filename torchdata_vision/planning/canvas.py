@@ -23,6 +23,7 @@ class Resampling:
     image: int | str  # A kernel filter, or a backend of `nearest.positions`.
     mask: str
     pillow: bool = False  # Take the axes in Pillow's order, which decides how levels are rounded.
+    short: bool = False  # Round the weights to 16 bits, as torch does for uint8.
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class Canvas:
         windows = self.image.resample(sizes, resampling.image, changed)
         if self._drafted:
             windows[p.EXTENT], self._drafted = self._drafted[1], None
+        if resampling.short:
+            windows[p.DETAIL] = 1
         lost = old - sizes
         if resampling.pillow and _PILLOW >= (13, 0):
             windows[p.EARLY, :, 0] = lost[:, 0] > np.maximum(0, 2 * lost[:, 1])

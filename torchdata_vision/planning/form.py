@@ -68,4 +68,6 @@ def form_of(value: Any, paired: bool) -> Form | None:
     if not paired:
         return Form(channels, container)
     whole = type(mask) is tv_tensors.Mask and mask.dtype in MASK_DTYPES and not mask.is_floating_point()
-    return Form(channels, container, mask_dtype=mask.dtype) if whole and mask.shape == size else None
+    if not (whole and mask.is_cpu and mask.shape in (size, (1, *size))):
+        return None
+    return Form(channels, container, mask_dtype=mask.dtype, mask_axes=tuple(mask.shape[:-2]))

@@ -39,7 +39,7 @@ class _Waiting:
         self.images.append(np.ascontiguousarray(np.atleast_3d(pixels)))
         self.infos.append(image.info if is_pil else {})
         if mask is not None:
-            self.masks.append(as_channels(mask.numpy()).copy())
+            self.masks.append(as_channels(mask.numpy().reshape(mask.shape[-2:])).copy())
         return pixels.nbytes
 
     def pictures(self) -> Pictures:

@@ -51,10 +51,11 @@ def resampling_of(step: Any, form: Form, mask_backend: str = "mask") -> Resampli
         raise Unfusable(f"{mode} interpolation has no kernel")
     if form.pil:
         return Resampling(_FILTERS[mode], mask, pillow=True)
+    short = is_v2(step) and not form.floating  # v1 goes through floats.
     if mode == "bilinear":
-        return Resampling(p.BILINEAR if step.antialias else p.ALIASED, mask)
-    if mode == "bicubic" and step.antialias and is_v2(step) and not form.floating:
-        return Resampling(p.BICUBIC, mask)
+        return Resampling(p.BILINEAR if step.antialias else p.ALIASED, mask, short=short)
+    if mode == "bicubic" and step.antialias and short:
+        return Resampling(p.BICUBIC, mask, short=True)
     raise Unfusable(f"{mode} interpolation is fused on a PIL image; move it before the conversion to a tensor")
 
 

@@ -23,7 +23,7 @@ def random_scale(step: geometry.RandomScale, form: Form) -> Fused:
     if type(step) is opencv.RandomLinearScale:
         resampling = Resampling(p.ALIASED, "opencv")
     else:
-        resampling = Resampling(p.BILINEAR, "tensor:nearest-exact", pillow=form.pil)
+        resampling = Resampling(p.BILINEAR, "tensor:nearest-exact", form.pil, short=not (form.pil or form.floating))
     return Fused(form, partial(_scale, scale=step.scale, resampling=resampling), "random")
 
 
