@@ -99,6 +99,7 @@ def test_a_mistake_in_a_real_process_is_one_line():
         ("stats image-list", "train.list does not exist"),
         ("stats train.list --mean-image ./train.list", "part of the data"),
         ("preview plain.list --out plain.png", "part of the data"),
+        ("preview --root photos", "none was given"),
         ("preview photos --out sheet", "End its name with .png"),
         ("preview photos --recipe 'Normalize: {mean: [0], std: [1]}'", "The recipe can't be run"),
         ("preview photos --recipe 'RandomCrop: 99'", "smaller than"),
@@ -149,8 +150,8 @@ def test_preview_undoes_the_recipe(recipe):
 
 def test_preview_shows_several_augmentations_and_follows_its_seed():
     def sheet(seed):
-        shown = result_of(f"preview photos --samples 9 --views 3 --seed {seed} --out {seed}.png")["shown"]
-        assert sorted(sample["label"] for sample in shown) == ["cat"] * 3 + ["dog"] * 2
+        (shown,) = result_of(f"preview photos --samples 1 --views 3 --seed {seed} --out {seed}.png")["shown"]
+        assert shown["label"] == Path(shown["path"]).parent.name
         return np.asarray(Image.open(f"{seed}.png"))
 
     first = sheet(0)

@@ -1,5 +1,3 @@
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -21,13 +19,9 @@ def demo(
 ) -> None:
     """Run a training recipe beside torchvision, offline."""
     say(f"Timing torchvision and torchdata_vision{'' if quick else ' for about half a minute'}...", err=True)
-    from .jobs.selection import select, select_generated
+    from .jobs.selection import select_or_generate
     from .jobs.speed import compare
 
-    with tempfile.TemporaryDirectory() as folder:
-        if data is None:
-            selection = select_generated(Path(folder), 12 if quick else 192, split, None, keywords)
-        else:
-            selection = select(data, root, split, None, keywords)
+    with select_or_generate(12 if quick else 192, data, root, split, None, keywords) as selection:
         result = compare(selection, None, *((8, 0.1, 1) if quick else (None, 1.5, 3)))
     show(result, describe(result), as_json)

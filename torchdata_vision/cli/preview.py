@@ -1,4 +1,3 @@
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -23,13 +22,9 @@ def preview(
     as_json: Json = False,
 ) -> None:
     """Draw originals beside what the model will see."""
-    from .jobs.selection import select, select_generated
+    from .jobs.selection import select_or_generate
     from .jobs.sheet import write_preview
 
-    with tempfile.TemporaryDirectory() as folder:
-        if data is None:
-            selection = select_generated(Path(folder), samples, split, recipe, keywords)
-        else:
-            selection = select(data, root, split, recipe, keywords)
+    with select_or_generate(samples, data, root, split, recipe, keywords) as selection:
         result = write_preview(selection, out, samples, views, seed)
     show(result, [heading(result), f"Wrote {out}, with {counted(len(result['shown']), 'sample')}."], as_json)

@@ -1,8 +1,10 @@
 """From what the user typed to one split of one config."""
 
+import contextlib
 import os
+import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -78,11 +80,19 @@ def select(data: str, root: str | None, split: str | None, recipe: str | None, k
     return Selection(data, name, replace(chosen, dataset=dataset))
 
 
-def select_generated(
-    folder: Path, count: int, split: str | None, recipe: str | None, keywords: list[str] | None
-) -> Selection:
-    selection = select(str(write_photographs(folder, count)), None, split, recipe, keywords)
-    return replace(selection, name="Generated pictures")
+@contextlib.contextmanager
+def select_or_generate(
+    count: int, data: str | None, root: str | None, split: str | None, recipe: str | None, keywords: list[str] | None
+) -> Iterator[Selection]:
+    """Without ``data``, a list of ``count`` pictures that are deleted afterwards."""
+    if data is not None:
+        yield select(data, root, split, recipe, keywords)
+        return
+    if root is not None:
+        raise ValueError("--root describes DATA, and none was given. Name a config, a list file or an image folder.")
+    with tempfile.TemporaryDirectory() as folder:
+        selection = select(str(write_photographs(Path(folder), count)), None, split, recipe, keywords)
+        yield replace(selection, name="Generated pictures")
 
 
 def _keyword(text: str) -> tuple[str, Any]:

@@ -62,7 +62,7 @@ def compare(
         "plan": plan,
         "images_per_second": rates,
         "torchvision_steps": [{"step": name, "milliseconds": cost * 1000} for name, cost in steps],
-        "advice": _advice(selection, plan, steps, costs, workers),
+        "advice": _advice(plan, steps, costs, workers),
     }
 
 
@@ -111,9 +111,7 @@ def _batch_cost(probe: ImageSource, batch_size: int) -> float:
     return _timed(lambda: next(iter(loader)))[1] / batch_size
 
 
-def _advice(
-    selection: Selection, plan: str, steps: list[tuple[str, float]], costs: dict[str, float], workers: int
-) -> list[str]:
+def _advice(plan: str, steps: list[tuple[str, float]], costs: dict[str, float], workers: int) -> list[str]:
     name, cost = max(steps, key=lambda step: step[1])
     advice = [f"In torchvision, {name} costs most: {cost / sum(cost for _, cost in steps):.0%} of an image's time."]
     least = min(costs.values())
@@ -125,10 +123,9 @@ def _advice(
             f"{' that the cache leaves' if 'cached' in costs else ''}. Replace it, or run it on the batch on the GPU."
         ]
     if "cached" in costs and (saved := 1 - costs["cached"] / costs["no cache"]) > 0.25:
-        remedy = "Keep the cache on" if selection.split.dataset.get("cache") else "Turn the cache on"
         advice += [
-            f"Without the cache, decoding and the fixed steps take about {saved:.0%} of the time here. {remedy}; "
-            "whatever doesn't fit in it loads at the uncached rate."
+            f"Here, decoding and the fixed steps take about {saved:.0%} of the uncached time. "
+            "cache=True saves that for every image that fits."
         ]
     if workers < usable_cpus():
         advice += [f"There are {usable_cpus()} CPUs, so more workers may help."]
