@@ -21,8 +21,10 @@ def to_float(*steps):
     return v2.Compose([*steps, v2.ToImage(), v2.ToDtype(torch.float32), v2.ToPureTensor()])
 
 
-def numbered(**options):
-    return ImageArrays(PIXELS, range(COUNT), to_float(), **options)
+def numbered():
+    if leases():  # An earlier test's traceback may hold batches, which would count as a hoard.
+        gc.collect()
+    return ImageArrays(PIXELS, range(COUNT), to_float())
 
 
 def loader_of(dataset, workers=2, context="fork", **options):
@@ -51,8 +53,8 @@ def assert_epoch(loader, pool=True, count=COUNT):
     return seen
 
 
-def pool_descriptors(pid="self"):
-    return [link for link, target in descriptors(pid).items() if target.startswith(POOL)]
+def pool_descriptors():
+    return [link for link, target in descriptors().items() if target.startswith(POOL)]
 
 
 def pool_bytes():
@@ -60,8 +62,6 @@ def pool_bytes():
     return sum({status.st_ino: status.st_blocks * 512 for status in (fd.stat() for fd in pool_descriptors())}.values())
 
 
-def leases(pid="self"):
-    """How many slots a process holds, by the locks that the kernel lists for it."""
-    if pid == "self":
-        gc.collect(0)
-    return sum("OFDLCK" in (link.parents[1] / "fdinfo" / link.name).read_text() for link in pool_descriptors(pid))
+def leases():
+    """How many slots this process holds, by the locks that the kernel lists for it."""
+    return sum("OFDLCK" in (link.parents[1] / "fdinfo" / link.name).read_text() for link in pool_descriptors())

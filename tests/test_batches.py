@@ -307,7 +307,8 @@ def test_the_parent_owns_the_pool_so_new_workers_start_warm(dataset):
 def test_memory_and_descriptors_stay_flat_over_50_epochs(persistent):
     def load():
         dataset = fresh_arrays()(PIXELS[:48], range(48), to_float())
-        loader, history, inherited = loader_of(dataset, persistent_workers=persistent), [], pool_bytes()
+        loader = loader_of(dataset, 2 if persistent else 1, persistent_workers=persistent)
+        history, inherited = [], pool_bytes()
         for _ in range(50):
             assert_epoch(loader, count=48)
             family = [psutil.Process(), *psutil.Process().children()]
@@ -406,6 +407,7 @@ def test_spawned_workers_use_the_pool_and_hold_cifar_once(tmp_path):
     dataset, expected = large_cifar(tmp_path)
     dataset.target_transform, (name, inode) = file_of_the_pixels, mapped_file(dataset.data.ctypes.data)
     assert name.startswith("/memfd:")
+    dataset.twin = dataset.with_transform(None)  # The same pixels twice in one start, as in a ConcatDataset.
     loader = loader_of(dataset, 1, "spawn", batch_size=50, shuffle=False, persistent_workers=True)
     for _ in range(2):
         for (images, files), part in zip(loader, expected.split(50), strict=True):
