@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import float32 as single
+from numba import int64
 from numba import uint64 as unsigned
 
 from . import parameters as p
@@ -16,11 +17,7 @@ def write_bytes(planes: Bytes, area: int, order: Integers, layout: int, out: Byt
     if layout == p.INTERLEAVED and channels == 3:
         red, green, blue = planes[order[0] * area :], planes[order[1] * area :], planes[order[2] * area :]
         for i in range(area):
-            out[unsigned(3 * i)], out[unsigned(3 * i + 1)], out[unsigned(3 * i + 2)] = (
-                red[i],
-                green[i],
-                blue[i],
-            )
+            out[unsigned(3 * i)], out[unsigned(3 * i + 1)], out[unsigned(3 * i + 2)] = red[i], green[i], blue[i]
         return
     for channel in range(channels):
         plane = planes[order[channel] * area :]
@@ -45,7 +42,7 @@ def write_floats(planes: Bytes, area: int, order: Integers, levels: Singles, lay
         scale, shift = levels[0, channel], levels[1, channel]
         begin = end = area
         if layout == p.FLOAT_STREAMED and area > 2 * TILE:
-            begin = (-np.int64(target.ctypes.data) & 63) >> 2
+            begin = (-int64(target.ctypes.data) & 63) >> 2
             end = area - (area - begin) % TILE
         for i in range(begin):
             target[i] = single(plane[i]) * scale + shift

@@ -23,7 +23,8 @@ ORIGIN, DIRECTION, SIZE, LOW, HIGH, BORDER = range(9, 15)
 WINDOW_FIELDS = 15
 
 # Filters. LOOKUP reads source positions from a table, starting at DETAIL. GAUSSIAN has deviation DETAIL,
-# reaches RADIUS pixels and reflects at the edges. ALIASED is bilinear without antialiasing.
+# reaches RADIUS pixels and reflects at the edges. ALIASED is bilinear without antialiasing. For it and
+# those after it, a DETAIL of 1 rounds the weights to 16 bits, as torch does for uint8.
 COPY, LOOKUP, GAUSSIAN, ALIASED, BILINEAR, BICUBIC, LANCZOS = range(7)
 
 # Borders.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from numba import float32, float64, int64, uint8
+from numba import boolean, float32, float64, int64, uint8
 
 from . import parameters as p
 from .color import enhance, remap, sharpen, turn_hue
@@ -44,8 +44,8 @@ def _build(digest: int) -> tuple[Callable[..., int], Callable[..., int]]:
         for i in range(len(picks)):
             sample, image = first + i, images[picks[i]].reshape(-1)
             weighted = windows[p.FILTER, sample, 0] > p.LOOKUP
-            rows = find_taps(windows, sample, np.int64(0), lookup, weighted)
-            columns = find_taps(windows, sample, np.int64(1), lookup, weighted)
+            rows = find_taps(windows, sample, int64(0), lookup, weighted)
+            columns = find_taps(windows, sample, int64(1), lookup, weighted)
             if weighted:
                 resample(image, stride, channels, rows, columns, windows[p.EARLY, sample, 0] > 0, planes)
                 fill_padding(rows[1], columns[1], fill, channels, planes)
@@ -77,7 +77,7 @@ def _build(digest: int) -> tuple[Callable[..., int], Callable[..., int]]:
     def find_rows(windows: Floats, lookup: Integers, out: Integers) -> int:
         """Set ``out[i]`` to the range of source rows on which sample i depends."""
         for sample in range(len(out)):
-            rows = find_taps(windows, sample, np.int64(0), lookup, np.bool_(False))
+            rows = find_taps(windows, sample, int64(0), lookup, boolean(False))
             out[sample, 0], out[sample, 1] = span(rows[0], rows[1])
         return digest
 

@@ -40,6 +40,23 @@ def _fold(place: int, low: int, high: int, border: int) -> int:
 
 
 @part
+def _short_precision(kind: int, length: int, resized: int, ratio: float, stretch: float, reach: float) -> int:
+    """The most fractional bits with which every weight of a whole axis fits an int16."""
+    largest = 0.0
+    for place in range(resized):
+        centre, total, peak = (place + 0.5) * ratio, 0.0, 0.0
+        begin, end = int(centre - reach + 0.5), int(centre + reach + 0.5)
+        for at in range(begin if begin > 0 else 0, end if end < length else length):
+            weight = _response(kind, (at - centre + 0.5) * (1.0 / stretch))
+            total, peak = total + weight, weight if weight > peak else peak
+        largest = peak / total if peak / total > largest else largest
+    bits = PRECISION
+    while int(largest * (1 << bits) + 0.5) >= 1 << 15:
+        bits -= 1
+    return bits
+
+
+@part
 def find_taps(
     windows: Floats, sample: int, axis: int, lookup: Integers, weighted: bool
 ) -> tuple[Integers, Integers, NDArray[np.int32], int]:
@@ -61,6 +78,9 @@ def find_taps(
     exact, bell = np.empty(pitch, np.float64), np.empty(radius + 1, np.float64)
     for away in range(radius + 1):
         bell[away] = math.exp(-0.5 * (away / detail) * (away / detail)) if away else 1.0
+    bits = PRECISION
+    if weighted and kind >= p.ALIASED and detail:
+        bits = _short_precision(kind, length, int(field[p.RESIZED]), ratio, stretch, reach)
     for x in range(size):
         place = origin + direction * x
         if place < low or place >= high:
@@ -96,9 +116,9 @@ def find_taps(
             exact[k] = weight
             total += weight
         for k in range(count):
-            scaled = exact[k] / total * (1 << PRECISION)
+            scaled = exact[k] / total * (1 << bits)
             rounded = int(scaled + 0.5 if scaled > 0 else scaled - 0.5)
-            weights[x * pitch + (k if forward else count - 1 - k)] = rounded
+            weights[x * pitch + (k if forward else count - 1 - k)] = rounded << (PRECISION - bits)
     return starts, counts, weights, pitch
 
 

@@ -132,8 +132,9 @@ def weigh(w: Writer, source: Any, at: Any, stride: Any, weights: Any, first: Any
 @operation
 def weigh_three(w: Writer, source: Any, at: Any, apart: Any, *rest: Any) -> None:
     """`weigh` for three channels in one loop. ``at`` and ``to`` are each followed by the channels' distance."""
-    *shared, to, spread = rest
-    _weigh(w, source, *shared, [(w.offset(at, apart, c), w.offset(to, spread, c)) for c in range(3)])
+    stride, weights, first, taps, out, to, spread = rest
+    runs = [(w.offset(at, apart, channel), w.offset(to, spread, channel)) for channel in range(3)]
+    _weigh(w, source, stride, weights, first, taps, out, runs)
 
 
 @operation
