@@ -311,3 +311,12 @@ def test_a_batch_too_large_for_the_processors_caches():
     indices = keyed(range(16))
     expected = [replay(transform, PIL.Image.fromarray(pixels[index]), index) for index in indices]
     assert_same(outputs(ImageArrays(pixels, transform=transform), INPUTS["pil"], indices), expected, 1e-5)
+
+
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="torchvision may go through floats")
+@pytest.mark.parametrize("antialias", [True, False])
+def test_uint8_tensors_are_resized_with_torchs_own_weights(gallery, antialias):
+    """With finer weights, a pixel can be off by a level on each axis: too rare to find, but two in all."""
+    given, step = INPUTS["uint8"], v2.Resize((45, 71), antialias=antialias)
+    actual = outputs(dataset_of(gallery, given, [step]), given, range(len(SIZES)))
+    assert_same(actual, list(map(step, inputs_of(gallery, given))))

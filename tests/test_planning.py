@@ -117,6 +117,12 @@ def test_steps_after_a_function_that_gives_floats_run_as_written(gallery):
     assert "not given an RGB or grey PIL image" in states(dataset)[-1]
 
 
+def test_a_setting_that_no_rule_expects(gallery):
+    by_pixel = v1.Normalize(torch.linspace(0, 1, 3 * 8 * 8).reshape(3, 8, 8), [1])
+    dataset = check(gallery, [v1.RandomCrop(8), v1.ToTensor(), by_pixel], [by_pixel])
+    assert "not understood" in states(dataset)[-1]
+
+
 def test_floats_padded_with_a_value_that_is_no_level(gallery):
     padded = [*NORMALISED, v2.RandomCrop(40, 3, pad_if_needed=True, fill=0.123), v2.RandomVerticalFlip()]
     check(gallery, [*padded, v2.RandomCrop(38), v2.RandomErasing(1, value=2), v2.Normalize([1], [3])])

@@ -81,6 +81,7 @@ def test_fuse_runs_anything_else_as_written(gallery):
         [image, boxes, "name"],
         [image, image],
         [image, 3],
+        [image, tv_tensors.Mask(torch.full((37, 53), 2**40))],
         [image, tv_tensors.Mask(torch.ones(2, 37, 53))],
     ]:
         assert_same(fuse(compose)(*inputs), compose(*inputs))

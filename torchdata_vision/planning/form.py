@@ -70,4 +70,6 @@ def form_of(value: Any, paired: bool) -> Form | None:
     whole = type(mask) is tv_tensors.Mask and mask.dtype in MASK_DTYPES and not mask.is_floating_point()
     if not (whole and mask.is_cpu and mask.shape in (size, (1, *size))):
         return None
+    if mask.dtype == torch.int64 and not -(2**31) <= mask.numpy().min() <= mask.numpy().max() < 2**31:
+        return None  # The kernels move four bytes a pixel at most.
     return Form(channels, container, mask_dtype=mask.dtype, mask_axes=tuple(mask.shape[:-2]))

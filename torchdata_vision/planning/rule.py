@@ -90,5 +90,6 @@ def fuse_step(step: Any, form: Form) -> Fused:
         raise Unfusable("it follows a step that is applied to the finished output; move it earlier")
     try:
         return function(step, form)
-    except (AttributeError, TypeError) as error:  # An odd argument, or a torchvision that keeps it elsewhere.
+    except (AttributeError, TypeError, ValueError, OverflowError, RuntimeError) as error:
+        # An odd argument, or a torchvision that keeps it elsewhere. The step itself may well accept it.
         raise Unfusable(f"its settings are not understood ({error})") from error
