@@ -18,15 +18,18 @@ class Cifar(lightning.LightningDataModule):
         super().__init__()
         self.root, self.batch_size, self.download = root, batch_size, download
 
+    def setup(self, stage):
+        self.train = Cifar100Augmented(self.root, download=self.download)
+        self.test = Cifar100Augmented(self.root, train=False)
+
     def train_dataloader(self):
-        loader = make_loader(Cifar100Augmented(self.root, download=self.download), self.batch_size)
+        loader = make_loader(self.train, self.batch_size)
         # Lightning starts the workers before it sets the epoch, which is too late for a resumed run.
         loader.sampler.set_epoch(self.trainer.current_epoch)
         return loader
 
     def val_dataloader(self):
-        dataset = Cifar100Augmented(self.root, train=False, download=self.download)
-        return make_loader(dataset, self.batch_size, shuffle=False, pad=False)
+        return make_loader(self.test, self.batch_size, shuffle=False, pad=False)
 
 
 class Classifier(lightning.LightningModule):
