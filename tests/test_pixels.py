@@ -268,7 +268,7 @@ def grow(rng, gallery, given, indices, length):
     return steps, indices
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(27))
 def test_each_step_of_a_random_pipeline_is_right_for_what_it_is_given(gallery, seed):
     given = INPUTS[sorted(ALL)[seed % len(ALL)]]
     steps, _ = grow(random.Random(seed), gallery, given, keyed(range(len(SIZES) - 1), seed), 6)

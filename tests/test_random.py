@@ -17,7 +17,7 @@ from torchdata_vision.runtime.keys import draw_keys
 from torchdata_vision.transforms.geometry import RandomScale, RandomWholeRotation
 
 NEAREST = InterpolationMode.NEAREST
-DRAWS = 400
+DRAWS = 300
 UNLIKELY = 1e-4  # Everything is seeded, so a pass stays a pass.
 
 

@@ -14,7 +14,7 @@ _GOLDEN, _FIRST, _SECOND = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x9
 
 def derive(keys: Keys, counters: int | Keys) -> Keys:
     """Well-mixed keys, one for each pair of a key and a counter."""
-    mixed = keys + np.array(counters, np.uint64, ndmin=1) * _GOLDEN
+    mixed: Keys = keys + np.array(counters, np.uint64, ndmin=1) * _GOLDEN
     mixed ^= mixed >> 30
     mixed *= _FIRST
     mixed ^= mixed >> 27

@@ -56,7 +56,7 @@ def form_of(value: Any, paired: bool) -> Form | None:
     """The form of an image, or of an image and its mask. None if the kernels can't take it."""
     if paired and not (isinstance(value, tuple | list) and len(value) == 2):
         return None
-    image, mask = value if paired else (value, None)
+    image = value[0] if paired else value
     if isinstance(image, PIL.Image.Image) and image.mode in ("RGB", "L"):
         container, channels, size = PIL.Image.Image, len(image.mode), (image.height, image.width)
     elif type(image) in (torch.Tensor, tv_tensors.Image) and image.dtype == torch.uint8 and image.ndim == 3:
@@ -67,6 +67,7 @@ def form_of(value: Any, paired: bool) -> Form | None:
         return None
     if not paired:
         return Form(channels, container)
+    mask = value[1]
     whole = type(mask) is tv_tensors.Mask and mask.dtype in MASK_DTYPES and not mask.is_floating_point()
     if not (whole and mask.is_cpu and mask.shape in (size, (1, *size))):
         return None

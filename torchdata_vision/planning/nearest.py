@@ -27,9 +27,10 @@ def positions(backend: str, length: int, resized: int, across: int) -> Integers:
 def _ask(backend: str, length: int, resized: int, rows: int) -> Integers:
     ramp = np.arange(length, dtype=np.float32)[None]
     if backend == "opencv":  # Its formula: a call could start its thread pool.
-        return np.minimum(np.floor(np.arange(resized) * (1 / (resized / length))), length - 1).astype(np.int64)
+        return np.asarray(np.minimum(np.floor(np.arange(resized) * (1 / (resized / length))), length - 1), np.int64)
     if backend == "pillow":
-        return np.asarray(PIL.Image.fromarray(ramp).resize((resized, 1), PIL.Image.Resampling.NEAREST), np.int64)[0]
+        row = PIL.Image.fromarray(ramp).resize((resized, 1), PIL.Image.Resampling.NEAREST)
+        return np.asarray(row, np.int64).ravel()
     kind, mode = backend.split(":")
     source = torch.from_numpy(ramp[None])
     if kind != "tensor":

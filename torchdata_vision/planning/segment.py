@@ -38,7 +38,7 @@ class Segment:
 
 def plan_segment(steps: Sequence[Any], start: int, form: Form) -> Segment:
     """Plan from ``start`` on. This is cheap, and done for each batch: an edited step takes effect at once."""
-    actions = []
+    actions: list[tuple[int, Fused]] = []
     for position in range(start, len(steps)):
         try:
             fused = fuse_step(steps[position], form)

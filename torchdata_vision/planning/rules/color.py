@@ -92,8 +92,9 @@ def random_erasing(step: Any, form: Form) -> Fused:
     if form.pil or (noise and not form.floating):
         raise Unfusable("it is fused on a tensor, and with random values on a float tensor")
     numbers = None if noise else (per_channel if form.floating else levels_of)(step.value, form)
-    box = {"probability": float(step.p), "scale": tuple(step.scale), "log_ratio": log_ratio_of(step)}
-    return Fused(replace(form, stage=Stage.PATCHED), partial(_erase, value=Value(numbers, form), **box), "random")
+    value, scale = Value(numbers, form), tuple(step.scale)
+    action = partial(_erase, value=value, probability=float(step.p), scale=scale, log_ratio=log_ratio_of(step))
+    return Fused(replace(form, stage=Stage.PATCHED), action, "random")
 
 
 def _erase(canvas: Canvas, draws: Draws, value: Value, probability: float, scale: Range, log_ratio: Range) -> None:

@@ -63,22 +63,18 @@ def crop_centre(canvas: Canvas, size: Pair, padding: Padding, floored: bool = Fa
 
 @rule("RandomCrop", until=Stage.PADDED)
 def random_crop(step: Any, form: Form) -> Fused:
-    action = partial(_random_crop, size=size_of(step.size))
+    size = size_of(step.size)
     if not (step.padding or step.pad_if_needed):
-        return Fused(form, action, "random")
-    sides = step.padding or 0
+        return Fused(form, partial(_random_crop, size=size), "random")
+    sides: Any = step.padding or 0
     if is_v2(step) and sides:  # v2 keeps them as left, right, top, bottom.
         sides = sides[0], sides[2], sides[1], sides[3]
     form, padding = step_padding(step, form)
     # v1 pads twice, which matters only where the second padding mirrors the first.
     twice = not is_v2(step) and padding.border != p.CONSTANT
-    options = {
-        "margins": _margins(sides),
-        "padding": padding,
-        "grow": bool(step.pad_if_needed),
-        "twice": twice,
-    }
-    return Fused(form, partial(_padded_crop, **action.keywords, **options), "random")
+    margins, grow = _margins(sides), bool(step.pad_if_needed)
+    action = partial(_padded_crop, size=size, margins=margins, padding=padding, grow=grow, twice=twice)
+    return Fused(form, action, "random")
 
 
 def _padded_crop(

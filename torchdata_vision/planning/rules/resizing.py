@@ -70,9 +70,10 @@ def random_resized_crop(step: Any, form: Form) -> Fused:
     if len(whole_numbers(step.size)) != 2:
         raise Unfusable("its size was set to one number, which torchvision takes for the short side; assign two")
     resampling = resampling_of(step, form, "cropped-mask")
-    box = {"size": size_of(step.size), "scale": tuple(step.scale), "log_ratio": log_ratio_of(step)}
-    action = partial(_resized_crop, **box, ratio=tuple(step.ratio), resampling=resampling)
-    return Fused(form, action, "random", partial(_crop_headroom, **box) if _smooth(resampling) else None)
+    size, scale, log_ratio, ratio = size_of(step.size), tuple(step.scale), log_ratio_of(step), tuple(step.ratio)
+    action = partial(_resized_crop, size=size, scale=scale, log_ratio=log_ratio, ratio=ratio, resampling=resampling)
+    headroom = partial(_crop_headroom, size=size, scale=scale, log_ratio=log_ratio) if _smooth(resampling) else None
+    return Fused(form, action, "random", headroom)
 
 
 def _resized_crop(
@@ -112,12 +113,8 @@ def _random_resize(canvas: Canvas, draws: Draws, low: int, high: int, resampling
 @rule(v2.ScaleJitter)
 def scale_jitter(step: Any, form: Form) -> Fused:
     width, height = size_of(step.target_size)  # torchvision pairs the first number with the width.
-    options = {
-        "target": (height, width),
-        "scale": tuple(step.scale_range),
-        "resampling": resampling_of(step, form),
-    }
-    return Fused(form, partial(_scale_jitter, **options), "random")
+    scale, resampling = tuple(step.scale_range), resampling_of(step, form)
+    return Fused(form, partial(_scale_jitter, target=(height, width), scale=scale, resampling=resampling), "random")
 
 
 def _scale_jitter(canvas: Canvas, draws: Draws, target: Pair, scale: Range, resampling: Resampling) -> None:
@@ -131,10 +128,11 @@ def classification_preset(step: Any, form: Form) -> Fused:
     if not form.pil:
         raise Unfusable("it is fused on a PIL image")
     size, resampling = whole_numbers(step.resize_size), resampling_of(step, form)
-    crop = {"crop": size_of(step.crop_size), "padding": padding_of(form, 0, 0)[1]}
+    crop, padding = size_of(step.crop_size), padding_of(form, 0, 0)[1]
+    action = partial(_resize_and_crop, size=size, resampling=resampling, crop=crop, padding=padding)
     form = normalize(step, to_float(replace(form, container=torch.Tensor), scaled=True)).form
     headroom = partial(_resize_headroom, size=size) if _smooth(resampling) else None
-    return Fused(form, partial(_resize_and_crop, size=size, resampling=resampling, **crop), headroom=headroom)
+    return Fused(form, action, headroom=headroom)
 
 
 def _resize_and_crop(
