@@ -1,4 +1,7 @@
 import pytest
+import torch
+
+torch.set_num_threads(1)  # The tensors are tiny, and idle threads would spin on the cores that workers need.
 
 
 @pytest.fixture(autouse=True)

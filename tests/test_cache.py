@@ -29,7 +29,7 @@ from caching import (
 from fakes import fake_cityscapes
 from torchvision.transforms import v2
 
-from torchdata_vision import CityscapesMultiScale, ImageFiles, presets
+from torchdata_vision import CityscapesMultiScale, ImageFiles, ListFileImages, presets, synthetic
 from torchdata_vision.runtime import cache_folder
 
 
@@ -225,3 +225,10 @@ def test_the_files_are_as_documented_and_hold_no_pickles(listing, tmp_path):
     usage = (folder / "usage").read_bytes()
     assert struct.unpack_from("<qd", usage)[0] == bytes_on_disk(tmp_path)
     assert usage[16:] == xxhash.xxh3_64_digest(usage[:16])
+
+
+def test_explaining_starts_no_cache(tmp_path):
+    listed = synthetic.write_photographs(tmp_path, 2)
+    transform = v2.Compose([v2.Resize(32), v2.Lambda(lambda image: image), v2.ToImage()])
+    assert "as written" in ListFileImages(listed, transform=transform, cache=tmp_path / "cache").explain()
+    assert not (tmp_path / "cache").exists()

@@ -357,3 +357,17 @@ def test_draft_leaves_alone_what_needs_the_full_image(photographs, steps):
 def test_a_pickled_dataset_is_still_fused(gallery):
     dataset = ImageFiles(gallery.paths, transform=presets.cifar(train=True))
     assert_same(fused_batch(pickle.loads(pickle.dumps(dataset)), ALL[:2]), fused_batch(dataset, ALL[:2]))
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_target_transform_sees_the_state_of_its_own_sample(fused):
+    seen = []
+
+    def note_level(image):
+        seen.append(image.getpixel((0, 0)))
+        return image
+
+    data = np.arange(4, dtype=np.uint8).reshape(4, 1, 1)
+    dataset = ImageArrays(data, [0] * 4, v2.Compose([note_level, v2.ToImage()]), lambda _: seen[-1], fuse=fused)
+    images, labels = next(iter(DataLoader(dataset, 4)))
+    assert labels.tolist() == images.flatten().tolist() == [0, 1, 2, 3]

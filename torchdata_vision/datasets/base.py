@@ -114,10 +114,17 @@ class ImageSource(Dataset[Any], ABC):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """The samples of a batch. DataLoader calls this."""
-        if type(self).__getitem__ is not ImageSource.__getitem__ or not len(indices):
+        if type(self).__getitem__ is not ImageSource.__getitem__ or not len(indices) or self._takes_turns():
             return [self[index] for index in indices]
         samples = self._fetch(indices, stack=True, collated=torch_internals.feeds_default_collate())
         return [Sample(sample) if type(sample) is tuple else sample for sample in samples]
+
+    def _takes_turns(self) -> bool:
+        """Whether to finish each sample before the next: users' code may leave state for ``target_transform``."""
+        if not self._fuse or self.target_transform is None:
+            return not self._fuse
+        engine = self._engine(Seeder(False))
+        return engine.segment(0, self._form()).stop < len(engine.steps)
 
     def _fetch(self, asked: Sequence[int], stack: bool, collated: bool) -> list[Any]:
         self._check_targets()

@@ -38,6 +38,9 @@ class CityscapesMultiScale(MaskedFiles):
         *,
         transforms: Transform | Default | None = DEFAULT,
         list_file: PathLike | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        encoding: str = "utf-8",
         **options: Unpack[FileOptions],
     ) -> None:
         check_choice("split", split, "train", "val", "test")
@@ -47,7 +50,7 @@ class CityscapesMultiScale(MaskedFiles):
         else:
             if not os.path.exists(list_file) and os.path.exists(beside := os.path.join(root, list_file)):
                 list_file = beside
-            rows = read_mask_list(list_file, root)
+            rows = read_mask_list(list_file, root, delimiter=delimiter, header=header, encoding=encoding)
             super().__init__(rows.paths, rows.masks, transforms, **options)
             self._listing = os.fspath(list_file), rows.lines
         self.classes = list(cityscapes.CLASSES)

@@ -181,6 +181,12 @@ class ImageFiles(ImageSource):
                 warnings.warn(f"The cache {folder.path} took about {index / count:.0%} of the samples.", stacklevel=2)
                 break
 
+    def _example(self) -> Any:
+        uncached = copy.copy(self)  # Or explaining would start a cache of whole images.
+        uncached._reader = copy.copy(self._reader)
+        uncached._reader.root = None
+        return ImageSource._example(uncached)
+
     def explain(self) -> str:
         """Say how each step runs and why, and what share of the data the cache can hold.
 

@@ -27,7 +27,7 @@ from .reading import FileOptions
 Samples = list[tuple[str, Any]]
 
 
-class ImageFolder(ImageFiles, folder.ImageFolder):  # type: ignore[misc]
+class ImageFolder(ImageFiles, folder.ImageFolder):
     """One folder for each class under ``root``, with torchvision's arguments, order and attributes.
 
     Hidden files and folders are passed over. As in torchvision, ``exif`` is False unless asked for. A

@@ -31,10 +31,7 @@ def in_parallel(function: Callable[[int], Result], count: int, title: str) -> It
     Threads do: decoders and kernels release the GIL, and a script needs no ``__main__`` guard.
     """
     threads, indices = min(usable_cpus(), 16), iter(range(count))
-    with (
-        ThreadPoolExecutor(threads) as pool,
-        tqdm(desc=title, total=count, unit="image", disable=None) as bar,
-    ):
+    with ThreadPoolExecutor(threads) as pool, tqdm(desc=title, total=count, unit="image", disable=None) as bar:
         running = deque(pool.submit(function, index) for index in itertools.islice(indices, 4 * threads))
         while running:
             yield running.popleft().result()

@@ -29,11 +29,7 @@ def enhance(planes: Bytes, channels: int, area: int, effect: Floats) -> None:
         for i in range(area):
             r, g, b = single(red[i]), single(green[i]), single(blue[i])
             grey = np.floor(r * of_red + g * of_green + b * of_blue + bias)
-            red[i], green[i], blue[i] = (
-                _blend(grey, r, factor),
-                _blend(grey, g, factor),
-                _blend(grey, b, factor),
-            )
+            red[i], green[i], blue[i] = (_blend(grey, r, factor), _blend(grey, g, factor), _blend(grey, b, factor))
         return
     base = single(0)
     if effect[0] == p.CONTRAST:

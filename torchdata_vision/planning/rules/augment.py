@@ -16,18 +16,8 @@ from ..rule import Fused, Unfusable, flatten, fuse_step, is_v2, rule
 from .color import grey_of
 from .geometry import rotation, warp_of
 
-_PLAIN = {
-    "Identity": p.NOTHING,
-    "AutoContrast": p.AUTOCONTRAST,
-    "Equalize": p.EQUALIZE,
-    "Posterize": p.POSTERIZE,
-}
-_BLENDS = {
-    "Brightness": p.BRIGHTNESS,
-    "Color": p.SATURATION,
-    "Contrast": p.CONTRAST,
-    "Sharpness": p.SHARPNESS,
-}
+_PLAIN = {"Identity": p.NOTHING, "AutoContrast": p.AUTOCONTRAST, "Equalize": p.EQUALIZE, "Posterize": p.POSTERIZE}
+_BLENDS = {"Brightness": p.BRIGHTNESS, "Color": p.SATURATION, "Contrast": p.CONTRAST, "Sharpness": p.SHARPNESS}
 _KNOWN = {*_PLAIN, *_BLENDS, "Solarize", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate"}
 
 
@@ -91,11 +81,7 @@ def _augment(canvas: Canvas, draws: Draws, step: Any, count: int, form: Form, wa
             elif name in _BLENDS:
                 effect[:6] = _BLENDS[name], 1.0 + magnitude, *grey_of(form)
             else:  # A shift by whole pixels needs no interpolation.
-                effect[:] = (
-                    p.WARP_NEAREST if "Translate" in name else warp,
-                    *_affine(name, magnitude, size),
-                    *fill,
-                )
+                effect[:] = (p.WARP_NEAREST if "Translate" in name else warp, *_affine(name, magnitude, size), *fill)
         canvas.add_effect(effects[:, 0].astype(np.int64), *effects.T[1:])
 
 

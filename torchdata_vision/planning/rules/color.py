@@ -58,11 +58,7 @@ def _random_grayscale(canvas: Canvas, draws: Draws, grey: Grey, probability: flo
 
 @rule("ColorJitter")
 def color_jitter(step: Any, form: Form) -> Fused:
-    ranges = (
-        step.brightness,
-        step.contrast,
-        *((step.saturation, step.hue) if form.channels == 3 else (None, None)),
-    )
+    ranges = (step.brightness, step.contrast, *((step.saturation, step.hue) if form.channels == 3 else (None, None)))
     return Fused(form, partial(_jitter, ranges=ranges, grey=grey_of(form), pillow=form.pil), "random")
 
 

@@ -78,13 +78,7 @@ def random_crop(step: Any, form: Form) -> Fused:
 
 
 def _padded_crop(
-    canvas: Canvas,
-    draws: Draws,
-    size: Pair,
-    margins: tuple[Pair, Pair],
-    padding: Padding,
-    grow: bool,
-    twice: bool,
+    canvas: Canvas, draws: Draws, size: Pair, margins: tuple[Pair, Pair], padding: Padding, grow: bool, twice: bool
 ) -> None:
     before, after = np.array(margins)
     lacking = np.maximum(size - canvas.sizes - before - after, 0) * grow

@@ -77,13 +77,7 @@ def random_resized_crop(step: Any, form: Form) -> Fused:
 
 
 def _resized_crop(
-    canvas: Canvas,
-    draws: Draws,
-    size: Pair,
-    scale: Range,
-    log_ratio: Range,
-    ratio: Range,
-    resampling: Resampling,
+    canvas: Canvas, draws: Draws, size: Pair, scale: Range, log_ratio: Range, ratio: Range, resampling: Resampling
 ) -> None:
     canvas.crop(*resized_crop_boxes(draws, canvas.sizes, scale, log_ratio, ratio))
     canvas.resize(np.array(size), resampling)
