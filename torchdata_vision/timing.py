@@ -69,7 +69,7 @@ class Consumer:
             if key not in self._kept or len(self._kept[key]) < tensor.numel():
                 self._kept[key] = torch.empty(tensor.numel(), dtype=tensor.dtype)
             # In the batch's own memory order, so that a loader that gives channels last pays for no transposing.
-            strides = torch.empty_like(tensor, device="meta").stride()
+            strides = tensor.stride() if tensor.is_contiguous() else torch.empty_like(tensor, device="meta").stride()
             self._kept[key].as_strided(tensor.shape, strides).copy_(tensor)
         return len(tensors[0])
 
