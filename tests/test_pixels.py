@@ -22,6 +22,7 @@ from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation
 from torchdata_vision.planning.form import Form
 from torchdata_vision.planning.rule import _RULES
 from torchdata_vision.planning.segment import plan_segment
+from torchdata_vision.runtime import results
 from torchdata_vision.transforms import geometry, layout, opencv
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is deprecated|passing through|Anti-alias).*")
@@ -304,13 +305,30 @@ def test_large_ratios_and_extreme_aspects(size, mode):
         assert_within(bound, actual, [step(PIL.Image.fromarray(pixels[0]))], 1, target)
 
 
-def test_a_batch_too_large_for_the_processors_caches():
-    """Its floats are written with other instructions."""
-    pixels = np.random.default_rng(0).integers(0, 256, (16, 223, 227, 3), np.uint8)
-    transform = v1.Compose([v1.RandomHorizontalFlip(), v1.ToTensor(), v1.Normalize(MEAN, STD)])
-    indices = keyed(range(16))
+@pytest.mark.parametrize(
+    "step",
+    [
+        v2.Pad(0),
+        v2.RandomCrop((200, 202)),
+        v2.RandomCrop((208, 224), padding=12, fill=(1, 2, 3)),
+        v2.RandomResizedCrop((216, 226)),
+        v2.Compose([v2.Resize(200), v2.RandomCrop(208, padding=20, padding_mode="reflect")]),
+        v2.Compose([v2.Resize(220), v2.RandomCrop(208, padding=4)]),
+        v2.Resize((1440, 30)),
+        v2.Grayscale(3),
+    ],
+)
+def test_a_batch_too_large_for_the_processors_caches(step):
+    """Its floats are written with other instructions: row by row where sizes allow, else at the end."""
+    pixels = np.random.default_rng(0).integers(0, 256, (18, 223, 227, 3), np.uint8)
+    ending = v2.PILToTensor(), layout.ReorderChannels((2, 1, 0)), v2.ToDtype(torch.float32, scale=True)
+    transform = v2.Compose([step, v2.RandomHorizontalFlip(), *ending, v2.Normalize(MEAN, STD)])
+    indices = keyed(range(18))
     expected = [replay(transform, PIL.Image.fromarray(pixels[index]), index) for index in indices]
-    assert_same(outputs(ImageArrays(pixels, transform=transform), INPUTS["pil"], indices), expected, 1e-5)
+    assert sum(image.nbytes for image in expected) > results._STREAMED
+    dataset = ImageArrays(pixels, transform=transform)
+    level = 1 / 255 / min(STD) if "Resize" in str(step) else 0
+    assert_same(outputs(dataset, INPUTS["pil"], indices), expected, level + 1e-5)
 
 
 @pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="torchvision may go through floats")

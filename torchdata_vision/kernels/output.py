@@ -8,7 +8,24 @@ from numba import uint64 as unsigned
 from . import parameters as p
 from .compiling import part
 from .parameters import Bytes, Integers, Singles
-from .vectors import TILE, finish_streaming, stream_floats
+from .vectors import TILE, stream_floats
+
+Stream = tuple[Integers, Singles, Singles]  # Order, levels, and the output, which is empty unless rows go there.
+
+
+@part
+def stream_row(planes: Bytes, height: int, width: int, y: int, stream: Stream) -> None:
+    """Write the floats that row ``y`` completes: memory then takes them while the next row is worked out.
+
+    The output must be aligned to 64 bytes, and a plane must be whole TILEs.
+    """
+    order, levels, values = stream
+    if len(values):
+        area = height * width
+        for channel in range(len(order)):
+            at, scale, shift = order[channel] * area, levels[0, channel], levels[1, channel]
+            for i in range(y * width & -TILE, (y + 1) * width & -TILE, TILE):
+                stream_floats(planes, at + i, scale, shift, values, channel * area + i)
 
 
 @part
@@ -50,5 +67,3 @@ def write_floats(planes: Bytes, area: int, order: Integers, levels: Singles, lay
             stream_floats(plane, i, scale, shift, target, i)
         for i in range(end, area):
             target[unsigned(i)] = single(plane[unsigned(i)]) * scale + shift
-    if layout == p.FLOAT_STREAMED:
-        finish_streaming(out)

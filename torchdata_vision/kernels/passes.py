@@ -11,9 +11,9 @@ from .compiling import array, kernel, source_digest
 from .output import write_bytes, write_floats
 from .parameters import Bytes, Floats, Integers, Singles
 from .taps import find_taps, span
-from .vectors import BLOCK
+from .vectors import BLOCK, TILE, finish_streaming
 from .warp import warp_bilinear, warp_nearest
-from .window import fill_padding, gather, resample
+from .window import fill_padding, gather, is_padded, resample
 
 
 def _build(digest: int) -> tuple[Callable[..., int], Callable[..., int]]:
@@ -41,16 +41,22 @@ def _build(digest: int) -> tuple[Callable[..., int], Callable[..., int]]:
         height, width = int(windows[p.SIZE, first, 0]), int(windows[p.SIZE, first, 1])
         area = height * width
         planes = np.empty(channels * area + BLOCK, np.uint8)
+        aligned = area % TILE == 0 and out.ctypes.data % 64 == 0
+        streamable = layout == p.FLOAT_STREAMED and aligned and not len(effects) and channels == 3 and width >= BLOCK
         for i in range(len(picks)):
             sample, image = first + i, images[picks[i]].reshape(-1)
             weighted = windows[p.FILTER, sample, 0] > p.LOOKUP
             rows = find_taps(windows, sample, int64(0), lookup, weighted)
             columns = find_taps(windows, sample, int64(1), lookup, weighted)
+            by_rows = streamable and not is_padded(rows[1], columns[1])
+            stream = order, levels, out[i][: 4 * len(order) * area * by_rows].view(np.float32)
             if weighted:
-                resample(image, stride, channels, rows, columns, windows[p.EARLY, sample, 0] > 0, planes)
+                resample(image, stride, channels, rows, columns, windows[p.EARLY, sample, 0] > 0, planes, stream)
                 fill_padding(rows[1], columns[1], fill, channels, planes)
             else:
-                gather(image, stride, channels, rows, columns, fill, planes)
+                gather(image, stride, channels, rows, columns, fill, planes, stream)
+            if by_rows:
+                continue
             for number in range(len(effects)):
                 effect = effects[number, sample]
                 code = int(effect[0])
@@ -72,6 +78,8 @@ def _build(digest: int) -> tuple[Callable[..., int], Callable[..., int]]:
                 write_floats(planes, area, order, levels, layout, out[i])
             else:
                 write_bytes(planes, area, order, layout, out[i])
+        if layout == p.FLOAT_STREAMED:
+            finish_streaming(out)
         return digest
 
     def find_rows(windows: Floats, lookup: Integers, out: Integers) -> int:

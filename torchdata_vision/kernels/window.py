@@ -5,6 +5,7 @@ from numba import uint64 as unsigned  # A signed index gets a test for wrapping,
 from numpy.typing import NDArray
 
 from .compiling import part
+from .output import Stream, stream_row
 from .parameters import Bytes, Integers
 from .taps import span
 from .vectors import BLOCK, PRECISION, TILE, lines_to_rows, rows_to_lines, split_pixels, weigh, weigh_three
@@ -24,13 +25,20 @@ def _unpadded(counts: Integers) -> tuple[int, int]:
 
 
 @part
-def gather(image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, fill: Bytes, planes: Bytes) -> None:
+def is_padded(rows: Integers, columns: Integers) -> bool:
+    return not (rows[0] and rows[-1] and columns[0] and columns[-1])
+
+
+@part
+def gather(
+    image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, fill: Bytes, planes: Bytes, stream: Stream
+) -> None:
     """Copy the pixels of a window that has one tap a pixel."""
     ys, xs = rows[0], columns[0]
     height, width = len(ys), len(xs)
     (top, bottom), (left, right) = _unpadded(rows[1]), _unpadded(columns[1])
     area = height * width
-    if (bottom - top) * (right - left) < area:
+    if is_padded(rows[1], columns[1]):
         for channel in range(channels):
             level = fill[channel]
             for i in range(area):
@@ -52,6 +60,7 @@ def gather(image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, 
             to = channel * area + y * width
             for x in range(end, right):
                 planes[unsigned(to + x)] = image[unsigned(row + channel + channels * xs[unsigned(x)])]
+        stream_row(planes, height, width, y, stream)
 
 
 @part
@@ -66,7 +75,14 @@ def _roomy_copy(image: Bytes, at: int, stride: int, height: int, width: int) -> 
 
 @part
 def resample(
-    image: Bytes, stride: int, channels: int, rows: Taps, columns: Taps, height_first: bool, planes: Bytes
+    image: Bytes,
+    stride: int,
+    channels: int,
+    rows: Taps,
+    columns: Taps,
+    height_first: bool,
+    planes: Bytes,
+    stream: Stream,
 ) -> None:
     """Resample one or three channels as Pillow does: one axis, round to bytes, then the other.
 
@@ -113,6 +129,7 @@ def resample(
             for block in range(0, width, BLOCK):
                 x = block if block + BLOCK <= width else width - BLOCK
                 weigh_three(narrow, at + x, width, wide, y_weights, y * y_pitch, taps, planes, to + x, area)
+            stream_row(planes, height, width, y, stream)
         return
     for channel in range(channels):
         for y in range(height):
