@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from torchdata_vision.datasets.surveys import usable_cpus
+from torchdata_vision.runtime.machine import usable_cpus
 from torchdata_vision.timing import measure
 
 from .contenders import Remote, is_installed, own_contenders

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,13 +15,10 @@ from ..kernels.parameters import Integers
 from ..runtime.cache import Prefix
 from ..runtime.cache_folder import CacheFolder, on_disk
 from ..runtime.layers import FileLayer
+from ..runtime.machine import usable_cpus
 
 Result = TypeVar("Result")
 _SAMPLED = 100
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_parallel(function: Callable[[int], Result], count: int, title: str) -> Iterator[Result]:

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
-import psutil
 import xxhash
 
 from ..formats.paths import PathLike
+from .machine import usable_memory
 
 if sys.platform != "win32":
     import fcntl
@@ -47,19 +47,6 @@ def parse_limit(limit: float | str | None) -> int | None:
     elif not isinstance(limit, bool) and 0 <= limit < float("inf"):
         return int(limit)
     raise ValueError(f'cache_limit is {limit!r}. Pass a number of bytes, or text such as "20GB" or "512MiB".')
-
-
-def _usable_memory() -> int:
-    limits = [psutil.virtual_memory().total]
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers in ("", "memory"):  # Version 2 and version 1.
-                name = "memory.limit_in_bytes" if controllers else "memory.max"
-                for level in Path(group), *Path(group).parents:
-                    with contextlib.suppress(OSError, ValueError):
-                        limits.append(int(Path(f"/sys/fs/cgroup/{controllers}/{level}/{name}").read_text()))
-    return int(min(limits))
 
 
 def on_disk(nbytes: int) -> int:
@@ -103,7 +90,7 @@ class CacheFolder:
         if self._limit is None:
             existing = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
             free = shutil.disk_usage(existing).free + (sum(_entry_sizes(self.path)) if used is None else used)
-            self._limit = min(_usable_memory(), free) // 2
+            self._limit = min(usable_memory(), free) // 2
         return self._limit
 
     @property

@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from ...datasets.base import ImageSource
 from ...datasets.files import ImageFiles
-from ...datasets.surveys import usable_cpus
 from ...planning.rule import flatten
+from ...runtime.machine import usable_cpus
 from ...timing import Consumer, Plain, measure, standard_loader
 from .classes import has_masks
 from .selection import Selection, readable
