@@ -22,9 +22,16 @@ from torchdata_vision.transforms import MultiView
 OPERATIONS = 14  # Of RandAugment and TrivialAugmentWide.
 
 
+class FixedIndex(KeyedIndex):
+    """Gives the same draws however often it is read, so that they can be replayed."""
+
+    def next_stream(self):
+        return self.stream
+
+
 def keyed(indices, stream=0):
     """Indices whose draws are fixed by ``stream``."""
-    return [KeyedIndex(index, stream) for index in indices]
+    return [FixedIndex(index, stream) for index in indices]
 
 
 def replay(transform, value, index, first=0):

@@ -11,12 +11,12 @@ import pytest
 import torch
 from fakes import fake_photos, picture
 from PIL import Image, ImageFile
+from replay import FixedIndex
 from torch.utils.data import DataLoader
 from torchvision.datasets.folder import pil_loader
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageFiles, ImageFolder, ListFileImages, ListFileSegmentation
-from torchdata_vision.runtime.keys import KeyedIndex
 
 CROP = v2.Compose([v2.CenterCrop(8), v2.PILToTensor()])
 FOREIGN = v2.Compose([v2.Lambda(lambda image: image), CROP])
@@ -106,7 +106,7 @@ def test_replacements_bring_their_own_labels_and_are_reported_once(root, route):
 @pytest.mark.filterwarnings("ignore:.*takes its place")
 def test_a_keyed_replacement_is_the_same_in_any_batch_or_worker(root):
     (root / "auk/1.jpg").write_bytes(b"")
-    dataset, keys = listed(root, on_error="replace"), [KeyedIndex(1, stream) for stream in range(12)]
+    dataset, keys = listed(root, on_error="replace"), [FixedIndex(1, stream) for stream in range(12)]
     ((_, labels),) = DataLoader(dataset, 12, sampler=keys, num_workers=1)
     assert labels.tolist() == [dataset[key][1] for key in keys] and len(labels.unique()) > 1
 

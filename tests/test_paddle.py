@@ -8,13 +8,14 @@ import pytest
 import torch
 from fakes import fake_cifar, fake_cityscapes, picture
 from PIL import Image
+from replay import FixedIndex
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from benchmarks import paddle_readers as readers
 from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, ImageFiles, ListFileImages, paddle
 from torchdata_vision.planning.draws import Draws
-from torchdata_vision.runtime.keys import KeyedIndex, draw_keys
+from torchdata_vision.runtime.keys import draw_keys
 from torchdata_vision.transforms.geometry import RandomScale, RandomWholeRotation
 
 ROUNDING = 1e-4  # Of float32 arithmetic on levels up to 255.
@@ -22,7 +23,7 @@ RANDOM_STEPS = v2.RandomCrop, v2.RandomHorizontalFlip, RandomScale, RandomWholeR
 
 
 def keyed(dataset, streams=1):
-    return [KeyedIndex(index, stream) for stream in range(streams) for index in range(len(dataset))]
+    return [FixedIndex(index, stream) for stream in range(streams) for index in range(len(dataset))]
 
 
 def drawn(recipe, index):
@@ -253,9 +254,9 @@ def test_icnet_training_as_written(streets):
 def test_icnet_evaluation_and_inference(streets, options):
     recipe = paddle.icnet_transform(False)
     dataset = CityscapesMultiScale(streets, "val", transforms=recipe, **options)
-    batch = batch_of(dataset, [KeyedIndex(1)], collate_fn=paddle.collate_icnet)
+    batch = batch_of(dataset, [FixedIndex(1)], collate_fn=paddle.collate_icnet)
     assert batch[1].shape == (1, 431, 803, 1)
-    assert_icnet_batch(dataset, [KeyedIndex(1)], batch, levels=0)
+    assert_icnet_batch(dataset, [FixedIndex(1)], batch, levels=0)
     alone = CityscapesMultiScale(streets, "test", transforms=recipe, **options)
     (images,) = batch_of(alone, [0], collate_fn=paddle.collate_icnet)
     assert_close(images[0], readers.icnet(alone.paths[0], dataset.targets[0])[0])

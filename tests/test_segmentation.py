@@ -9,13 +9,13 @@ import pytest
 import torch
 from fakes import fake_cityscapes, picture, png_chunk
 from PIL import Image, ImageOps
+from replay import FixedIndex
 from torch.utils.data import DataLoader
 from torchvision import tv_tensors
 from torchvision.datasets import Cityscapes
 from torchvision.transforms import v2
 
 from torchdata_vision import CityscapesMultiScale, ListFileSegmentation, presets
-from torchdata_vision.runtime.keys import KeyedIndex
 
 TRAIN_IDS = np.array([row.train_id for row in Cityscapes.classes[:34]])
 IDS = np.random.default_rng(0).integers(0, 21, (19, 30)).astype(np.uint8)
@@ -223,7 +223,7 @@ def test_labels_lie_on_their_objects(streets, route, recipe):
     Image.fromarray(torch.where(ids == 255, 0, 20 + 10 * ids).byte().numpy()).convert("RGB").save(dataset.paths[0])
     assert ("as written" in dataset.explain()) == ("fuse" in route)
     for stream in range(8):
-        image, mask = dataset[KeyedIndex(0, stream)]
+        image, mask = dataset[FixedIndex(0, stream)]
         red = (image[0] * 0.229 + 0.485) * 255 if torch.is_tensor(image) else v2.PILToTensor()(image)[0].float()
         painted = torch.where(mask == 255, 0, 20 + 10 * mask).float()[None]
         inside = (torch.max_pool2d(painted, 5, 1) == -torch.max_pool2d(-painted, 5, 1))[0]
@@ -231,7 +231,7 @@ def test_labels_lie_on_their_objects(streets, route, recipe):
 
 
 def test_the_cache_changes_no_byte(streets, tmp_path):
-    recipe, keys = presets.cityscapes(True, (48, 80)), [KeyedIndex(index, 1) for index in range(5)]
+    recipe, keys = presets.cityscapes(True, (48, 80)), [FixedIndex(index, 1) for index in range(5)]
     batches = [
         next(iter(DataLoader(CityscapesMultiScale(streets, transforms=recipe, cache=cache), 5, sampler=keys)))
         for cache in (False, tmp_path / "cache", tmp_path / "cache")

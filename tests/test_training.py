@@ -240,3 +240,18 @@ def test_albumentations_refuses_what_it_would_get_wrong(A, noise):
     for inputs in (noise,), (image, torch.zeros(21, 34)), (image, boxes), (torch.zeros(2, 3, 4, 4),):
         with pytest.raises(TypeError, match="optionally followed by an"):
             step(*inputs)
+
+
+def test_two_reads_of_one_index_give_two_views_that_repeat():
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8)
+    dataset = ImageArrays(pixels, transform=v2.Compose([v2.RandomResizedCrop(16), v2.PILToTensor()]))
+    both = torch.utils.data.StackDataset(dataset, dataset)
+    runs = [next(iter(make_loader(both, 4, num_workers=workers))) for workers in (0, 1)]
+    (first, _), (second, _) = runs[0]
+    assert (first != second).flatten(1).any(1).all()
+    assert torch.equal(runs[1][0][0], first) and torch.equal(runs[1][1][0], second)
+
+
+def test_a_sampler_of_ones_own_may_come_with_shuffle_false():
+    loader = make_loader(range(4), 4, sampler=[3, 1], shuffle=False, num_workers=0)
+    assert [batch.tolist() for batch in loader] == [[3, 1]]

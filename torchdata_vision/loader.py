@@ -29,7 +29,7 @@ def make_loader(dataset: Any, batch_size: int | None, **options: Any) -> DataLoa
         # draw more than an uninterrupted one, and its dropout would differ.
         rank = current_rank() or int(os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or 0)
         options.setdefault("generator", torch.Generator().manual_seed(stream_of(sampler.seed, -1 - rank)))
-    elif order:
+    elif order and order != {"shuffle": False}:  # As in shuffle=(sampler is None).
         raise ValueError(f"{own}= decides the order, so {' and '.join(order)} would be ignored. Pass one or the other.")
     if own == "batch_sampler" and batch_size is None:
         batch_size = 1  # DataLoader's way to say that none was given.

@@ -23,6 +23,11 @@ class KeyedIndex(int):
         keyed.stream = stream
         return keyed
 
+    def next_stream(self) -> int:
+        """Another one for each read: a wrapper that reads a sample twice wants two views of it."""
+        self.stream += 1
+        return (self.stream - 1) % 2**64
+
     def __reduce__(self) -> tuple[type[Self], tuple[int, int]]:
         return type(self), (int(self), self.stream)
 
@@ -43,8 +48,9 @@ def draw_keys(indices: Sequence[Any], parent_rank: int | None = None) -> tuple[K
 
     They must where the sampler fixes the key, and on ranks whose generators may be copies of rank 0's.
     """
-    if all(type(index) is KeyedIndex for index in indices):
-        return derive(np.array([index.stream for index in indices], np.uint64), np.array(indices, np.uint64)), True
+    if all(isinstance(index, KeyedIndex) for index in indices):
+        streams = np.array([index.next_stream() for index in indices], np.uint64)
+        return derive(streams, np.array(indices, np.uint64)), True
     rank = current_rank() or parent_rank or int(os.environ.get("RANK") or 0)
     bits = torch.empty(len(indices), dtype=torch.int64, device="cpu").random_(-(2**63), None)
     return derive(bits.numpy().view(np.uint64), rank << 48), rank != 0
