@@ -146,14 +146,18 @@ def test_edited_transforms_are_used(dataset):
     assert served(dataset) == [(image, label + 10) for image, label in plain(dataset)]
 
 
-def test_class_to_idx_follows_classes_and_refuses_edits(dataset):
+def test_class_to_idx_follows_classes_and_refuses_edits(dataset, tmp_path):
     dataset.classes = ["b", "a"]
-    dataset.class_to_idx = {"b": 0, "a": 1}
-    assert dataset.class_to_idx == {"b": 0, "a": 1}
-    with pytest.raises(TypeError, match="assign classes"):
-        dataset.class_to_idx["a"] = 0
-    with pytest.raises(TypeError, match="assign classes"):
-        dataset.class_to_idx = {"a": 0, "b": 1}
+    torch.save(dataset.class_to_idx, tmp_path / "checkpoint.pt")
+    assert torch.load(tmp_path / "checkpoint.pt", weights_only=True) == {"b": 0, "a": 1}
+    dataset.class_to_idx = {"a": 0, "b": 1}
+    with pytest.raises(ValueError, match="assign classes"):
+        dataset[0]
+    dataset.classes = ["a", "b"]
+    assert len(dataset[0]) == 2
+    dataset.class_to_idx["a"] = 5
+    with pytest.raises(ValueError, match="assign classes"):
+        dataset[0]
 
 
 def test_a_subclass_getitem_runs(source, dataset):

@@ -189,3 +189,34 @@ def test_subclass_that_reads_the_samples_itself(root):
     ours, theirs = map(subclass, BOTH)
     assert_same(ours, theirs)
     assert served(ours.subset([5, 1])) == served(theirs, sampler=[5, 1])
+
+
+def test_a_loader_gets_the_names_in_samples(root, monkeypatch):
+    monkeypatch.chdir(root.parent)
+    dataset = ImageFolder("photos", loader=str)
+    assert dataset[1] == dataset.subset([1])[0] == torchvision.datasets.ImageFolder("photos", loader=str)[1]
+    dataset.samples = [("bucket://key.jpg", 3)]
+    assert dataset[0] == ("bucket://key.jpg", 3)
+
+
+def test_edits_after_filtering_are_served(root):
+    def filtered():
+        dataset = ImageFolder(root, loader=str)
+        dataset.samples = dataset.imgs = np.array(dataset.imgs, object)[2:]
+        dataset.targets = dataset.targets[2:]
+        return dataset
+
+    shuffled, shortened, noisy = filtered(), filtered(), filtered()
+    np.random.default_rng(0).shuffle(shuffled.samples)
+    shortened.samples = shortened.samples[:3]
+    for dataset in shuffled, shortened:
+        assert list(dataset) == list(map(tuple, dataset.samples))
+    noisy.targets[0] = 7
+    assert noisy[0] == (noisy.samples[0][0], 7)
+
+
+def test_targets_assigned_against_reordered_samples_raise(root):
+    dataset = ImageFolder(root, loader=str)
+    dataset.samples, dataset.targets = dataset.samples[::-1], [0] * len(dataset)
+    with pytest.raises(ValueError, match="Make them agree"):
+        dataset[0]

@@ -109,6 +109,16 @@ def test_a_plain_callable_gets_two_pil_images(pairs):
     assert np.array_equal(image, np.fliplr(Image.open(dataset.paths[0]))) and np.array_equal(mask, np.fliplr(IDS))
 
 
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_plain_callable_gets_a_palette_mask_as_one(pairs, cache):
+    """As grey, Pillow would interpolate its ids."""
+    halve = lambda *pair: tuple(each.resize((15, 9), Image.Resampling.BILINEAR) for each in pair)  # noqa: E731
+    dataset = ListFileSegmentation(pairs(paletted(IDS)), transforms=halve, cache=cache)
+    (expected,), (image, mask) = halve(Image.open(dataset.targets[0])), dataset[0]
+    assert np.array_equal(mask, expected) and mask.getpalette() == expected.getpalette()
+    assert image.info == Image.open(dataset.paths[0]).info
+
+
 @ROUTES
 @pytest.mark.parametrize(
     ("mask", "message"),

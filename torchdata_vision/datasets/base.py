@@ -65,6 +65,7 @@ class ImageSource(Dataset[Any], ABC):
         self.transform = checked("transform", transform)
         self.target_transform = checked("target_transform", target_transform)
         self.classes: list[str] | None = None
+        self._numbering = labels.Numbering()
         self._pool = process_pool()  # Made before any worker starts, and kept while any dataset lives.
         self._parent_rank: int | None = None
         self._check_targets()
@@ -94,12 +95,15 @@ class ImageSource(Dataset[Any], ABC):
 
     @property
     def class_to_idx(self) -> dict[str, int] | None:
-        return None if self.classes is None else labels.ClassIndex({name: n for n, name in enumerate(self.classes)})
+        if self.classes is None:
+            return self._numbering.shown or None
+        self._numbering.follow(self.classes)
+        return self._numbering.shown
 
     @class_to_idx.setter
     def class_to_idx(self, mapping: dict[str, int]) -> None:
-        if mapping != self.class_to_idx:
-            labels.ClassIndex().refuse()
+        self._numbering.follow(() if self.classes is None else self.classes)
+        self._numbering.shown = mapping
 
     def __len__(self) -> int:
         return self._records()
@@ -128,6 +132,8 @@ class ImageSource(Dataset[Any], ABC):
 
     def _fetch(self, asked: Sequence[int], stack: bool, collated: bool) -> list[Any]:
         self._check_targets()
+        if self.classes is not None:
+            self._numbering.check(self.classes)
         indices, (keys, seeded) = self._positions(asked), draw_keys(asked, self._parent_rank)
         with Seeder(seeded).restoring() as seeder:
             engine = self._engine(seeder, stack, collated)
@@ -241,6 +247,7 @@ class ImageSource(Dataset[Any], ABC):
     def _copy(self) -> Self:
         other = copy.copy(self)
         other._targets, other.classes = copy.copy(self._targets), copy.copy(self.classes)
+        other._numbering = copy.deepcopy(self._numbering)
         return other
 
     def __getstate__(self) -> dict[str, Any]:

@@ -33,4 +33,4 @@ class Cifar100Augmented(ImageArrays):
         data, targets, classes = read_cifar(root, train, labels, download=download, mirror=mirror)
         transform = presets.cifar(train) if transform is DEFAULT else transform
         super().__init__(shared(data), targets, transform, target_transform, fuse=fuse)
-        self.classes, self.train = classes, train
+        self.root, self.classes, self.train = root, classes, train

@@ -35,4 +35,5 @@ class Flowers102(ImageFiles):
         paths, labels = read_flowers(root, split, download=download, mirror=mirror)
         transform = presets.resize_crop(split == "train") if transform is DEFAULT else transform
         super().__init__(paths, [label + label_base for label in labels], transform, target_transform, **options)
+        self.root = root
         self.classes = ["(unused)"] * label_base + list(torchvision.datasets.Flowers102.classes)

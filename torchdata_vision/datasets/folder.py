@@ -57,11 +57,14 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         # The list of tuples is made only if someone asks for it, and is then what is served.
         self._samples: Samples | None = None
         self._imgs: Samples | None = None
-        self._imgs_assigned = self._samples_assigned = False
+        self._imgs_assigned = self._samples_assigned = self._targets_assigned = False
+        # Edits are found against the names and targets of the last time that samples and targets agreed.
+        self._found_names: list[str] = []
         options.setdefault("exif", False)
         paths, targets = PackedPaths(path for path, _ in found), [target for _, target in found]
         super().__init__(paths, targets, transform, target_transform, **options)
-        self.classes, self._found_classes = classes, (list(classes), dict(class_to_idx))
+        # A subclass's find_classes may number them as it likes.
+        self.classes, self._numbering = classes, labels.Numbering(classes, class_to_idx)
         self._found_targets = copy.copy(self._targets)
         given = transform is not None or target_transform is not None
         self.transforms = StandardTransform(transform, target_transform) if given else None  # Unused there too.
@@ -91,26 +94,34 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         return found
 
     @property
-    def class_to_idx(self) -> dict[str, int] | None:
-        classes, found = self._found_classes  # A subclass's find_classes may number them as it likes.
-        return labels.ClassIndex(found) if self.classes == classes else super().class_to_idx
-
-    @class_to_idx.setter
-    def class_to_idx(self, mapping: dict[str, int]) -> None:
-        if mapping != self.class_to_idx:
-            labels.ClassIndex().refuse()
-
-    @property
     def samples(self) -> Samples:
         """``(path, target)`` for each sample, as a list that can be edited or replaced."""
         if self._samples is None:
-            self._samples = list(zip(map(self._paths.name, range(self._records())), self._found_targets))
+            self._found_names = list(map(self._paths.name, range(self._records())))
+            self._samples = list(zip(self._found_names, self._found_targets))
             self._imgs = self._samples if self._imgs is None else self._imgs
         return self._samples
 
     @samples.setter
     def samples(self, samples: Samples) -> None:
         self._imgs, self._samples, self._samples_assigned = self.imgs, samples, True
+        self._note_agreement()
+
+    @property
+    def targets(self) -> Any:
+        """One for each sample. Edit them in place, or assign any sequence."""
+        return self._targets
+
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        self._targets = labels.positional(targets)
+        self._targets_assigned = not _all_same(self._targets, self._found_targets)
+        self._note_agreement()
+
+    def _note_agreement(self) -> None:
+        if self._samples is not None and _all_same(self._targets, listed := [row[1] for row in self._samples]):
+            self._found_names, self._found_targets = [row[0] for row in self._samples], listed
+            self._targets_assigned = False
 
     @property
     def imgs(self) -> Samples:
@@ -119,7 +130,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
 
     @imgs.setter
     def imgs(self, imgs: Samples) -> None:
-        self._imgs, self._imgs_assigned = imgs, imgs != self.imgs
+        self._imgs, self._imgs_assigned = imgs, list(map(tuple, imgs)) != list(map(tuple, self.imgs))
 
     @property
     def paths(self) -> Sequence[str]:
@@ -127,7 +138,8 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
 
     @paths.setter
     def paths(self, paths: Iterable[PathLike]) -> None:
-        raise AttributeError("An ImageFolder's paths follow its samples. Assign samples.")
+        if PackedPaths.of(paths) != self.paths:
+            raise AttributeError("An ImageFolder's paths follow its samples. Assign samples.")
 
     def _records(self) -> int:
         return len(self._paths if self._samples is None else self._samples)
@@ -135,7 +147,13 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
     def _paths_at(self, indices: Integers) -> list[str]:
         if self._samples is None:
             return super()._paths_at(indices)
-        return [os.path.join(self._paths.root, self._samples[index][0]) for index in indices.tolist()]
+        return [os.path.join(self._paths.root, name) for name in self._names_at(indices)]
+
+    def _names_at(self, indices: Integers) -> list[str]:
+        """As ``samples`` has them, which is how a loader gets them."""
+        if self._samples is None:
+            return list(map(self._paths.name, indices.tolist()))
+        return [self._samples[index][0] for index in indices.tolist()]
 
     def _check_targets(self) -> None:
         if self._imgs_assigned and not self._samples_assigned:
@@ -154,9 +172,9 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         edited = super()._targets_at(indices)
         for place, (index, label) in enumerate(zip(indices.tolist(), edited)):
             found = self._found_targets[index] if self._records() == len(self._found_targets) else None
-            if _same(label, listed[place]) or _same(label, found):
+            if _same(label, listed[place]) or (_same(label, found) and not self._targets_assigned):
                 continue
-            if not _same(listed[place], found) or self._samples[index][0] != self._paths.name(index):
+            if not _same(listed[place], found) or self._samples[index][0] != self._found_names[index]:
                 raise ValueError(
                     f"Sample {index} has the label {listed[place]} in samples and {label} in targets, and both "
                     "were edited. Make them agree."
@@ -175,10 +193,10 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
 
     def _keep(self, indices: Integers) -> None:
         targets = labels.pack(self._targets_at(indices))
-        self._paths = PackedPaths(self._paths_at(indices)) if self._samples is not None else self._paths.take(indices)
+        self._paths = PackedPaths(self._names_at(indices), self._paths.root)
         self._targets, self._found_targets = targets, copy.copy(targets)
-        self._samples = self._imgs = None
-        self._imgs_assigned = self._samples_assigned = False
+        self._samples, self._imgs, self._found_names = None, None, []
+        self._imgs_assigned = self._samples_assigned = self._targets_assigned = False
 
     def _copy(self) -> Self:
         other = super()._copy()
@@ -195,7 +213,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
             return self.loader(path)
 
     def _loaded(self, indices: Integers, keys: Keys, seeder: Seeder) -> Iterator[Any]:
-        for path, seed in zip(self._paths_at(indices), seeder.seeds(keys, -2)):
+        for path, seed in zip(self._names_at(indices), seeder.seeds(keys, -2)):
             seeder.seed(seed)
             yield self._load(path)
 
@@ -211,7 +229,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         if self._decodes:
             return super()._read(index, segment, cache)
         try:
-            self._load(self._paths_at(np.array([index]))[0])
+            self._load(self._names_at(np.array([index]))[0])
         except UnreadableError as error:
             return error
         return None
@@ -226,3 +244,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
 
 def _same(first: Any, second: Any) -> bool:
     return bool(first == second) if type(first) is int is type(second) else np.array_equal(first, second)
+
+
+def _all_same(first: Any, second: Any) -> bool:
+    return len(first) == len(second) and all(map(_same, first, second))

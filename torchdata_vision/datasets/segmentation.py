@@ -18,9 +18,12 @@ from ..planning.rule import is_v2
 from ..planning.segment import Segment
 from ..runtime.cache import Prefix
 from ..runtime.cache_folder import CacheFolder
+from ..runtime.layers import Pictures
 from .base import Transform, checked
 from .files import ImageFiles
 from .reading import FileOptions
+
+_PALETTE = "mask palette"  # The key under which it travels in the image's info.
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,10 @@ class _OnPILImages:
         if mask is None:
             return self.function(image, PIL.Image.new("L", image.size, 255))[0]
         narrow = mask.min() >= 0 and mask.max() <= 255
-        return self.function(image, PIL.Image.fromarray(mask.numpy().astype(np.uint8 if narrow else np.int32)))
+        ids = PIL.Image.fromarray(mask.numpy().astype(np.uint8 if narrow else np.int32))
+        if (palette := image.info.pop(_PALETTE, None)) and narrow:
+            ids.putpalette(palette)  # Pillow never interpolates a palette image, and users' code relies on that.
+        return self.function(image, ids)
 
     def __repr__(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))
@@ -95,6 +101,13 @@ class MaskedFiles(ImageFiles):
         if self._targets is None:
             return images
         return [*images, (self._targets.at(indices), self._reader.prefix(segment, self._open_mask))]
+
+    def _pictures(self, indices: Integers, segment: Segment) -> Pictures:
+        pictures = super()._pictures(indices, segment)
+        if self._targets is None or not isinstance(self._transform(), _OnPILImages):
+            return pictures
+        masks = self._targets.at(indices)
+        return replace(pictures, info=lambda at: {**pictures.info(at), _PALETTE: self._open_mask(masks[at]).palette()})
 
     def _keep_targets(self, indices: Integers) -> None:
         self._targets = None if self._targets is None else self._targets.take(indices)

@@ -1,7 +1,7 @@
 """How labels are held and served."""
 
-from collections.abc import Mapping, Set
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,13 +63,23 @@ def served(targets: Any, indices: Integers) -> list[Any]:
     return list(numbers if numbers.dtype.kind == "f" else numbers.tolist())
 
 
-class ClassIndex(dict[str, int]):
-    """A dict that refuses edits, which couldn't relabel anything. A copy is a plain dict."""
+class Numbering:
+    """Keeps ``class_to_idx`` a plain dict, which any checkpoint can hold, and finds edits that relabel nothing."""
 
-    def refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise TypeError("class_to_idx follows classes. To rename, assign classes; to relabel, assign targets too.")
+    def __init__(self, classes: Sequence[str] = (), numbers: Mapping[str, int] | None = None) -> None:
+        self._classes, self._numbers = list(classes), dict(numbers or {})
+        self.shown = dict(self._numbers)
 
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = refuse
+    def follow(self, classes: Sequence[str]) -> None:
+        if list(classes) != self._classes:
+            edited = self.shown != self._numbers
+            self._classes, self._numbers = list(classes), {name: number for number, name in enumerate(classes)}
+            self.shown = self.shown if edited else dict(self._numbers)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+    def check(self, classes: Sequence[str]) -> None:
+        self.follow(classes)
+        if self.shown != self._numbers:
+            raise ValueError(
+                "class_to_idx was edited, and no longer numbers classes in order. That relabels nothing: "
+                "to rename, assign classes; to relabel, assign targets too."
+            )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+from PIL.ImagePalette import ImagePalette
 
 from .images import PictureFile, Pixels, UnreadableError, explaining
 
@@ -60,6 +61,10 @@ class MaskFile(PictureFile):
             stored = self._decode_plain_png(1) if self.stored_mode == "L" else None
             ids = self._upright(self._decode_with_pillow() if stored is None else stored, self._stored_size)[:, :, 0]
         return as_channels(self._label_map.apply(ids, self.path) if self._label_map else ids)
+
+    def palette(self) -> ImagePalette | None:
+        with explaining(self.path), self._open() as image:
+            return image.palette if self.stored_mode == "P" else None
 
     def _decode_with_pillow(self) -> NDArray[Any]:
         with self._open_for_pixels() as image:

@@ -42,6 +42,8 @@ class ReorderChannels(_ImageStep):
         self.order = tuple(order)
 
     def transform(self, value: Any, params: Parameters) -> Any:
+        if max(self.order) >= value.shape[-3]:
+            raise ValueError(f'The channel order {self.order} needs a colour image. Leave image_mode as "RGB".')
         return value[..., list(self.order), :, :].as_subclass(type(value))
 
 
