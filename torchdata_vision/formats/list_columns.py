@@ -6,16 +6,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from .list_labels import NUMBER
-from .list_rows import EXTENSIONS, ListText, Row, has_extension
+from .list_rows import EXTENSIONS, FAILED_FORMULA, ListText, Row, has_extension
 
 Column = str | int
 
 # Column names, matched in lower case and without spaces or punctuation.
 _PATH_NAME = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?|path|fname|id")
 _LABEL_NAME = re.compile(r"(label|class|target|category)(e?s)?(id|idx|index|name)?")
-_MASK_NAME = re.compile(r"(mask|label|annotation|seg|segmentation|gt|target)s?(file)?(name|path)?")
+_MASK_NAME = re.compile(
+    r"((mask|label|annotation|seg|segmentation|gt|groundtruth|target)s?){1,2}(map)?(file)?(name|path)?"
+)
 _NOTE_NAME = re.compile(r"(note|remark|comment)s?")
-_INDEX_NAME = re.compile(r"|unnamed0|index|idx|id")
+_UNNAMED = re.compile(r"|unnamed0")
+_INDEX_NAME = re.compile(r"|unnamed0|row|(image|img|file|photo|picture|sample|row)?(index|idx|u{0,2}id|no|nr)")
 
 
 def _plain(name: str) -> str:
@@ -34,13 +37,29 @@ class Table:
             raise TypeError(f"header must be True, False or None (detect it), not {header!r}.")
         self.text, self._paths = text, paths
         self.delimiter, self._lead, head = text.sniff(delimiter, paths)
-        start = self._start = self._find_start(head, header)
+        commented = [] if header is False else self._commented_header(head[0], header)
+        start = self._start = self._find_start(head, False if commented else header)
         self.line, self._sample = head[start][0], [cells for _, cells in head[start:]]
         self.width = Counter(map(len, self._sample)).most_common(1)[0][0]
-        self.header = self._find_header([cells for _, cells in head[:start]])
+        self.header = commented or self._find_header([cells for _, cells in head[:start]])
         self.width = len(self.header) or self.width
         while self.width > 1 and not self._is_used(self.width - 1):
             self.width -= 1
+
+    def _commented_header(self, first: Row, header: bool | None) -> list[str]:
+        """Names for the columns in a comment above the first row, as ``numpy.savetxt`` writes them."""
+        text, spaced = self.text, self.delimiter == " "
+        images = [at for at, cell in enumerate(first[1]) if text.names_image(cell)]
+        for line, names in reversed(list(text.comments(self.delimiter, first[0]))):
+            if not images or len(names) != len(first[1]) or not all(names[1:]) or any(map(text.names_image, names)):
+                continue
+            if any(_PATH_NAME.fullmatch(_plain(names[at])) for at in images) or (not spaced and _has_known_name(names)):
+                if spaced and len(names) > 2 and not header:  # "# images and labels" has three words too.
+                    raise text.error(
+                        line, f"the comment {names} may name the columns. Pass header=True if so, or else header=False."
+                    )
+                return names
+        return []
 
     def _find_start(self, head: list[Row], header: bool | None) -> int:
         text = self.text
@@ -53,6 +72,13 @@ class Table:
                 f"no row up to this one, {head[-1][1]}, names an image. If the list has any, pass suffix= "
                 f"for paths without an extension, root= if they aren't in {text.root}, or delimiter=.",
             )
+        for line, cells in head[1 if header else 0 : start]:
+            if any(map(text.mentions_image, [*cells, " ".join(cells)])) or any(map(FAILED_FORMULA.fullmatch, cells)):
+                raise text.error(
+                    line,
+                    f"{cells} looks like data, but split at {self.delimiter!r} as the other rows are, it names no "
+                    "image. Mend the row, or start it with '# '.",
+                )
         if header:
             return max(start, 1)
         first = head[start][1]
@@ -136,10 +162,11 @@ class Table:
         if named := self._named(_LABEL_NAME, others):
             others, certain = named, len(named) == 1
         elif self.header:
-            if path > 0 and self._named(_INDEX_NAME, [0]) and (len(others) > 1 or not self.header[0]):
+            if path > 0 and self._named(_INDEX_NAME, [0]) and (len(others) > 1 or self._named(_UNNAMED, [0])):
                 others = [at for at in others if at != 0]
             flags = {value.removesuffix(".0") for at in others for value in self._values(at)}
-            certain = len(others) == 1 or flags <= {"-1", "0", "1"}
+            ids = [at for at in self._named(_INDEX_NAME, others) if self.header[at]]  # The row's, or the class's?
+            certain = (len(others) == 1 or flags <= {"-1", "0", "1"}) and not ids
         elif path == self.width - 1 >= 2 and self.text.file.lower().endswith(".lst"):
             # MXNet writes an index, the labels and the path.
             if len(set(self._values(0))) == len(self._sample):
@@ -169,10 +196,17 @@ class Table:
         images = [at for at in columns if at not in masks]
         if len(masks) == 1 and len(images) > 1:
             images = self._named(_PATH_NAME, images) or images
+        elif not masks:
+            images.sort(key=lambda at: not self._named(_PATH_NAME, [at]))
         chosen = images + masks
-        unread = [at for at in range(chosen[0] + 1, self.width) if self._values(at)]
-        if len(chosen) > 2 or (len(chosen) == 1 and unread and (not self.header or self._named(_MASK_NAME, unread))):
+        unread = [at for at in range(self.width) if at not in chosen and self._values(at)]
+        if self.header:  # Masks that aren't pictures, such as .npy files, must not pass for no masks.
+            doubt = self._named(_MASK_NAME, unread) or any(self.text.exists(self._values(at)[0]) for at in unread)
+        else:
+            doubt = any(at > chosen[0] for at in unread)
+        if len(chosen) > 2 or (len(chosen) == 1 and doubt):
             remedy = "List 'image mask' on each line, or add a header that names these two columns so."
+            remedy += " A mask is a picture, such as a PNG."
             raise self._which("the masks", list(range(self.width)), remedy)
         return chosen
 

@@ -6,7 +6,7 @@ import unicodedata
 import warnings
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Literal, get_args
 
@@ -27,7 +27,7 @@ class Labels:
     def __init__(self, text: ListText, classes: Sequence[str] | None, kind: LabelType | None) -> None:
         if kind not in (None, *get_args(LabelType)):
             raise ValueError(f"label_type must be 'int', 'float', 'str' or None, not {kind!r}.")
-        if isinstance(classes, str | set | frozenset):
+        if isinstance(classes, str | set | frozenset | Mapping):
             raise TypeError(f"classes must be a list of names in the order of their ids, not {classes!r}.")
         self.classes = None if classes is None else [str(name) for name in classes]
         if self.classes and len(set(self.classes)) < len(self.classes):

@@ -1,11 +1,12 @@
 """The text of a list file, split into rows of cells."""
 
+import codecs
 import csv
 import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import webencodings
@@ -19,7 +20,11 @@ EXTENSIONS = (
     *(".jpg", ".JPEG", ".jpeg", ".png", ".JPG", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic"),
     *(".jpe", ".jfif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm", ".tga"),
 )
-_UP_TO_EXTENSION = re.compile(rf"\s*(.*?(?:{'|'.join(map(re.escape, EXTENSIONS))}))(?!\S)", re.IGNORECASE)
+_EXTENSION = "|".join(map(re.escape, EXTENSIONS))
+_UP_TO_EXTENSION = re.compile(rf"\s*(.*?(?:{_EXTENSION}))(?!\S)", re.IGNORECASE)
+_AFTER_EXTENSION = re.compile(rf"({_EXTENSION})[^./]*$", re.IGNORECASE)
+_BYTE_ORDER_MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")  # As spreadsheets save it.
 _SAMPLE_ROWS = 50
 
 
@@ -35,8 +40,12 @@ class ListText:
         self.root = os.path.abspath(os.path.dirname(file) if root is None else root)
         self._found: dict[str, bool] = {}
         self._below_root: dict[str, bool] = {}
+        self._last_lines: dict[tuple[str, int], int] = {}  # Of the rows that run on, by delimiter and first line.
+        content = Path(file).read_bytes()
+        self._mark = b"".join(filter(content.startswith, _BYTE_ORDER_MARKS))
         try:
-            self._text: str = webencodings.decode(Path(file).read_bytes(), encoding, errors="strict")[0]
+            codec = webencodings.lookup(encoding) or webencodings.Encoding(encoding, codecs.lookup(encoding))
+            self._text, self._encoding = webencodings.decode(content, codec, errors="strict")
         except (UnicodeError, LookupError) as error:
             raise ValueError(
                 f"{self.file} can't be read as {encoding}: {error}. Save it as UTF-8, or pass "
@@ -67,12 +76,21 @@ class ListText:
     def names_image(self, cell: str) -> bool:
         return has_extension(cell) or self.exists(cell)
 
+    def mentions_image(self, text: str) -> bool:
+        """Whether text that is about to be passed over would, split in some way, name an image that exists."""
+        parts = {part.strip(' "') for marks in (r"[\s,;|]", r"[\t,;|]") for part in re.split(marks, text)}
+        names = parts | {_AFTER_EXTENSION.sub(r"\1", part) for part in parts}
+        return any(self.exists(name) for name in names if has_extension(self.path(name)) or "." not in name)
+
     def sniff(self, delimiter: str | None, paths: int) -> tuple[str, int, list[Row]]:
         """The ``delimiter`` and ``lead`` for ``rows`` that fit the first rows best, and those rows."""
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-            raise ValueError(f"delimiter must be one character, such as ',' or ' ', not {delimiter!r}.")
+            raise ValueError(
+                f"delimiter must be one character, such as ',' or ' ', not {delimiter!r}. "
+                'A tab is "\\t", with the double quotes in YAML too.'
+            )
         marks = [delimiter] if delimiter else [*(mark for mark in "\t,;|" if mark in self._text), " ", "\t"]
-        fits, failures = [], []
+        fits, failures = [], {}
         for mark in marks:
             for lead in range(3 if mark == " " else 1):
                 head: list[Row] = []
@@ -80,11 +98,13 @@ class ListText:
                     head.extend(itertools.islice(self.rows(mark, lead, paths), _SAMPLE_ROWS))
                 except ValueError as error:
                     # If this split is the right one after all, the full pass raises the same error.
-                    failures.append(error)
+                    failures[mark, lead] = error
                 fits.append((mark, lead, head))
         best = max(fits, key=lambda fit: self._score(*fit[1:]))
+        if best[:2] in failures and not any(self._score(*best[1:])):
+            raise failures[best[:2]]
         if not best[2]:
-            raise failures[0] if failures else ValueError(f"{self.file} lists no images.")
+            raise ValueError(f"{self.file} lists no images.")
         return best
 
     def _score(self, lead: int, head: list[Row]) -> tuple[int, int]:
@@ -117,10 +137,29 @@ class ListText:
             if any(cells):
                 yield number, cells
 
+    def comments(self, delimiter: str, before: int) -> Iterator[Row]:
+        """The comments above a line, as cells."""
+        for number, line in zip(range(1, before), itertools.chain.from_iterable(self._blocks())):
+            if line.lstrip().startswith("#"):
+                cells = line.lstrip("# \t").split(None if delimiter == " " else delimiter)
+                yield number, [cell.strip(' "') for cell in cells]
+
+    def without(self, starts: Iterable[int], delimiter: str | None, paths: int) -> bytes:
+        """The file as it was saved, less the rows that start on those lines."""
+        delimiter, lead, _ = self.sniff(delimiter, paths)
+        for _ in self.rows(delimiter, lead, paths):  # Finds where each ends.
+            pass
+        dropped = {line for at in starts for line in range(at, self._last_lines.get((delimiter, at), at) + 1)}
+        lines = enumerate(re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", self._text), 1)
+        content: bytes = webencodings.encode("".join(line for at, line in lines if at not in dropped), self._encoding)
+        return self._mark + content
+
     def _blocks(self) -> Iterator[list[str]]:
         """The lines, some hundreds at a time: all at once they would take three times the text's memory."""
         for block in re.finditer(r"(?s).{1,65536}[^\n]*\n?", self._text):
-            yield block[0].replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+            text = block[0].replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
+            # Files that were joined end to end keep their byte-order marks.
+            yield text.removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")
 
     def _is_comment(self, line: str, delimiter: str) -> bool:
         if line.startswith('"# '):  # A spreadsheet quotes a comment that contains the separator.
@@ -130,6 +169,8 @@ class ListText:
             return False
         cells = _split_around_paths(line, 0, 1) if delimiter == " " else line.split(delimiter)
         cells = [cell.strip(' "') for cell in cells]
+        if FAILED_FORMULA.fullmatch(cells[0]):
+            return False
         if cells[0] == "#" and delimiter != " ":  # A column's name, or a class.
             return not any(cells[1:])
         # "#1.jpg" may be a file's name, or the row of "1.jpg" commented out.
@@ -139,17 +180,29 @@ class ListText:
 
     def _split_quoted(self, number: int, line: str, rest: Iterator[tuple[int, str]], delimiter: str) -> list[str]:
         line = line.replace("\t", " ").strip() if delimiter == " " else line.rstrip(" ")
-        # A quoted cell may run on into the lines that follow.
-        source = itertools.chain([line + "\n"], (text + "\n" for _, text in rest))
+
+        def source() -> Iterator[str]:
+            yield line + "\n"
+            for later, text in rest:  # A quoted cell may run on into the lines that follow.
+                parts = _split_around_paths(text, 0, 1) + text.split() if delimiter == " " else text.split(delimiter)
+                if any(self.exists(part.strip(' "')) for part in parts):
+                    raise self.error(
+                        number,
+                        f"a quote runs over several lines, and would hide the image on line {later}. "
+                        "Close it or remove it, or put the cell on one line.",
+                    )
+                self._last_lines[delimiter, number] = later
+                yield text + "\n"
+
         try:
-            cells = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True))
+            cells = next(csv.reader(source(), delimiter=delimiter, skipinitialspace=True, strict=True))
         except csv.Error as error:
             raise self.error(number, f"a quote is not closed at the end of its cell ({error}).") from error
         return list(map(str.strip, cells))
 
 
 def _split_around_paths(line: str, lead: int, paths: int) -> list[str]:
-    *cells, rest = line.split(maxsplit=lead)
+    *cells, rest = line.split(maxsplit=lead) or [""]
     while len(cells) < lead + paths and (path := _UP_TO_EXTENSION.match(rest)):
         cells.append(path[1])
         rest = rest[path.end() :]
