@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -95,6 +96,10 @@ def test_a_mistake_in_a_real_process_is_one_line():
         ("check train.list --set header", "KEY=VALUE"),
         ("check train.list --write-list train.list", "never overwritten"),
         ("check train.list --write-list nowhere/new.list", "there is no folder nowhere"),
+        ("check photos --root elsewhere", "Leave out --root"),
+        ("prepare photos --set cache=None", "Write false"),
+        ("preview train.list --recipe 'CenterCrop: 0'", "gives an empty picture"),
+        ("preview train.list --recipe 'RandomResizedCrop: {size: 10, ratio: [0, 1]}'", "The recipe can't be run"),
         ("stats cifar100", "the prepare command downloads it"),
         ("stats image-list", "train.list does not exist"),
         ("stats train.list --mean-image ./train.list", "part of the data"),
@@ -121,6 +126,25 @@ def test_folders_are_recognised_by_their_layout(folder):
     assert counts(result_of("check splits --split val")) == {"cat": 2, "dog": 2}
     assert result_of(f"check {fakes.fake_flowers(folder / 'f')} --split test")["samples"] == 5
     assert result_of(f"check {fakes.fake_cifar(folder / 'c')}/cifar-100-python")["samples"] == 40
+
+
+@pytest.mark.parametrize(("first", "second", "split"), [("Train", "Test", "test"), ("training", "validation", "val")])
+def test_folders_of_splits_are_not_classes(first, second, split):
+    shutil.copytree("photos", f"splits/{first}")
+    shutil.copytree("photos/dog", f"splits/{second}/dog")
+    assert counts(result_of("check splits")) == {"cat": 3, "dog": 2}
+    assert counts(result_of(f"check splits --split {split}")) == {"dog": 2}
+
+
+def test_an_empty_class_folder_gets_a_remedy():
+    Path("photos/emu").mkdir()
+    assert "--set allow_empty=true" in run("check photos", 2).stderr
+    assert result_of("check photos --set allow_empty=true")["samples"] == 5
+
+
+def test_a_tab_can_be_typed():
+    Path("tabs.list").write_text("plain.png\t4\n")
+    assert counts(result_of(r"check tabs.list --set 'delimiter=\t'")) == {4: 1}
 
 
 def test_keywords_settle_how_a_list_is_read():
@@ -195,6 +219,37 @@ def test_check_reports_faults_and_rotation_and_cleans_a_list():
     assert "served as stored" in run("check photos --write-list folder.list", 1).stdout
     cleaned, whole = ListFileImages("folder.list"), ImageFolder("photos")
     assert (list(cleaned.paths), cleaned.targets) == (whole.paths[1:], whole.targets[1:])
+
+
+@pytest.mark.parametrize("faulty", ['gone.jpg,1,says "stop\n', 'gone.jpg,1,"5"" by\n\n7"\n', 'gone.jpg,1,a;"b\r'])
+def test_a_cleaned_list_lacks_exactly_the_faulty_rows(faulty):
+    header, kept = "file,label,note\n", 'plain.png,0,5" wide\nplain.png,1,\n'
+    Path("notes.csv").write_bytes((header + faulty + kept).encode())
+    run("check notes.csv --write-list clean.csv", 1)
+    assert Path("clean.csv").read_text() == header + kept
+
+
+@pytest.mark.parametrize(("mark", "codec"), [("\ufeff", "utf-8"), ("\ufeff", "utf-16-be"), ("", "windows-1252")])
+def test_a_cleaned_list_keeps_its_encoding(mark, codec):
+    Path("old.list").write_text(f"{mark}gone.jpg 1\n# é\nplain.png 0\n", codec)
+    run("check old.list --set encoding=windows-1252 --write-list new.list", 1)
+    assert Path("new.list").read_bytes() == f"{mark}# é\nplain.png 0\n".encode(codec)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse these names.")
+def test_names_that_a_list_cannot_hold_are_left_out_with_a_warning():
+    for name in b"caf\xe9.jpg", b"a\\b.jpg":
+        shutil.copy("plain.png", f"photos/cat/{os.fsdecode(name)}")
+    result = run("check photos --write-list new.list")
+    assert "7 samples" in result.stdout and "with 5 samples" in result.stdout
+    assert result.stderr.count("Rename it") == 2 and not ListFileImages("new.list").verify()
+
+
+def test_a_cleaned_list_of_cityscapes_says_how_to_read_it(folder):
+    fakes.fake_cityscapes(folder / "city")
+    assert "CityscapesMultiScale(root, list_file=" in run("check city --split val --write-list city.list").stderr
+    listed = CityscapesMultiScale("city", "val", list_file="city.list")
+    assert listed[0][1].equal(CityscapesMultiScale("city", "val")[0][1])
 
 
 def test_check_warns_where_a_cleaned_list_would_be_read_differently():

@@ -148,6 +148,17 @@ def test_a_split_overrides_shared_settings_and_a_caller_overrides_both(load):
     assert loaded.dataset("train", image_mode="L", transform=None)[0][0].mode == "L"
 
 
+def test_a_sampler_replaces_the_order_that_a_config_sets(load):
+    loaded = load(SMALL + "    loader: {shuffle: false, pad: false, seed: 3, drop_last: true}\n")
+    for options in {"sampler": [1, 0]}, {"batch_sampler": [[1, 0]]}:
+        assert [labels.tolist() for _, labels in loaded.loader("train", **options)] == [[1, 0]]
+
+
+def test_a_caller_replaces_the_root_and_the_transforms(data):
+    dataset = load_config("cityscapes").dataset("val", root=data / "cityscapes", transforms=None)
+    assert dataset.paths[0].startswith(str(data)) and dataset.transforms is None
+
+
 @pytest.mark.parametrize(
     "saved",
     [SMALL.encode("utf-8-sig"), SMALL.encode("utf-16"), SMALL.replace("\n", "\r\n"), f"---\n# Café\n{SMALL}\n\n...\n"],
@@ -178,6 +189,8 @@ def test_a_file_as_editors_save_it(load, saved):
         ("batch_size: 2, ", "", "splits: train: loader: the key 'batch_size' is missing"),
         ("list_file: train.list", "", "the key 'list_file' is missing"),
         ("train.list", "train.list, classes: [no, yes]", "classes is .False, True.*quote"),
+        ("train.list", "train.list, cache: None", "line 3: YAML reads None as text. Write false"),
+        ("version: 1", "version: 1\nroot: 2020-13-45", "line 2: YAML reads 2020-13-45 as a date. Quote it"),
         ("version: 1\n", "", "the key 'version' is missing"),
         ("version: 1", "version: 2\nnew_key: 1", "has version 2, and this release reads version 1"),
         ("source: list", "source: list\nsource: folder", "line 3: 'source' is given twice"),

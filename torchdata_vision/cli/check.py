@@ -46,4 +46,4 @@ def _describe(result: dict[str, Any]) -> Iterator[str]:
     yield f"{counted(len(faults), 'sample')} can't be read:" if faults else "Every sample can be read."
     yield from _first(faults, _LISTED)
     if result["list"]:
-        yield f"Wrote {result['list']}, with {counted(result['samples'] - len(faults), 'sample')}."
+        yield f"Wrote {result['list']}, with {counted(result['listed'], 'sample')}."

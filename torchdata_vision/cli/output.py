@@ -16,6 +16,7 @@ FOUND_FAULTS, MISTAKE = 1, 2  # Exit statuses.
 _HINTS = {
     r"\broot=|download=|Cityscapes can't be downloaded": "--root FOLDER says where the data is",
     r"\bdownload=": "the prepare command downloads it",
+    "Found no valid file for the classes": "--set allow_empty=true accepts a class folder without images",
     r"\bverify\(\)": "the check command lists such files",
     r"\b(classes|delimiter|encoding|exif|header|label_\w+|mirror|on_error|path_column|suffix)=": (
         "a keyword is given as --set KEY=VALUE"

@@ -44,8 +44,11 @@ class Split:
     loader: dict[str, Any]
 
     def open(self, **options: Any) -> ImageSource:
+        if "transforms" in options:  # As the data sets with masks call it.
+            options["transform"] = options.pop("transforms")
         transform = options.pop("transform") if "transform" in options else recipes.build(self.recipe)
-        return sources.open_source(self.source, self.root, self.dataset | options, transform)
+        root = options.pop("root", None) or self.root
+        return sources.open_source(self.source, root, self.dataset | options, transform)
 
 
 class Config:
@@ -65,12 +68,17 @@ class Config:
         return self._splits[choose(name, self._splits, "split", str(self._path))]
 
     def dataset(self, split: str, **options: Any) -> ImageSource:
-        """The split's data set. ``options`` replace keys under ``dataset``, and ``transform`` the recipe."""
+        """The split's data set. ``options`` replace ``root`` and keys under ``dataset``; ``transform``, the recipe."""
         return self._split(split).open(**options)
 
     def loader(self, split: str, **options: Any) -> DataLoader[Any]:
         """The split's loader, from `make_loader`. ``options`` replace keys under ``loader``."""
-        return make_loader(self.dataset(split), **(self._split(split).loader | options))
+        settings = dict(self._split(split).loader)
+        if options.get("sampler") is not None or options.get("batch_sampler") is not None:
+            settings = {key: value for key, value in settings.items() if key not in ("shuffle", "seed", "pad")}
+        if options.get("batch_sampler") is not None:
+            settings |= {"batch_size": None, "drop_last": False}
+        return make_loader(self.dataset(split), **(settings | options))
 
 
 def included_configs() -> dict[str, Path]:

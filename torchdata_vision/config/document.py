@@ -28,6 +28,7 @@ def parse(text: bytes | str, where: str) -> Any:
 def _check(root: yaml.Node | None, where: str) -> None:
     # An alias counts each time that it is used: a few lines of them can stand for billions of values.
     nodes = [root] if root else []
+    _refuse_none(root, where)
     for node in nodes:
         if len(nodes) > _MOST_VALUES:
             raise ValueError(f"{where} holds over {_MOST_VALUES:,} values, which is the limit for a config.")
@@ -41,9 +42,20 @@ def _check(root: yaml.Node | None, where: str) -> None:
                         f"{where}, line {key.start_mark.line + 1}: {key.value!r} is given twice. Keep one."
                     )
                 seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
+                _refuse_none(value, where)
                 nodes += key, value
+        elif node.tag.endswith(":timestamp"):
+            raise ValueError(f"{where}, line {node.start_mark.line + 1}: YAML reads {node.value} as a date. Quote it.")
         elif node.tag.endswith(":int") and re.match(r"[-+]?0\d|.*:", node.value):
             raise ValueError(
                 f"{where}, line {node.start_mark.line + 1}: YAML reads {node.value} in another base than ten. "
                 "Write the plain number, or quote it if it is text."
             )
+
+
+def _refuse_none(node: yaml.Node | None, where: str) -> None:
+    if isinstance(node, yaml.ScalarNode) and node.style is None and node.value.lower() == "none":
+        raise ValueError(
+            f"{where}, line {node.start_mark.line + 1}: YAML reads {node.value} as text. "
+            "Write false to turn something off or null for no value, or quote it if it is text."
+        )

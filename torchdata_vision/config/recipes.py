@@ -50,7 +50,7 @@ class Step:
             arguments["transforms"] = [member[0].build() if len(member) == 1 else build(member) for member in members]
         try:
             return _MAKERS[self.name](**arguments)
-        except (TypeError, ValueError, OSError) as error:
+        except (TypeError, ValueError, OSError, ArithmeticError) as error:
             raise ValueError(f"{self.where}: {error}") from error
 
 

@@ -9,13 +9,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import webencodings
-
+from ...datasets.cityscapes import CityscapesMultiScale
 from ...datasets.files import ImageFiles
+from ...datasets.segmentation import MaskedFiles
 from ...datasets.surveys import in_parallel
 from ...formats.images import PictureFile
+from ...formats.list_rows import ListText
 from .classes import class_name, class_report, count_pixels, has_masks
 from .selection import Selection
+
+# A list reads a backslash as a slash, and holds neither line breaks in a path nor bytes that aren't text.
+_UNLISTABLE = re.compile("[\\\\\r\n\ud800-\udfff]")
 
 
 def find_faults(selection: Selection, new_list: Path | None) -> dict[str, Any]:
@@ -30,14 +34,14 @@ def find_faults(selection: Selection, new_list: Path | None) -> dict[str, Any]:
     faulty = {fault.index for fault in faults}
     sound = [index for index in range(len(dataset)) if index not in faulty]
     rotated, pixels = _survey(dataset, sound) if isinstance(dataset, ImageFiles) else ([], Counter[int]())
-    if new_list and isinstance(dataset, ImageFiles):
-        _write_list(selection, dataset, sound, new_list)
+    listed = _write_list(selection, dataset, sound, new_list) if new_list and isinstance(dataset, ImageFiles) else None
     return selection.about(dataset) | {
         "faults": [fault._asdict() for fault in faults],
         "rotated": rotated,
         "exif": isinstance(dataset, ImageFiles) and dataset._reader.exif,
         **class_report(dataset, sound, pixels),
         "list": new_list and str(new_list),
+        "listed": listed,
     }
 
 
@@ -55,34 +59,42 @@ def _survey(dataset: ImageFiles, indices: list[int]) -> tuple[list[str], Counter
     return rotated, pixels
 
 
-def _write_list(selection: Selection, dataset: ImageFiles, sound: list[int], path: Path) -> None:
+def _write_list(selection: Selection, dataset: ImageFiles, sound: list[int], path: Path) -> int:
     if not sound:
         warnings.warn(f"No sample can be read, so {path} lists none.", stacklevel=1)
     if dataset._listing:
         original, lines = dataset._listing
         dropped = set(lines.tolist()) - set(lines[sound].tolist())
-        content = _without_rows(Path(original), dropped, selection.split.dataset.get("encoding", "utf-8"))
+        given = selection.split.dataset
+        source = ListText(original, dataset._paths.root, given.get("suffix", ""), given.get("encoding", "utf-8"))
+        content = source.without(dropped, given.get("delimiter"), paths=2 if isinstance(dataset, MaskedFiles) else 1)
         _warn_of_changes(selection, dataset, sound, Path(original), path)
     else:
+        sound = _listable(dataset, sound, path)
         text, targets = io.StringIO(), dataset.targets
         rows = ([dataset.paths[index], *([] if targets is None else [targets[index]])] for index in sound)
         csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
         content = text.getvalue().encode()
     with open(path, "xb") as file:
         file.write(content)
+    if isinstance(dataset, CityscapesMultiScale):
+        warnings.warn(
+            f"Read {path} with CityscapesMultiScale(root, list_file=...), or with the cityscapes config and "
+            "--set list_file=. ListFileSegmentation would serve the masks' raw ids, not train ids.",
+            stacklevel=1,
+        )
+    return len(sound)
 
 
-def _without_rows(original: Path, dropped: set[int], encoding: str) -> bytes:
-    """The list as it was written, with its header, comments and other columns, less the rows on those lines."""
-    text = webencodings.decode(original.read_bytes(), encoding)[0]
-    kept, in_quotes = [], False
-    for number, line in enumerate(re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text), 1):
-        if in_quotes or number in dropped:
-            in_quotes ^= line.count('"') % 2 == 1 and (in_quotes or bool(re.search(r'(^|[\s,;|])"', line)))
-        else:
-            kept.append(line)
-    content: bytes = webencodings.encode("".join(kept), encoding)
-    return content
+def _listable(dataset: ImageFiles, sound: list[int], path: Path) -> list[int]:
+    odd = {index for index in sound if _UNLISTABLE.search(dataset.paths[index].replace(os.sep, "/"))}
+    for index in sorted(odd):
+        warnings.warn(
+            f"{path} leaves out {dataset.paths[index]}: a path in a list must be UTF-8, without a backslash or a "
+            "line break. Rename it.",
+            stacklevel=1,
+        )
+    return [index for index in sound if index not in odd]
 
 
 def _warn_of_changes(selection: Selection, dataset: ImageFiles, sound: list[int], original: Path, path: Path) -> None:

@@ -31,6 +31,7 @@ _LAYOUTS = {
     "cifar-100-python.tar.gz": "cifar100",
     "meta": "cifar100",
 }
+_SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ def _keyword(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise ValueError(f"--set {text} has no value. Write it as KEY=VALUE.")
+    value = "\t" if value == "\\t" else value
     # A lone mark such as "," or "|" is a delimiter, whatever YAML would make of it.
     return key, value if len(value) == 1 and not value.isdigit() else document.parse(value, f"--set {key}")
 
@@ -110,6 +112,8 @@ def _find_config(data: str, root: str | None, keywords: dict[str, Any]) -> tuple
         return config.load_config(data, root=root), {}
     if not path.exists() and root is not None and Path(root, path).expanduser().exists():
         path = Path(root, path).expanduser()
+    elif path.is_dir() and root is not None:
+        raise ValueError(f"{data} is a folder, and so its own root. Leave out --root, or give the folder's whole path.")
     if not path.exists():
         raise FileNotFoundError(
             f"{data} is not a file, a folder or one of the included configs: {', '.join(included)}."
@@ -126,10 +130,22 @@ def _folder_config(path: Path) -> tuple[config.Config, dict[str, Any]]:
     for mark, name in _LAYOUTS.items():
         if (path / mark).exists() and (mark != "meta" or (path / "train").is_file()):
             return config.load_config(name, root=path), {}
-    if not any(path.glob("[!.]*/")):
+    if not (folders := sorted(path.glob("[!.]*/"))):
         raise ValueError(f"{path} has no folder in it. Give a folder that holds one for each class, or a list file.")
+    loaded = config.load_config("image-folder", root=path)
     # Or "train" and "val" would be taken for two classes.
-    return config.load_config("image-folder", root=path), {} if any(path.glob("train/[!.]*/")) else {"folder": "."}
+    found = {
+        name: folder.name
+        for name, spellings in _SPLIT_FOLDERS.items()
+        for spelling in reversed(spellings)
+        for folder in folders
+        if folder.name.lower() == spelling and any(folder.glob("[!.]*/"))
+    }
+    if "train" not in found and len(found) < len(folders):
+        return loaded, {"folder": "."}
+    splits = {name: loaded._split("train" if name == "train" else "val") for name in found}
+    splits = {name: replace(split, dataset=split.dataset | {"folder": found[name]}) for name, split in splits.items()}
+    return config.Config(path, splits), {}
 
 
 def _lists_masks(path: Path, root: str | None, keywords: dict[str, Any]) -> bool:

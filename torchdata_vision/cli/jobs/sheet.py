@@ -33,6 +33,8 @@ def write_preview(selection: Selection, out: Path, samples: int, count: int, see
     with trying_recipe(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         rows = [[next(_views(plain, index)), *itertools.islice(_views(dataset, index), count)] for index in indices]
+    if any(0 in view.image.size for row in rows for view in row):
+        raise ValueError("The recipe gives an empty picture. Give its steps sizes of 1 or more.")
     if all(view.image == row[1].image for row in rows for view in row[2:]):  # Nothing is random.
         rows = [row[:2] for row in rows]
     shown: list[dict[str, Any]] = [

@@ -9,9 +9,9 @@ def trying_recipe() -> Iterator[None]:
     """torchvision and torch refuse a step's input with errors of these types; here each is the user's mistake."""
     try:
         yield
-    except (TypeError, RuntimeError, IndexError, AttributeError) as error:
+    except (TypeError, RuntimeError, IndexError, AttributeError, ArithmeticError) as error:
         reason = str(error).strip().rpartition("\n")[2].rstrip(".")
         raise ValueError(
-            f"The recipe can't be run: {reason}. Check the order of its steps; for batches, they must end with "
-            "tensors of one size."
+            f"The recipe can't be run: {reason}. Check its steps' arguments and order; for batches, they must "
+            "end with tensors of one size."
         ) from error
