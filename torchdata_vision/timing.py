@@ -34,7 +34,7 @@ class Plain(Dataset[Any]):
         else:
             assert isinstance(source, ImageFiles)
             image = PIL.Image.open(source._paths_at(np.array([index]))[0]).convert(source._reader.mode)
-        transform = source._transform() or (lambda *values: values if len(values) > 1 else values[0])
+        transform = source._transform_to_run() or (lambda *values: values if len(values) > 1 else values[0])
         if isinstance(source, MaskedFiles) and source.targets is not None:
             # The stored ids, unmapped and in their own narrow type: the least work that a baseline could do.
             return transform(image, tv_tensors.Mask(np.array(PIL.Image.open(source.targets[index]))))

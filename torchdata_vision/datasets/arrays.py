@@ -34,7 +34,7 @@ class ImageArrays(ImageSource):
     @property
     def data(self) -> Bytes:
         """Edit it in place, or assign another array."""
-        return self._data
+        return self._held_data
 
     @data.setter
     def data(self, data: Any) -> None:
@@ -44,17 +44,17 @@ class ImageArrays(ImageSource):
                 f"data is {array.dtype} of shape {array.shape}. Pass uint8 levels from 0 to 255, shaped "
                 "N×H×W×3 or N×H×W; for N×C×H×W, that is data.transpose(0, 2, 3, 1)."
             )
-        self._data: Bytes = np.ascontiguousarray(array)
+        self._held_data: Bytes = np.ascontiguousarray(array)
 
     def _records(self) -> int:
-        return len(self._data)
+        return len(self._held_data)
 
     def _form(self) -> Form:
-        return Form(self._data.shape[3] if self._data.ndim == 4 else 1)
+        return Form(self._held_data.shape[3] if self._held_data.ndim == 4 else 1)
 
     def _pictures(self, indices: Integers, segment: Segment) -> Pictures:
-        return Pictures(ArrayLayer(self._data.reshape(*self._data.shape[:3], -1), indices))
+        return Pictures(ArrayLayer(self._held_data.reshape(*self._held_data.shape[:3], -1), indices))
 
     def _keep(self, indices: Integers) -> None:
-        self._data = self._data[indices]
+        self._held_data = self._held_data[indices]
         self._keep_targets(indices)

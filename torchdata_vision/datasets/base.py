@@ -61,7 +61,7 @@ class ImageSource(Dataset[Any], ABC):
     def __init__(
         self, targets: Any, transform: Transform | None, target_transform: Transform | None, fuse: bool
     ) -> None:
-        self._targets, self._fuse = targets, fuse
+        self._held_targets, self._fuse = targets, fuse
         self.transform = checked("transform", transform)
         self.target_transform = checked("target_transform", target_transform)
         self.classes: list[str] | None = None
@@ -87,11 +87,11 @@ class ImageSource(Dataset[Any], ABC):
     @property
     def targets(self) -> Any:
         """One for each sample. Edit them in place, or assign any sequence."""
-        return self._targets
+        return self._held_targets
 
     @targets.setter
     def targets(self, targets: Any) -> None:
-        self._targets = labels.positional(targets)
+        self._held_targets = labels.positional(targets)
 
     @property
     def class_to_idx(self) -> dict[str, int] | None:
@@ -149,11 +149,11 @@ class ImageSource(Dataset[Any], ABC):
             raise IndexError(f"Index {outside[0]} is outside this data set of {count:,} samples.")
         return indices % max(count, 1)
 
-    def _transform(self) -> Transform | None:
+    def _transform_to_run(self) -> Transform | None:
         return self.transform
 
     def _engine(self, seeder: Seeder, stack: bool = False, outgoing: bool = False) -> Engine:
-        paired, transform = self._form().masked, self._transform()
+        paired, transform = self._form().masked, self._transform_to_run()
         steps = flatten(transform, paired) if self._fuse or transform is None else [transform]
         return Engine(steps, seeder, paired, self._fuse, stack, outgoing)
 
@@ -176,11 +176,11 @@ class ImageSource(Dataset[Any], ABC):
         return f"Sample {index}"
 
     def _check_targets(self) -> None:
-        if self._targets is not None and len(self._targets) != (count := self._records()):
-            raise ValueError(f"There are {count:,} images and {len(self._targets):,} targets. Give one for each.")
+        if self._held_targets is not None and len(self._held_targets) != (count := self._records()):
+            raise ValueError(f"There are {count:,} images and {len(self._held_targets):,} targets. Give one for each.")
 
     def _targets_at(self, indices: Integers) -> list[Any]:
-        return [-1] * len(indices) if self._targets is None else labels.served(self._targets, indices)
+        return [-1] * len(indices) if self._held_targets is None else labels.served(self._held_targets, indices)
 
     def _served_targets(self, indices: Integers, keys: Keys, seeder: Seeder) -> list[Any]:
         targets = self._targets_at(indices)
@@ -231,7 +231,7 @@ class ImageSource(Dataset[Any], ABC):
             )
 
     def _keep_targets(self, indices: Integers) -> None:
-        self._targets = None if self._targets is None else labels.take(self._targets, indices)
+        self._held_targets = None if self._held_targets is None else labels.take(self._held_targets, indices)
 
     def random_split(self, fractions: Sequence[float], seed: int = 0) -> list[Self]:
         """Disjoint subsets, as ``torch.utils.data.random_split`` draws them from a generator with this seed."""
@@ -246,7 +246,7 @@ class ImageSource(Dataset[Any], ABC):
 
     def _copy(self) -> Self:
         other = copy.copy(self)
-        other._targets, other.classes = copy.copy(self._targets), copy.copy(self.classes)
+        other._held_targets, other.classes = copy.copy(self._held_targets), copy.copy(self.classes)
         other._numbering = copy.deepcopy(self._numbering)
         return other
 
@@ -257,6 +257,6 @@ class ImageSource(Dataset[Any], ABC):
         return {**state, "_parent_rank": current_rank()}
 
     def _for_child(self, value: Any) -> Any:
-        if value is self._targets and isinstance(value, list) and set(map(type, value)) == {int}:
+        if value is self._held_targets and isinstance(value, list) and set(map(type, value)) == {int}:
             return sharing.Rebuilt(labels.int_list, np.array(value))
         return sharing.for_child(value) if isinstance(value, np.ndarray) else value

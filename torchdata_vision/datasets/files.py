@@ -57,8 +57,8 @@ class ImageFiles(ImageSource):
         fuse: bool = True,
     ) -> None:
         check_choice("on_error", on_error, "raise", "replace")
-        self._paths, self._on_error = PackedPaths.of(paths), on_error
-        self._reader = Reader(self._paths.home if cache else "", cache, cache_limit, image_mode, exif, draft)
+        self._held_paths, self._on_error = PackedPaths.of(paths), on_error
+        self._reader = Reader(self._held_paths.home if cache else "", cache, cache_limit, image_mode, exif, draft)
         self._listing: tuple[str, Integers] | None = None  # A list file, and each sample's line in it.
         self._reported: set[str] = set()
         super().__init__(self._pack(targets), transform, target_transform, fuse)
@@ -69,17 +69,17 @@ class ImageFiles(ImageSource):
     @property
     def paths(self) -> Sequence[str]:
         """Absolute and read-only. Assign another sequence to change them."""
-        return self._paths
+        return self._held_paths
 
     @paths.setter
     def paths(self, paths: Iterable[PathLike]) -> None:
-        self._paths, self._listing = PackedPaths.of(paths), None
+        self._held_paths, self._listing = PackedPaths.of(paths), None
 
     def _records(self) -> int:
-        return len(self._paths)
+        return len(self._held_paths)
 
     def _paths_at(self, indices: Integers) -> list[str]:
-        return self._paths.at(indices)
+        return self._held_paths.at(indices)
 
     def _form(self) -> Form:
         return Form(len(self._reader.mode))
@@ -109,7 +109,7 @@ class ImageFiles(ImageSource):
         return self._open(indices, segment, self._folder(segment))
 
     def _keep(self, indices: Integers) -> None:
-        self._paths = self._paths.take(indices)
+        self._held_paths = self._held_paths.take(indices)
         self._listing = self._listing and (self._listing[0], self._listing[1][indices])
         self._reported = set()
         self._keep_targets(indices)

@@ -55,8 +55,8 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
             allow_empty=allow_empty,
         )
         # The list of tuples is made only if someone asks for it, and is then what is served.
-        self._samples: Samples | None = None
-        self._imgs: Samples | None = None
+        self._sample_rows: Samples | None = None
+        self._img_rows: Samples | None = None
         self._imgs_assigned = self._samples_assigned = self._targets_assigned = False
         # Edits are found against the names and targets of the last time that samples and targets agreed.
         self._found_names: list[str] = []
@@ -65,7 +65,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         super().__init__(paths, targets, transform, target_transform, **options)
         # A subclass's find_classes may number them as it likes.
         self.classes, self._numbering = classes, labels.Numbering(classes, class_to_idx)
-        self._found_targets = copy.copy(self._targets)
+        self._found_targets = copy.copy(self._held_targets)
         given = transform is not None or target_transform is not None
         self.transforms = StandardTransform(transform, target_transform) if given else None  # Unused there too.
 
@@ -96,45 +96,47 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
     @property
     def samples(self) -> Samples:
         """``(path, target)`` for each sample, as a list that can be edited or replaced."""
-        if self._samples is None:
-            self._found_names = list(map(self._paths.name, range(self._records())))
-            self._samples = list(zip(self._found_names, self._found_targets))
-            self._imgs = self._samples if self._imgs is None else self._imgs
-        return self._samples
+        if self._sample_rows is None:
+            self._found_names = list(map(self._held_paths.name, range(self._records())))
+            self._sample_rows = list(zip(self._found_names, self._found_targets))
+            self._img_rows = self._sample_rows if self._img_rows is None else self._img_rows
+        return self._sample_rows
 
     @samples.setter
     def samples(self, samples: Samples) -> None:
-        self._imgs, self._samples, self._samples_assigned = self.imgs, samples, True
+        self._img_rows, self._sample_rows, self._samples_assigned = self.imgs, samples, True
         self._note_agreement()
 
     @property
     def targets(self) -> Any:
         """One for each sample. Edit them in place, or assign any sequence."""
-        return self._targets
+        return self._held_targets
 
     @targets.setter
     def targets(self, targets: Any) -> None:
-        self._targets = labels.positional(targets)
-        self._targets_assigned = not _all_same(self._targets, self._found_targets)
+        self._held_targets = labels.positional(targets)
+        self._targets_assigned = not _all_same(self._held_targets, self._found_targets)
         self._note_agreement()
 
     def _note_agreement(self) -> None:
-        if self._samples is not None and _all_same(self._targets, listed := [row[1] for row in self._samples]):
-            self._found_names, self._found_targets = [row[0] for row in self._samples], listed
+        if self._sample_rows is not None and _all_same(
+            self._held_targets, listed := [row[1] for row in self._sample_rows]
+        ):
+            self._found_names, self._found_targets = [row[0] for row in self._sample_rows], listed
             self._targets_assigned = False
 
     @property
     def imgs(self) -> Samples:
         """As in torchvision, the first ``samples`` list, which doesn't follow when that is replaced."""
-        return self.samples if self._imgs is None else self._imgs
+        return self.samples if self._img_rows is None else self._img_rows
 
     @imgs.setter
     def imgs(self, imgs: Samples) -> None:
-        self._imgs, self._imgs_assigned = imgs, list(map(tuple, imgs)) != list(map(tuple, self.imgs))
+        self._img_rows, self._imgs_assigned = imgs, list(map(tuple, imgs)) != list(map(tuple, self.imgs))
 
     @property
     def paths(self) -> Sequence[str]:
-        return self._paths if self._samples is None else PackedPaths(path for path, _ in self._samples)
+        return self._held_paths if self._sample_rows is None else PackedPaths(path for path, _ in self._sample_rows)
 
     @paths.setter
     def paths(self, paths: Iterable[PathLike]) -> None:
@@ -142,31 +144,31 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
             raise AttributeError("An ImageFolder's paths follow its samples. Assign samples.")
 
     def _records(self) -> int:
-        return len(self._paths if self._samples is None else self._samples)
+        return len(self._held_paths if self._sample_rows is None else self._sample_rows)
 
     def _paths_at(self, indices: Integers) -> list[str]:
-        if self._samples is None:
+        if self._sample_rows is None:
             return super()._paths_at(indices)
-        return [os.path.join(self._paths.root, name) for name in self._names_at(indices)]
+        return [os.path.join(self._held_paths.root, name) for name in self._names_at(indices)]
 
     def _names_at(self, indices: Integers) -> list[str]:
         """As ``samples`` has them, which is how a loader gets them."""
-        if self._samples is None:
-            return list(map(self._paths.name, indices.tolist()))
-        return [self._samples[index][0] for index in indices.tolist()]
+        if self._sample_rows is None:
+            return list(map(self._held_paths.name, indices.tolist()))
+        return [self._sample_rows[index][0] for index in indices.tolist()]
 
     def _check_targets(self) -> None:
         if self._imgs_assigned and not self._samples_assigned:
             raise ValueError("imgs was replaced, but it is samples that is served. Assign samples too.")
-        if self._samples is None or len(self._targets) != len(self._found_targets):
+        if self._sample_rows is None or len(self._held_targets) != len(self._found_targets):
             super()._check_targets()
 
     def _targets_at(self, indices: Integers) -> list[Any]:
         """The label in ``samples`` or in ``targets``, whichever was edited."""
-        if self._samples is None:
+        if self._sample_rows is None:
             return super()._targets_at(indices)
-        listed = [self._samples[index][1] for index in indices.tolist()]
-        if len(self._targets) != self._records():
+        listed = [self._sample_rows[index][1] for index in indices.tolist()]
+        if len(self._held_targets) != self._records():
             self._check_stale_targets(indices)
             return listed
         edited = super()._targets_at(indices)
@@ -174,7 +176,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
             found = self._found_targets[index] if self._records() == len(self._found_targets) else None
             if _same(label, listed[place]) or (_same(label, found) and not self._targets_assigned):
                 continue
-            if not _same(listed[place], found) or self._samples[index][0] != self._found_names[index]:
+            if not _same(listed[place], found) or self._sample_rows[index][0] != self._found_names[index]:
                 raise ValueError(
                     f"Sample {index} has the label {listed[place]} in samples and {label} in targets, and both "
                     "were edited. Make them agree."
@@ -184,38 +186,38 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
 
     def _check_stale_targets(self, indices: Integers) -> None:
         """``targets`` no longer lines up with ``samples``, so an edit of it could only be ignored."""
-        indices = indices[indices < len(self._targets)]
-        if not all(map(_same, labels.take(self._targets, indices), labels.take(self._found_targets, indices))):
+        indices = indices[indices < len(self._held_targets)]
+        if not all(map(_same, labels.take(self._held_targets, indices), labels.take(self._found_targets, indices))):
             raise ValueError(
-                f"targets was edited, but has {len(self._targets):,} labels for {self._records():,} samples. "
+                f"targets was edited, but has {len(self._held_targets):,} labels for {self._records():,} samples. "
                 "Edit the labels in samples, or assign one target for each."
             )
 
     def _keep(self, indices: Integers) -> None:
         targets = labels.pack(self._targets_at(indices))
-        self._paths = PackedPaths(self._names_at(indices), self._paths.root)
-        self._targets, self._found_targets = targets, copy.copy(targets)
-        self._samples, self._imgs, self._found_names = None, None, []
+        self._held_paths = PackedPaths(self._names_at(indices), self._held_paths.root)
+        self._held_targets, self._found_targets = targets, copy.copy(targets)
+        self._sample_rows, self._img_rows, self._found_names = None, None, []
         self._imgs_assigned = self._samples_assigned = self._targets_assigned = False
 
     def _copy(self) -> Self:
         other = super()._copy()
-        other._samples, other._imgs = copy.copy(self._samples), copy.copy(self._imgs)
-        other._imgs = other._samples if self._imgs is self._samples else other._imgs
+        other._sample_rows, other._img_rows = copy.copy(self._sample_rows), copy.copy(self._img_rows)
+        other._img_rows = other._sample_rows if self._img_rows is self._sample_rows else other._img_rows
         return other
 
     @property
     def _decodes(self) -> bool:
         return self.loader in (folder.default_loader, folder.pil_loader)
 
-    def _load(self, path: str) -> Any:
+    def _call_loader(self, path: str) -> Any:
         with explaining(path):
             return self.loader(path)
 
     def _loaded(self, indices: Integers, keys: Keys, seeder: Seeder) -> Iterator[Any]:
         for path, seed in zip(self._names_at(indices), seeder.seeds(keys, -2)):
             seeder.seed(seed)
-            yield self._load(path)
+            yield self._call_loader(path)
 
     def _render(self, engine: Engine, indices: Integers, keys: Keys) -> Stacked | list[Any]:
         if self._decodes:
@@ -229,7 +231,7 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
         if self._decodes:
             return super()._read(index, segment, cache)
         try:
-            self._load(self._names_at(np.array([index]))[0])
+            self._call_loader(self._names_at(np.array([index]))[0])
         except UnreadableError as error:
             return error
         return None

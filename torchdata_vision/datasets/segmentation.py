@@ -74,16 +74,16 @@ class MaskedFiles(ImageFiles):
     @property
     def targets(self) -> Any:
         """Absolute and read-only. Assign another sequence to change them."""
-        return self._targets
+        return self._held_targets
 
     @targets.setter
     def targets(self, targets: Any) -> None:
-        self._targets = self._pack(targets)
+        self._held_targets = self._pack(targets)
 
     def _form(self) -> Form:
-        return replace(super()._form(), mask_dtype=None if self._targets is None else torch.int64)
+        return replace(super()._form(), mask_dtype=None if self._held_targets is None else torch.int64)
 
-    def _transform(self) -> Transform | None:
+    def _transform_to_run(self) -> Transform | None:
         return self.transforms if self.transforms is None or is_v2(self.transforms) else _OnPILImages(self.transforms)
 
     def _open_mask(self, path: str) -> MaskFile:
@@ -94,23 +94,23 @@ class MaskedFiles(ImageFiles):
         return self._label_map.name if self._label_map else "stored ids"
 
     def _folder(self, segment: Segment) -> CacheFolder | None:
-        return self._reader.folder(segment, "" if self._targets is None else self._mask_rule())
+        return self._reader.folder(segment, "" if self._held_targets is None else self._mask_rule())
 
     def _files(self, indices: Integers, segment: Segment) -> list[tuple[list[str], Prefix]]:
         images = super()._files(indices, segment)
-        if self._targets is None:
+        if self._held_targets is None:
             return images
-        return [*images, (self._targets.at(indices), self._reader.prefix(segment, self._open_mask))]
+        return [*images, (self._held_targets.at(indices), self._reader.prefix(segment, self._open_mask))]
 
     def _pictures(self, indices: Integers, segment: Segment) -> Pictures:
         pictures = super()._pictures(indices, segment)
-        if self._targets is None or not isinstance(self._transform(), _OnPILImages):
+        if self._held_targets is None or not isinstance(self._transform_to_run(), _OnPILImages):
             return pictures
-        masks = self._targets.at(indices)
+        masks = self._held_targets.at(indices)
         return replace(pictures, info=lambda at: {**pictures.info(at), _PALETTE: self._open_mask(masks[at]).palette()})
 
     def _keep_targets(self, indices: Integers) -> None:
-        self._targets = None if self._targets is None else self._targets.take(indices)
+        self._held_targets = None if self._held_targets is None else self._held_targets.take(indices)
 
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples through other ``transforms``."""

@@ -30,5 +30,5 @@ def caches_of(selection: Selection, folder: Path | None) -> tuple[Path, list[Cac
     """Where the data's caches are kept, and those made from its files by any recipe."""
     dataset, setting = selection.open(transform=None), selection.split.dataset.get("cache")
     folder = folder or (Path(setting) if setting and setting is not True else default_root())
-    home = dataset._paths.home if isinstance(dataset, ImageFiles) else None
+    home = dataset._held_paths.home if isinstance(dataset, ImageFiles) else None
     return folder, [each for each in list_caches(folder) if each.source == home]

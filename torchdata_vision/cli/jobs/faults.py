@@ -66,7 +66,7 @@ def _write_list(selection: Selection, dataset: ImageFiles, sound: list[int], pat
         original, lines = dataset._listing
         dropped = set(lines.tolist()) - set(lines[sound].tolist())
         given = selection.split.dataset
-        source = ListText(original, dataset._paths.root, given.get("suffix", ""), given.get("encoding", "utf-8"))
+        source = ListText(original, dataset._held_paths.root, given.get("suffix", ""), given.get("encoding", "utf-8"))
         content = source.without(dropped, given.get("delimiter"), paths=2 if isinstance(dataset, MaskedFiles) else 1)
         _warn_of_changes(selection, dataset, sound, Path(original), path)
     else:

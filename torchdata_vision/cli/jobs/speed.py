@@ -93,7 +93,7 @@ def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def _step_costs(probe: ImageSource) -> list[tuple[str, float]]:
     """Seconds an image that torchvision spends on decoding and on each step."""
-    paired, plain, steps = has_masks(probe), Plain(probe.with_transform(None)), flatten(probe._transform())
+    paired, plain, steps = has_masks(probe), Plain(probe.with_transform(None)), flatten(probe._transform_to_run())
     costs = np.zeros((len(probe), len(steps) + 1))
     for index in range(len(probe)):
         sample, costs[index, 0] = _timed(plain.__getitem__, index)
