@@ -11,9 +11,11 @@ from .compiling import array, kernel, source_digest
 from .output import write_bytes, write_floats
 from .parameters import Bytes, Floats, Integers, Singles
 from .taps import find_taps, span
-from .vectors import BLOCK, TILE, finish_streaming
+from .vectors import BLOCK, TILE, finish_streaming, prefetch
 from .warp import warp_bilinear, warp_nearest
 from .window import fill_padding, gather, is_padded, resample
+
+_PREFETCHED = 1 << 13  # Shuffled images up to this size end before the processor has learnt to read ahead.
 
 
 def _build(digest: int) -> tuple[Callable[..., int], Callable[..., int]]:
@@ -45,6 +47,10 @@ def _build(digest: int) -> tuple[Callable[..., int], Callable[..., int]]:
         streamable = layout == p.FLOAT_STREAMED and aligned and not len(effects) and channels == 3 and width >= BLOCK
         for i in range(len(picks)):
             sample, image = first + i, images[picks[i]].reshape(-1)
+            if i + 1 < len(picks) and len(image) <= _PREFETCHED:
+                following = images[picks[i + 1]].reshape(-1)
+                for at in range(0, len(following), 64):
+                    prefetch(following, at)
             weighted = windows[p.FILTER, sample, 0] > p.LOOKUP
             rows = find_taps(windows, sample, int64(0), lookup, weighted)
             columns = find_taps(windows, sample, int64(1), lookup, weighted)

@@ -148,6 +148,16 @@ def split_pixels(w: Writer, pixels: Any, at: Any, planes: Any, to: Any, stride: 
 
 
 @operation
+def prefetch(w: Writer, pixels: Any, at: Any) -> None:
+    """Start to load the cache line that holds ``at``, without waiting for it."""
+    address = w.address(pixels, at, BYTE, 1)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, INT, INT, INT])
+    for_reading, second_level, as_data = INT(0), INT(2), INT(1)
+    function = cgutils.get_or_insert_function(w.builder.module, kind, "llvm.prefetch.p0")
+    w.builder.call(function, [address, for_reading, second_level, as_data])
+
+
+@operation
 def stream_floats(w: Writer, levels: Any, at: Any, scale: Any, shift: Any, out: Any, to: Any) -> None:
     """Write TILE values of ``level * scale + shift`` past the caches, to an address aligned to 64 bytes."""
     builder = w.builder

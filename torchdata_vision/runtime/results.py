@@ -17,7 +17,7 @@ from . import buffers
 from .layers import ArrayLayer, Pictures
 from .rendering import Renderer, canvas_for
 
-_STREAMED = 8 << 20  # A batch of this many bytes would only push everything else out of the caches.
+_STREAMED = 1 << 20  # A batch of this many bytes would only push everything else out of a core's own cache.
 
 
 def _assemble(form: Form, image: Any, masks: list[Any], group: type) -> Any:
