@@ -210,6 +210,11 @@ def test_users_rules_for_collation_are_followed(dataset, monkeypatch):
             assert next(iter(loader_of(dataset, 0)))[0] == BATCH
 
 
+def test_a_rule_registered_for_labels_is_followed(dataset, monkeypatch):
+    monkeypatch.setitem(default_collate_fn_map, int, lambda labels, collate_fn_map: len(labels))
+    assert next(iter(loader_of(dataset, 0)))[1] == BATCH
+
+
 class Wrapper(Dataset):
     def __init__(self, dataset):
         self.dataset = dataset

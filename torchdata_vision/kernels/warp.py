@@ -34,13 +34,15 @@ def warp_nearest(planes: Bytes, channels: int, height: int, width: int, effect: 
     if fixed_point:
         u_step, u_line, u_first = _fixed(a), _fixed(b), _fixed(c)
         v_step, v_line, v_first = _fixed(d), _fixed(e), _fixed(f)
+        along = np.empty((2, width), np.int32)  # From a table, the sums below stay 32 bits wide.
+        for x in range(width):
+            along[0, x], along[1, x] = u_first + x * u_step, v_first + x * v_step
         for y in range(height):
-            u, v = int32(u_first + y * u_line), int32(v_first + y * v_line)
+            u, v = int32(y * u_line), int32(y * v_line)
             for x in range(width):
-                left, top = uint32(u >> 16), uint32(v >> 16)
+                left, top = uint32(int32(u + along[0, x]) >> 16), uint32(int32(v + along[1, x]) >> 16)
                 inside = (left < uint32(width)) & (top < uint32(height))
                 places[unsigned(y * width + x)] = uint32(top * uint32(width) + left) if inside else uint32(area)
-                u, v = int32(u + u_step), int32(v + v_step)
     else:
         for i in range(area):
             y, x = divmod(i, width)
@@ -53,10 +55,9 @@ def warp_nearest(planes: Bytes, channels: int, height: int, width: int, effect: 
     words[area] = int(effect[7]) | int(effect[8]) << 8 | int(effect[9]) << 16
     for i in range(area):
         places[i] = words[places[i]]
-    for channel in range(channels):
-        plane, shift = planes[channel * area :], uint32(8 * channel)
-        for i in range(area):
-            plane[i] = places[i] >> shift
+    for i in range(area):  # Red comes last, for a grey image's one plane.
+        word = places[i]
+        planes[unsigned(2 * apart + i)], planes[unsigned(apart + i)], planes[i] = word >> 16, word >> 8, word
 
 
 @part

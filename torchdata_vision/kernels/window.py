@@ -50,6 +50,7 @@ def gather(
         end += 1
     if channels != 3 or end - left < TILE:
         end = left
+    streaming = len(stream[2]) > 0  # Even an idle call counts references, which costs more than a short row.
     for y in range(top, bottom):
         row = ys[y] * stride
         for tile in range(left, end, TILE):
@@ -60,7 +61,8 @@ def gather(
             to = channel * area + y * width
             for x in range(end, right):
                 planes[unsigned(to + x)] = image[unsigned(row + channel + channels * xs[unsigned(x)])]
-        stream_row(planes, height, width, y, stream)
+        if streaming:
+            stream_row(planes, height, width, y, stream)
 
 
 @part
