@@ -53,17 +53,17 @@ def write_floats(planes: Bytes, area: int, order: Integers, levels: Singles, lay
 
     A large batch has left the caches before anyone reads it. Streaming it spares reading each line first.
     """
-    values = out.view(np.float32)
+    values, address = out.view(np.float32), int64(out.ctypes.data)
     for channel in range(len(order)):
-        plane, target = planes[order[channel] * area :], values[channel * area :]
-        scale, shift = levels[0, channel], levels[1, channel]
+        # Offsets, not slices: counting a slice's references waits for every streamed store.
+        at, to, scale, shift = order[channel] * area, channel * area, levels[0, channel], levels[1, channel]
         begin = end = area
         if layout == p.FLOAT_STREAMED and area > 2 * TILE:
-            begin = (-int64(target.ctypes.data) & 63) >> 2
+            begin = (-(address + 4 * to) & 63) >> 2
             end = area - (area - begin) % TILE
         for i in range(begin):
-            target[i] = single(plane[i]) * scale + shift
+            values[unsigned(to + i)] = single(planes[unsigned(at + i)]) * scale + shift
         for i in range(begin, end, TILE):
-            stream_floats(plane, i, scale, shift, target, i)
+            stream_floats(planes, at + i, scale, shift, values, to + i)
         for i in range(end, area):
-            target[unsigned(i)] = single(plane[unsigned(i)]) * scale + shift
+            values[unsigned(to + i)] = single(planes[unsigned(at + i)]) * scale + shift

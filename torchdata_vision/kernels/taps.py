@@ -75,6 +75,12 @@ def find_taps(
     pitch = 1 if kind <= p.LOOKUP else 2 * radius + 1 if kind == p.GAUSSIAN else 2 * int(reach) + 3
     starts, counts = np.empty(size, np.int64), np.empty(size, np.int64)
     weights = np.empty(size * pitch, np.int32)
+    if kind == p.COPY and border == p.CONSTANT and not weighted:  # A plain crop, in a loop that vectorises.
+        for x in range(size):
+            place = origin + direction * x
+            inside = (place >= low) & (place < high)
+            starts[x], counts[x] = (first + place if forward else first - place) * inside, inside
+        return starts, counts, weights, pitch
     exact, bell = np.empty(pitch, np.float64), np.empty(radius + 1, np.float64)
     for away in range(radius + 1):
         bell[away] = math.exp(-0.5 * (away / detail) * (away / detail)) if away else 1.0
