@@ -50,7 +50,6 @@ def gather(
         end += 1
     if channels != 3 or end - left < TILE:
         end = left
-    streaming = len(stream[2]) > 0  # Even an idle call counts references, which costs more than a short row.
     for y in range(top, bottom):
         row = ys[y] * stride
         for tile in range(left, end, TILE):
@@ -61,8 +60,7 @@ def gather(
             to = channel * area + y * width
             for x in range(end, right):
                 planes[unsigned(to + x)] = image[unsigned(row + channel + channels * xs[unsigned(x)])]
-        if streaming:
-            stream_row(planes, height, width, y, stream)
+        stream_row(planes, height, width, y, stream)
 
 
 @part

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torchvision import tv_tensors
 
@@ -51,8 +50,6 @@ def _stack(tensors: list[torch.Tensor]) -> torch.Tensor | None:
 
 def collate(column: list[Any], rules: torch_internals.Rules | None = None) -> Any:
     """``default_collate``, into recycled memory."""
-    if rules is None and torch_internals.collates_plain_ints(column):
-        return torch.from_numpy(np.array(column, np.int64))  # Five times as fast as torch.tensor.
     plain = [tuple(each) if type(each) is Sample else each for each in column]
     return torch_internals.collate_with(plain, rules, _stack)
 

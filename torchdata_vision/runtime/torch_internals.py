@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 
 try:
     from torch.utils._pytree import register_pytree_node
-    from torch.utils.data._utils.collate import collate, collate_int_fn, collate_tensor_fn, default_collate_fn_map
+    from torch.utils.data._utils.collate import collate, collate_tensor_fn, default_collate_fn_map
     from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
     _FETCH, _SUBSET = _MapDatasetFetcher.fetch.__code__, Subset.__getitems__.__code__
@@ -39,11 +39,6 @@ def feeds_default_collate() -> bool:
     if frame is None or frame.f_code is not _FETCH:
         return False
     return getattr(frame.f_locals.get("self"), "collate_fn", None) is default_collate
-
-
-def collates_plain_ints(column: list[Any]) -> bool:
-    """Whether ``default_collate`` would make an int64 tensor of ``column``, by its own rule."""
-    return AVAILABLE and default_collate_fn_map.get(int) is collate_int_fn and set(map(type, column)) == {int}
 
 
 def register_collation(kind: type, function: Callable[[list[Any], Rules | None], Any]) -> None:
