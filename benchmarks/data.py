@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
-from torchdata_vision import Flowers102, ListFileImages, synthetic
+from torchdata_vision import Flowers102, ListFileImages
+from torchdata_vision.tools import synthetic
 
 
 class Data:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from torchdata_vision import ImageFiles, ListFileImages, ReproducibleSampler, presets
-from torchdata_vision.timing import Consumer, measure, standard_loader
+from torchdata_vision.tools.timing import Consumer, measure, standard_loader
 
 from .data import Data
 

@@ -13,8 +13,8 @@ import PIL.Image
 import psutil
 
 from torchdata_vision import ListFileImages, presets
-from torchdata_vision.runtime.cache_folder import list_caches
-from torchdata_vision.timing import Consumer, measure, standard_loader
+from torchdata_vision.cache.folder import list_caches
+from torchdata_vision.tools.timing import Consumer, measure, standard_loader
 
 CLASSES, BATCH = 1000, 64
 

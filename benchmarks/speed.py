@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from torchdata_vision.runtime.machine import usable_cpus
-from torchdata_vision.timing import measure
+from torchdata_vision.machine import usable_cpus
+from torchdata_vision.tools.timing import measure
 
 from .contenders import Remote, is_installed, own_contenders
 from .data import Data

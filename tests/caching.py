@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from torchdata_vision import ListFileImages
-from torchdata_vision.formats.images import ImageFile
+from torchdata_vision.decoding.images import ImageFile
 
 COUNT = 24
 ENTRY_BYTES = 20480  # On disk, for a picture that `recipe` has resized to 64×96 or 96×64.

@@ -13,10 +13,10 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
+from torchdata_vision.loading.keys import KeyedIndex, draw_keys
 from torchdata_vision.planning import choices
 from torchdata_vision.planning.draws import Draws, derive
 from torchdata_vision.planning.rule import flatten
-from torchdata_vision.runtime.keys import KeyedIndex, draw_keys
 from torchdata_vision.transforms import MultiView
 
 OPERATIONS = 14  # Of RandAugment and TrivialAugmentWide.

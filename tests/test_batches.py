@@ -276,9 +276,8 @@ class Shards(IterableDataset):
 
 def fresh_arrays():
     """`ImageArrays` as a process that has never had a pool would import it. For forked children only."""
-    for name in [
-        name for name in sys.modules if name.startswith(("torchdata_vision.runtime", "torchdata_vision.data"))
-    ]:
+    parts = tuple(f"torchdata_vision.{part}" for part in ("loading", "pipeline", "datasets"))
+    for name in [name for name in sys.modules if name.startswith(parts)]:
         del sys.modules[name]
     return importlib.import_module("torchdata_vision.datasets.arrays").ImageArrays
 

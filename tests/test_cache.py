@@ -29,8 +29,9 @@ from caching import (
 from fakes import fake_cityscapes
 from torchvision.transforms import v2
 
-from torchdata_vision import CityscapesMultiScale, ImageFiles, ListFileImages, presets, synthetic
-from torchdata_vision.runtime import cache_folder
+from torchdata_vision import CityscapesMultiScale, ImageFiles, ListFileImages, presets
+from torchdata_vision.cache import folder as cache_folder
+from torchdata_vision.tools import synthetic
 
 
 @pytest.fixture(scope="module")

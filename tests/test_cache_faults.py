@@ -33,7 +33,7 @@ from processes import FORK, PATIENCE, Child, in_child, mount_tmpfs
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageFiles
-from torchdata_vision.runtime import cache_folder
+from torchdata_vision.cache import folder as cache_folder
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="The faults are caused by Linux's means."),

@@ -17,9 +17,9 @@ from typer.testing import CliRunner
 
 from tests import fakes
 from torchdata_vision import CityscapesMultiScale, ImageFolder, ListFileImages, load_config
+from torchdata_vision.cache.folder import default_root, list_caches
 from torchdata_vision.cli import app
-from torchdata_vision.formats import cifar
-from torchdata_vision.runtime.cache_folder import default_root, list_caches
+from torchdata_vision.sources import cifar
 
 COLOUR = 200, 90, 30
 BRIEFLY = "--seconds 0 --rounds 1 --batch-size 2"
@@ -348,7 +348,7 @@ def test_bench_takes_arrays_masks_and_workers(folder):
 
 
 def test_demo_prints_the_plan_and_the_rates(monkeypatch):
-    monkeypatch.setattr("torchdata_vision.cli.jobs.speed.usable_cpus", lambda: 1)
+    monkeypatch.setattr("torchdata_vision.tools.speed.usable_cpus", lambda: 1)
     printed = run("demo --quick").stdout
     assert "Generated pictures" in printed and "fused" in printed and printed.count("images/s") == 3
     assert not list_caches()

@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from torchdata_vision import ImageArrays, ListFileImages, make_loader, synthetic
-from torchdata_vision.runtime import machine
+from torchdata_vision import ImageArrays, ListFileImages, machine, make_loader
+from torchdata_vision.tools import synthetic
 
 VERSION_2 = (
     "0::/pod/job",

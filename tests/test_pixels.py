@@ -19,10 +19,10 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation
+from torchdata_vision.pipeline import results
 from torchdata_vision.planning.form import Form
 from torchdata_vision.planning.rule import _RULES
 from torchdata_vision.planning.segment import plan_segment
-from torchdata_vision.runtime import results
 from torchdata_vision.transforms import geometry, layout, opencv
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is deprecated|passing through|Anti-alias).*")

@@ -15,7 +15,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, presets
-from torchdata_vision.runtime import engine
+from torchdata_vision.pipeline import engine
 
 SIZES = [(37, 53), (64, 33), (24, 24), (45, 40)]
 ALL = keyed(range(len(SIZES)))

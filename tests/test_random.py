@@ -11,9 +11,9 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 from torchdata_vision import ImageArrays, fuse
+from torchdata_vision.loading.keys import draw_keys
 from torchdata_vision.planning import choices
 from torchdata_vision.planning.draws import Draws
-from torchdata_vision.runtime.keys import draw_keys
 from torchdata_vision.transforms.geometry import RandomScale, RandomWholeRotation
 
 NEAREST = InterpolationMode.NEAREST

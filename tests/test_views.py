@@ -15,8 +15,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, fuse, presets
-from torchdata_vision.formats.images import ImageFile
-from torchdata_vision.runtime.keys import draw_keys
+from torchdata_vision.decoding.images import ImageFile
+from torchdata_vision.loading.keys import draw_keys
 from torchdata_vision.transforms import MultiView
 from torchdata_vision.transforms.opencv import RandomLinearScale
 

@@ -16,7 +16,7 @@ import sys
 import torch._dynamo  # noqa: F401  Every optimizer would import it.
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-import torchdata_vision.loader  # noqa: F401
+import torchdata_vision.loading.loader  # noqa: F401
 
 
 def run(name, last_step, *command):

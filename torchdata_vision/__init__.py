@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from .datasets.list_file import ListFileImages
     from .datasets.segmentation import ListFileSegmentation
     from .fusing import fuse
-    from .loader import make_loader
-    from .sampler import ReproducibleSampler
+    from .loading.loader import make_loader
+    from .loading.sampler import ReproducibleSampler
 
 __all__ = [
     "Cifar100Augmented",
@@ -46,10 +46,10 @@ _HOMES = {
     "ImageFolder": "datasets.folder",
     "ListFileImages": "datasets.list_file",
     "ListFileSegmentation": "datasets.segmentation",
-    "ReproducibleSampler": "sampler",
+    "ReproducibleSampler": "loading.sampler",
     "fuse": "fusing",
     "load_config": "config",
-    "make_loader": "loader",
+    "make_loader": "loading.loader",
 }
 
 if not TYPE_CHECKING:

@@ -5,9 +5,10 @@ from typing import Any
 
 from torchvision.transforms import v2
 
+from .loading.keys import draw_keys
+from .pipeline.engine import Engine, as_samples
+from .pipeline.seeding import Seeder
 from .planning.rule import SEQUENCES, flatten
-from .runtime.engine import Engine, as_samples
-from .runtime.keys import Seeder, draw_keys
 
 
 class FusedCompose(v2.Compose):

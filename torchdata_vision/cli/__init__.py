@@ -1,4 +1,4 @@
-"""The command line. Each command's file parses and prints, and imports `jobs`, which needs torch, only when it runs."""
+"""The command line. Each command parses and prints, and imports `tools`, which needs torch, only when it runs."""
 
 import typer
 

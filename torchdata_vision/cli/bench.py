@@ -20,8 +20,8 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time loading beside torchvision, and say what would help."""
-    from .jobs.selection import select
-    from .jobs.speed import compare
+    from ..tools.selection import select
+    from ..tools.speed import compare
 
     result = compare(select(data, root, split, recipe, keywords), workers, batch_size, seconds, rounds)
     show(result, describe(result), as_json)

@@ -24,7 +24,7 @@ def cache(
     as_json: Json = False,
 ) -> None:
     """List caches with their sizes and sources, or clear them."""
-    from ..runtime.cache_folder import default_root, list_caches
+    from ..cache.folder import default_root, list_caches
 
     if data is None and (root or split or keywords):
         raise ValueError(
@@ -34,8 +34,8 @@ def cache(
     if named := [each for each in found if each.path.name == data]:
         found = named
     elif data is not None:
-        from .jobs.caching import caches_of
-        from .jobs.selection import select
+        from ..tools.caching import caches_of
+        from ..tools.selection import select
 
         folder, found = caches_of(select(data, root, split, None, keywords), folder)
     for each in found if clear else ():

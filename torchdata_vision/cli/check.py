@@ -21,8 +21,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Find unreadable images and faulty masks; exit with 1 if any."""
-    from .jobs.faults import find_faults
-    from .jobs.selection import select
+    from ..tools.faults import find_faults
+    from ..tools.selection import select
 
     result = find_faults(select(data, root, split, None, keywords), write_list)
     show(result, _describe(result), as_json)

@@ -19,8 +19,8 @@ def demo(
 ) -> None:
     """Run a training recipe beside torchvision, offline."""
     say(f"Timing torchvision and torchdata_vision{'' if quick else ' for about half a minute'}...", err=True)
-    from .jobs.selection import select_or_generate
-    from .jobs.speed import compare
+    from ..tools.selection import select_or_generate
+    from ..tools.speed import compare
 
     with select_or_generate(12 if quick else 192, data, root, split, None, keywords) as selection:
         result = compare(selection, None, *((8, 0.1, 1) if quick else (None, 1.5, 3)))

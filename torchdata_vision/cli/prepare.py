@@ -17,8 +17,8 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Download the data if need be, and fill the cache."""
-    from .jobs.caching import fill_cache
-    from .jobs.selection import select
+    from ..tools.caching import fill_cache
+    from ..tools.selection import select
 
     result = fill_cache(select(data, root, split, recipe, keywords), download)
     state = describe_cache(result["cache"]) if result["cache"] else ["Ready. Nothing is cached."]

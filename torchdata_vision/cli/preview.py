@@ -22,8 +22,8 @@ def preview(
     as_json: Json = False,
 ) -> None:
     """Draw originals beside what the model will see."""
-    from .jobs.selection import select_or_generate
-    from .jobs.sheet import write_preview
+    from ..tools.selection import select_or_generate
+    from ..tools.sheet import write_preview
 
     with select_or_generate(samples, data, root, split, recipe, keywords) as selection:
         result = write_preview(selection, out, samples, views, seed)

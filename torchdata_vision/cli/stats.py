@@ -21,8 +21,8 @@ def stats(
     as_json: Json = False,
 ) -> None:
     """Measure channel statistics, sizes and class frequencies."""
-    from .jobs.measures import measure_data
-    from .jobs.selection import select
+    from ..tools.measures import measure_data
+    from ..tools.selection import select
 
     result = measure_data(select(data, root, split, None, keywords), samples, mean_image, mean_size)
     show(result, _describe(result), as_json)

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 
 from .. import paddle
 from ..datasets.base import ImageSource
-from ..formats.paths import PathLike
-from ..loader import make_loader
+from ..loading.loader import make_loader
+from ..sources.paths import PathLike
 from . import document, recipes, sources
 from .checking import checked, checked_value, choose, require
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from ..kernels.parameters import Bytes, Integers
+from ..pipeline.layers import ArrayLayer, Pictures
 from ..planning.form import Form
 from ..planning.segment import Segment
-from ..runtime.layers import ArrayLayer, Pictures
 from .base import ImageSource, Transform
 from .targets import pack
 

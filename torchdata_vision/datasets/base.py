@@ -13,18 +13,20 @@ from numpy.typing import ArrayLike
 from torch.utils.data import Dataset, get_worker_info
 
 from ..kernels.parameters import Integers
+from ..loading import sharing, torch_internals
+from ..loading.collation import Collated, Sample, collate
+from ..loading.keys import current_rank, draw_keys
+from ..loading.pool import process_pool
+from ..pipeline import explanation
+from ..pipeline.engine import Engine, as_samples
+from ..pipeline.layers import Pictures
+from ..pipeline.results import Stacked
+from ..pipeline.seeding import Seeder
 from ..planning.canvas import UnfitError
 from ..planning.draws import Keys
 from ..planning.form import Form
 from ..planning.rule import flatten
 from ..planning.segment import Segment
-from ..runtime import explanation, sharing, torch_internals
-from ..runtime.collation import Collated, Sample, collate
-from ..runtime.engine import Engine, as_samples
-from ..runtime.keys import Seeder, current_rank, draw_keys
-from ..runtime.layers import Pictures
-from ..runtime.pool import process_pool
-from ..runtime.results import Stacked
 from . import targets as labels
 
 Transform = Callable[..., Any]

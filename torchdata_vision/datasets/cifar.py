@@ -3,9 +3,9 @@
 from typing import Literal
 
 from .. import presets
-from ..formats.cifar import read_cifar
-from ..formats.paths import PathLike
-from ..runtime.sharing import shared
+from ..loading.sharing import shared
+from ..sources.cifar import read_cifar
+from ..sources.paths import PathLike
 from .arrays import ImageArrays
 from .base import DEFAULT, Default, Transform
 from .reading import check_choice

@@ -4,10 +4,10 @@ import os
 from typing import Unpack
 
 from .. import presets
-from ..formats import cityscapes
-from ..formats.lists import read_mask_list
-from ..formats.masks import LabelMap, MaskFile
-from ..formats.paths import PathLike
+from ..decoding.masks import LabelMap, MaskFile
+from ..sources import cityscapes
+from ..sources.lists import read_mask_list
+from ..sources.paths import PathLike
 from .base import DEFAULT, Default, Transform
 from .reading import FileOptions, check_choice
 from .segmentation import MaskedFiles

@@ -7,18 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..formats.images import UnreadableError
-from ..formats.paths import PackedPaths, PathLike
+from ..cache.folder import CacheFolder
+from ..decoding.images import UnreadableError
 from ..kernels.parameters import Integers
+from ..loading import sharing
+from ..pipeline import explanation
+from ..pipeline.cached import Prefix
+from ..pipeline.engine import Engine
+from ..pipeline.layers import Pictures
+from ..pipeline.seeding import Seeder
 from ..planning.draws import Keys, derive
 from ..planning.form import Form
 from ..planning.segment import Segment
-from ..runtime import explanation, sharing
-from ..runtime.cache import Prefix
-from ..runtime.cache_folder import CacheFolder
-from ..runtime.engine import Engine
-from ..runtime.keys import Seeder
-from ..runtime.layers import Pictures
+from ..sources.paths import PackedPaths, PathLike
 from . import surveys
 from .base import Fault, ImageSource, Outcome, Transform
 from .reading import Reader, check_choice, open_layer

@@ -5,8 +5,8 @@ from typing import Unpack
 import torchvision
 
 from .. import presets
-from ..formats.flowers import read_flowers
-from ..formats.paths import PathLike
+from ..sources.flowers import read_flowers
+from ..sources.paths import PathLike
 from .base import DEFAULT, Default, Transform
 from .files import ImageFiles
 from .reading import FileOptions, check_choice

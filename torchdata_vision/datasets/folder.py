@@ -9,16 +9,16 @@ import numpy as np
 from torchvision.datasets import folder
 from torchvision.datasets.vision import StandardTransform
 
-from ..formats.images import UnreadableError, explaining
-from ..formats.paths import PackedPaths, PathLike
+from ..cache.folder import CacheFolder
+from ..decoding.images import UnreadableError, explaining
 from ..kernels.parameters import Integers
+from ..pipeline import explanation
+from ..pipeline.engine import Engine
+from ..pipeline.results import Stacked
+from ..pipeline.seeding import Seeder
 from ..planning.draws import Keys
 from ..planning.segment import Segment
-from ..runtime import explanation
-from ..runtime.cache_folder import CacheFolder
-from ..runtime.engine import Engine
-from ..runtime.keys import Seeder
-from ..runtime.results import Stacked
+from ..sources.paths import PackedPaths, PathLike
 from . import targets as labels
 from .base import Transform
 from .files import ImageFiles

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from .. import presets
-from ..formats.lists import Column, LabelType, read_image_list
-from ..formats.paths import PathLike
+from ..sources.lists import Column, LabelType, read_image_list
+from ..sources.paths import PathLike
 from .base import DEFAULT, Default, Transform
 from .files import ImageFiles
 from .reading import FileOptions

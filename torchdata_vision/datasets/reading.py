@@ -8,12 +8,12 @@ from typing import Any, Literal, TypedDict
 
 import PIL.ImageFile
 
-from ..formats.images import ImageFile
-from ..formats.paths import PathLike
+from ..cache.folder import CacheFolder, default_root, parse_limit
+from ..decoding.images import ImageFile
+from ..pipeline.cached import CachedLayer, Prefix
+from ..pipeline.layers import FileLayer, Opener
 from ..planning.segment import Segment, describe
-from ..runtime.cache import CachedLayer, Prefix
-from ..runtime.cache_folder import CacheFolder, default_root, parse_limit
-from ..runtime.layers import FileLayer, Opener
+from ..sources.paths import PathLike
 
 
 class FileOptions(TypedDict, total=False):

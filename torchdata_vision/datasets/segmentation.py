@@ -9,16 +9,16 @@ import numpy as np
 import PIL.Image
 import torch
 
-from ..formats.lists import read_mask_list
-from ..formats.masks import LabelMap, MaskFile
-from ..formats.paths import PackedPaths, PathLike
+from ..cache.folder import CacheFolder
+from ..decoding.masks import LabelMap, MaskFile
 from ..kernels.parameters import Integers
+from ..pipeline.cached import Prefix
+from ..pipeline.layers import Pictures
 from ..planning.form import Form
 from ..planning.rule import is_v2
 from ..planning.segment import Segment
-from ..runtime.cache import Prefix
-from ..runtime.cache_folder import CacheFolder
-from ..runtime.layers import Pictures
+from ..sources.lists import read_mask_list
+from ..sources.paths import PackedPaths, PathLike
 from .base import Transform, checked
 from .files import ImageFiles
 from .reading import FileOptions

@@ -10,12 +10,12 @@ from typing import TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from ..formats.images import UnreadableError
+from ..cache.folder import CacheFolder, on_disk
+from ..decoding.images import UnreadableError
 from ..kernels.parameters import Integers
-from ..runtime.cache import Prefix
-from ..runtime.cache_folder import CacheFolder, on_disk
-from ..runtime.layers import FileLayer
-from ..runtime.machine import usable_cpus
+from ..machine import usable_cpus
+from ..pipeline.cached import Prefix
+from ..pipeline.layers import FileLayer
 
 Result = TypeVar("Result")
 _SAMPLED = 100

@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest as checksum
 
 from ..kernels.parameters import Bytes
-from .cache_folder import VERSION
+from .folder import VERSION
 
 _BAND = 16  # Rows under one checksum.
 _FIELDS = struct.Struct("<4sIqqq5I4x")

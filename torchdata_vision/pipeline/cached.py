@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from ..formats.images import UnreadableError, explaining
+from ..cache import entry as cache_entry
+from ..cache.folder import CacheFolder
+from ..decoding.images import UnreadableError, explaining
 from ..kernels.parameters import Bytes, Floats
 from ..planning.segment import Segment
-from . import cache_entry
-from .cache_folder import CacheFolder
 from .layers import FileLayer, Opener
 from .rendering import Renderer, canvas_for
 

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...datasets.files import ImageFiles
-from ...runtime.cache_folder import CacheSummary, default_root, list_caches
-from ...runtime.keys import Seeder
+from ..cache.folder import CacheSummary, default_root, list_caches
+from ..datasets.files import ImageFiles
+from ..pipeline.seeding import Seeder
 from .selection import Selection
 
 

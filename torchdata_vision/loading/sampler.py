@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, DistributedSampler, Subset
 
-from .planning.draws import derive
-from .runtime.keys import KeyedIndex, current_rank, stream_of
+from ..planning.draws import derive
+from .keys import KeyedIndex, current_rank, stream_of
 
 _STATE_VERSION = 1  # It also stands for the order that `_shuffled` gives: a saved position means nothing in another.
 

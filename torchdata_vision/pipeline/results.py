@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from ..kernels import parameters as p
+from ..loading import buffers
 from ..planning.canvas import Patch
 from ..planning.draws import Keys
 from ..planning.form import Form
 from ..planning.segment import Segment
-from . import buffers
 from .layers import ArrayLayer, Pictures
 from .rendering import Renderer, canvas_for
 

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torchvision.transforms import v2
 
-from ...planning.rule import flatten
-from ...transforms import MultiView
-from ...transforms.layout import Flatten, ReorderChannels, SubtractMeanImage
+from ..planning.rule import flatten
+from ..transforms import MultiView
+from ..transforms.layout import Flatten, ReorderChannels, SubtractMeanImage
 
 
 class View(NamedTuple):

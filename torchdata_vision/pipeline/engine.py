@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from ..formats.masks import as_channels
+from ..decoding.masks import as_channels
 from ..kernels.parameters import Bytes
 from ..planning.draws import Keys, derive
 from ..planning.form import Form, form_of
 from ..planning.rule import flatten, is_hooked
 from ..planning.segment import Segment, plan_segment
 from ..transforms import MultiView
-from .keys import Seeder
 from .layers import ListLayer, Pictures
 from .results import Results, Stacked
+from .seeding import Seeder
 
 _HELD_BYTES = 64 << 20  # Intermediate images wait for the rest of their batch up to this total.
 

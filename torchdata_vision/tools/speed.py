@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ...datasets.base import ImageSource
-from ...datasets.files import ImageFiles
-from ...planning.rule import flatten
-from ...runtime.machine import usable_cpus
-from ...timing import Consumer, Plain, measure, standard_loader
+from ..datasets.base import ImageSource
+from ..datasets.files import ImageFiles
+from ..machine import usable_cpus
+from ..planning.rule import flatten
 from .classes import has_masks
 from .selection import Selection, readable
+from .timing import Consumer, Plain, measure, standard_loader
 from .trial import trying_recipe
 
 _PROBED = 8  # Samples on which costs are estimated.

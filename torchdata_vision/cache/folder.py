@@ -17,8 +17,8 @@ from pathlib import Path
 import platformdirs
 import xxhash
 
-from ..formats.paths import PathLike
-from .machine import usable_memory
+from ..machine import usable_memory
+from ..sources.paths import PathLike
 
 if sys.platform != "win32":
     import fcntl

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from .runtime.keys import current_rank, stream_of
-from .runtime.machine import usable_cpus
+from ..machine import usable_cpus
+from .keys import current_rank, stream_of
 from .sampler import ReproducibleSampler
 
 _MOST_WORKERS = 16  # Each holds prefetched batches, so a large machine's every core would cost gigabytes.

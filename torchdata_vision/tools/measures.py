@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ... import paddle
-from ...datasets.arrays import ImageArrays
-from ...datasets.surveys import in_parallel
-from ...formats.images import UnreadableError
-from ...formats.means import write_mean
-from ...timing import Plain
+from .. import paddle
+from ..datasets.arrays import ImageArrays
+from ..datasets.surveys import in_parallel
+from ..decoding.images import UnreadableError
+from ..sources.means import write_mean
 from .classes import class_report, count_pixels, has_masks
 from .selection import Selection, report_faulty, shuffled
+from .timing import Plain
 
 
 def measure_data(selection: Selection, count: int | None, mean_file: Path | None, side: int | None) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...datasets.base import ImageSource
-from ...datasets.segmentation import MaskedFiles
+from ..datasets.base import ImageSource
+from ..datasets.segmentation import MaskedFiles
 
 IGNORED = 255
 

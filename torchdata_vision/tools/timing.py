@@ -12,10 +12,10 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 from torchvision import tv_tensors
 
-from .datasets.arrays import ImageArrays
-from .datasets.base import ImageSource
-from .datasets.files import ImageFiles
-from .datasets.segmentation import MaskedFiles
+from ..datasets.arrays import ImageArrays
+from ..datasets.base import ImageSource
+from ..datasets.files import ImageFiles
+from ..datasets.segmentation import MaskedFiles
 
 
 class Plain(Dataset[Any]):

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..formats.images import ImageFile
-from ..formats.masks import MaskFile
+from ..decoding.images import ImageFile
+from ..decoding.masks import MaskFile
 from ..kernels.parameters import Bytes, Floats, Integers
 
 Opener = Callable[[str], ImageFile | MaskFile]

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from ...datasets.base import ImageSource
-from ...datasets.files import ImageFiles
-from ...datasets.segmentation import MaskedFiles
-from ...planning.rule import flatten
+from ..datasets.base import ImageSource
+from ..datasets.files import ImageFiles
+from ..datasets.segmentation import MaskedFiles
+from ..planning.rule import flatten
 from .classes import IGNORED, class_name, has_masks
 from .selection import Selection, readable
 from .trial import trying_recipe

@@ -9,12 +9,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ...datasets.cityscapes import CityscapesMultiScale
-from ...datasets.files import ImageFiles
-from ...datasets.segmentation import MaskedFiles
-from ...datasets.surveys import in_parallel
-from ...formats.images import PictureFile
-from ...formats.list_rows import ListText
+from ..datasets.cityscapes import CityscapesMultiScale
+from ..datasets.files import ImageFiles
+from ..datasets.segmentation import MaskedFiles
+from ..datasets.surveys import in_parallel
+from ..decoding.images import PictureFile
+from ..sources.list_rows import ListText
 from .classes import class_name, class_report, count_pixels, has_masks
 from .selection import Selection
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.masks import ID_DTYPES
+from ..decoding.masks import ID_DTYPES
 from ..kernels import parameters as p
 from ..kernels.parameters import Bytes, Integers, Singles
 from ..kernels.passes import find_rows, run_pass

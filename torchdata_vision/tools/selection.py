@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ... import config
-from ...config import document, recipes, sources
-from ...config.checking import checked, choose
-from ...datasets.base import ImageSource
-from ...datasets.files import ImageFiles
-from ...datasets.segmentation import MaskedFiles
-from ...formats.list_columns import Table
-from ...formats.list_rows import ListText, has_extension
-from ...synthetic import write_photographs
+from .. import config
+from ..config import document, recipes, sources
+from ..config.checking import checked, choose
+from ..datasets.base import ImageSource
+from ..datasets.files import ImageFiles
+from ..datasets.segmentation import MaskedFiles
+from ..sources.list_columns import Table
+from ..sources.list_rows import ListText, has_extension
+from .synthetic import write_photographs
 
 _MOST_PASSED_OVER = 10_000
 # What marks a folder as a known data set, and the config that reads it.

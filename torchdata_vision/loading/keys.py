@@ -1,10 +1,7 @@
-"""Where each sample's random key comes from, and how steps that run as written are seeded from it."""
+"""Where each sample's random key comes from."""
 
-import contextlib
 import os
-import random
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
@@ -54,42 +51,3 @@ def draw_keys(indices: Sequence[Any], parent_rank: int | None = None) -> tuple[K
     rank = current_rank() or parent_rank or int(os.environ.get("RANK") or 0)
     bits = torch.empty(len(indices), dtype=torch.int64, device="cpu").random_(-(2**63), None)
     return derive(bits.numpy().view(np.uint64), rank << 48), rank != 0
-
-
-class Seeder:
-    """Seeds the global generators of torch, NumPy and ``random`` for each sample; `restoring` puts them back."""
-
-    _turn = threading.RLock()  # The generators are the process's, so threads take turns.
-
-    def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
-        self._saved: tuple[Any, Any, Any] | None = None
-
-    def seeds(self, keys: Keys, position: int) -> list[int]:
-        seeds: list[int] = derive(keys, (position << 32) % 2**64 + (1 << 31)).tolist()
-        return seeds
-
-    def seed(self, seed: int) -> None:
-        if not self._enabled:
-            return
-        if self._saved is None:
-            self._turn.acquire()
-            self._saved = torch.default_generator.get_state(), np.random.get_state(), random.getstate()
-        torch.default_generator.manual_seed(seed)
-        np.random.seed(seed >> 32)  # torch uses the low half, and the same algorithm.
-        random.seed(seed)
-
-    @contextlib.contextmanager
-    def restoring(self) -> Iterator[Self]:
-        try:
-            yield self
-        finally:
-            if self._saved is not None:
-                torch.default_generator.set_state(self._saved[0])
-                np.random.set_state(self._saved[1])
-                random.setstate(self._saved[2])
-                self._turn.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(Seeder, "_turn", threading.RLock()))

@@ -1,0 +1,1 @@
+"""Pictures kept on disk between epochs. docs/cache.md gives the format."""

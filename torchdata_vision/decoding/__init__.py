@@ -1,0 +1,1 @@
+"""Bytes to pixels. Nothing here knows where the bytes came from."""

@@ -1,1 +1,0 @@
-"""Bytes to records or pixels."""

@@ -1,0 +1,1 @@
+"""What stands between a data set and DataLoader: the sampler, keys, collation and batch memory."""

@@ -1,1 +1,0 @@
-"""Running a plan: the engine, the cache, batch buffers and random keys."""

@@ -1,0 +1,1 @@
+"""What samples there are, their labels and their bytes."""

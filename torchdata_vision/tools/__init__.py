@@ -1,0 +1,1 @@
+"""The jobs behind the commands. Each returns plain values for the command line to print."""
