@@ -1,6 +1,6 @@
 """Where each sample's random key comes from."""
 
-import os
+import threading
 from collections.abc import Sequence
 from typing import Any, Self, SupportsIndex
 
@@ -8,6 +8,10 @@ import numpy as np
 import torch
 
 from ..planning.draws import Keys, derive
+from . import generators
+from .ranks import current_rank, launcher_number
+
+__all__ = ["InnerIndex", "KeyedIndex", "current_rank", "draw_keys", "peek_keys", "stream_of"]
 
 
 class KeyedIndex(int):
@@ -20,13 +24,48 @@ class KeyedIndex(int):
         keyed.stream = stream
         return keyed
 
+    @property
+    def outermost(self) -> "KeyedIndex":
+        """The index that the sampler gave, which decides the draws."""
+        return self
+
     def next_stream(self) -> int:
         """Another one for each read: a wrapper that reads a sample twice wants two views of it."""
         self.stream += 1
         return (self.stream - 1) % 2**64
 
-    def __reduce__(self) -> tuple[type[Self], tuple[int, int]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (int(self), self.stream)
+
+
+class InnerIndex(KeyedIndex):
+    """An index into a part of a data set, with the draws of the index that the whole was asked for."""
+
+    _outer: KeyedIndex
+
+    def __new__(cls, index: SupportsIndex, outer: KeyedIndex) -> Self:
+        inner = int.__new__(cls, index)
+        inner._outer = outer.outermost
+        return inner
+
+    @property
+    def outermost(self) -> KeyedIndex:
+        return self._outer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (int(self), self._outer)
+
+
+class _OneDraw(threading.local):
+    """Making a tensor and its NumPy view costs more than drawing into it."""
+
+    def __init__(self) -> None:
+        self.bits = np.empty(1, np.uint64)
+        with torch.inference_mode(False):
+            self.tensor = torch.from_numpy(self.bits.view(np.int64))
+
+
+_one = _OneDraw()
 
 
 def stream_of(seed: int, epoch: int) -> int:
@@ -34,20 +73,36 @@ def stream_of(seed: int, epoch: int) -> int:
     return int(derive(derive(np.array([seed % 2**64], np.uint64), 1), epoch % 2**64)[0])
 
 
-def current_rank() -> int | None:
-    """None where no process group says so, as in a worker that wasn't forked."""
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return torch.distributed.get_rank() if distributed else None
-
-
 def draw_keys(indices: Sequence[Any], parent_rank: int | None = None) -> tuple[Keys, bool]:
     """A key for each sample, and whether steps that run as written must be seeded from it.
 
     They must where the sampler fixes the key, and on ranks whose generators may be copies of rank 0's.
     """
-    if all(isinstance(index, KeyedIndex) for index in indices):
-        streams = np.array([index.next_stream() for index in indices], np.uint64)
-        return derive(streams, np.array(indices, np.uint64)), True
-    rank = current_rank() or parent_rank or int(os.environ.get("RANK") or 0)
-    bits = torch.empty(len(indices), dtype=torch.int64, device="cpu").random_(-(2**63), None)
-    return derive(bits.numpy().view(np.uint64), rank << 48), rank != 0
+    return _keys(indices, parent_rank, None)
+
+
+def peek_keys(indices: Sequence[Any], parent_rank: int | None = None) -> Keys:
+    """The keys that `draw_keys` would give for these indices, one after the other. Nothing is consumed."""
+    streams = [(index.outermost, index.outermost.stream) for index in indices if isinstance(index, KeyedIndex)]
+    generator = torch.default_generator.clone_state()
+    groups = [indices] if len(streams) in (0, len(indices)) else [[index] for index in indices]
+    keys = np.concatenate([_keys(group, parent_rank, generator)[0] for group in groups])
+    for index, stream in streams:
+        index.stream = stream
+    return keys
+
+
+def _keys(indices: Sequence[Any], parent_rank: int | None, generator: torch.Generator | None) -> tuple[Keys, bool]:
+    keyed = [index.outermost for index in indices if isinstance(index, KeyedIndex)]
+    if len(keyed) == len(indices):
+        streams = np.array([index.next_stream() for index in keyed], np.uint64)
+        return derive(streams, np.array(keyed, np.uint64)), True
+    if len(indices) == 1:
+        bits, tensor = _one.bits, _one.tensor
+    else:
+        bits = np.empty(len(indices), np.uint64)
+        tensor = torch.from_numpy(bits.view(np.int64))
+    tensor.random_(-(2**63), None, generator=generator)
+    # A generator that was seeded from a sample's key already differs between ranks exactly where it should.
+    rank = 0 if generators.are_borrowed() else current_rank() or parent_rank or launcher_number("RANK")
+    return derive(bits, rank << 48), rank != 0

@@ -1,13 +1,13 @@
 """A stock DataLoader, set up for training."""
 
-import os
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
 from ..machine import usable_cpus
-from .keys import current_rank, stream_of
+from .keys import stream_of
+from .ranks import current_rank, launcher_number, ranks_on_this_machine
 from .sampler import ReproducibleSampler
 
 _MOST_WORKERS = 16  # Each holds prefetched batches, so a large machine's every core would cost gigabytes.
@@ -27,27 +27,17 @@ def make_loader(dataset: Any, batch_size: int | None, **options: Any) -> DataLoa
         sampler = options["sampler"] = ReproducibleSampler(dataset, **order)
         # Starting a pass draws the workers' seed. Were that from the global generator, a resumed run would make one
         # draw more than an uninterrupted one, and its dropout would differ.
-        rank = current_rank() or int(os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or 0)
+        rank = current_rank() or launcher_number("RANK") or launcher_number("LOCAL_RANK")
         options.setdefault("generator", torch.Generator().manual_seed(stream_of(sampler.seed, -1 - rank)))
     elif order and order != {"shuffle": False}:  # As in shuffle=(sampler is None).
         raise ValueError(f"{own}= decides the order, so {' and '.join(order)} would be ignored. Pass one or the other.")
     if own == "batch_sampler" and batch_size is None:
         batch_size = 1  # DataLoader's way to say that none was given.
-    workers = options.setdefault("num_workers", min(max(usable_cpus() // _ranks_on_this_machine(), 1), _MOST_WORKERS))
+    workers = options.setdefault("num_workers", min(max(usable_cpus() // ranks_on_this_machine(), 1), _MOST_WORKERS))
     options.setdefault("persistent_workers", workers > 0)
     if "pin_memory" not in options:
         options["pin_memory"] = _pinning_helps()
     return DataLoader(dataset, batch_size, **options)
-
-
-def _ranks_on_this_machine() -> int:
-    """Those that share this process's CPUs. A scheduler that starts each rank itself gives it CPUs of its own."""
-    if "LOCAL_WORLD_SIZE" in os.environ:  # torchrun, and Accelerate through it.
-        return int(os.environ["LOCAL_WORLD_SIZE"])
-    if "LOCAL_RANK" in os.environ:  # Lightning's launcher gives only the total, and starts a rank for each device.
-        ranks = int(os.environ.get("WORLD_SIZE") or 1)
-        return min(ranks, torch.accelerator.device_count() or ranks)
-    return 1
 
 
 def _pinning_helps() -> bool:

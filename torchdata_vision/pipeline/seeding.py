@@ -1,26 +1,20 @@
 """How steps that run as written are seeded from a sample's key."""
 
-import contextlib
-import os
-import random
-import threading
-from collections.abc import Iterator
-from typing import Any, Self
+import warnings
+from typing import Self
 
-import numpy as np
-import torch
-
+from ..loading import generators
 from ..planning.draws import Keys, derive
 
 
 class Seeder:
     """Seeds the global generators of torch, NumPy and ``random`` for each sample; `restoring` puts them back."""
 
-    _turn = threading.RLock()  # The generators are the process's, so threads take turns.
+    _borrowing = False
+    _unseeded: generators.States | None = None  # What they were in a thread that may not seed them.
 
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
-        self._saved: tuple[Any, Any, Any] | None = None
 
     def seeds(self, keys: Keys, position: int) -> list[int]:
         seeds: list[int] = derive(keys, (position << 32) % 2**64 + (1 << 31)).tolist()
@@ -29,24 +23,28 @@ class Seeder:
     def seed(self, seed: int) -> None:
         if not self._enabled:
             return
-        if self._saved is None:
-            self._turn.acquire()
-            self._saved = torch.default_generator.get_state(), np.random.get_state(), random.getstate()
-        torch.default_generator.manual_seed(seed)
-        np.random.seed(seed >> 32)  # torch uses the low half, and the same algorithm.
-        random.seed(seed)
+        if not self._borrowing:
+            if not generators.in_main_thread():
+                self._enabled, self._unseeded = False, generators.states()
+                return
+            generators.borrow()
+            self._borrowing = True
+        generators.seed(seed)
 
-    @contextlib.contextmanager
-    def restoring(self) -> Iterator[Self]:
-        try:
-            yield self
-        finally:
-            if self._saved is not None:
-                torch.default_generator.set_state(self._saved[0])
-                np.random.set_state(self._saved[1])
-                random.setstate(self._saved[2])
-                self._turn.release()
+    def restoring(self) -> Self:
+        return self
 
+    def __enter__(self) -> Self:
+        return self
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(Seeder, "_turn", threading.RLock()))
+    def __exit__(self, *_: object) -> None:
+        if self._borrowing:
+            self._borrowing = False
+            generators.give_back()
+        elif self._unseeded and generators.have_moved(self._unseeded):
+            warnings.warn(
+                "Steps that run as written can't be seeded outside the main thread, since all threads share the global"
+                " generators. Their draws don't follow ReproducibleSampler, and are alike on ranks that share a seed."
+                " Give the loader num_workers=1 or more, or read it in the main thread.",
+                stacklevel=1,
+            )
