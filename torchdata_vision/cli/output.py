@@ -18,7 +18,7 @@ _HINTS = {
     r"\bdownload=": "the prepare command downloads it",
     "Found no valid file for the classes": "--set allow_empty=true accepts a class folder without images",
     r"\bverify\(\)": "the check command lists such files",
-    r"\b(classes|delimiter|encoding|exif|header|label_\w+|mirror|on_error|path_column|suffix)=": (
+    r"\b(classes|delimiter|encoding|exif|header|label_\w+|mirror|on_error|suffix|\w+_(column|label|pattern))=": (
         "a keyword is given as --set KEY=VALUE"
     ),
 }

@@ -40,17 +40,29 @@ class CityscapesMultiScale(MaskedFiles):
         list_file: PathLike | None = None,
         delimiter: str | None = None,
         header: bool | None = None,
+        image_pattern: str | None = None,
+        mask_pattern: str | None = None,
         encoding: str = "utf-8",
         **options: Unpack[FileOptions],
     ) -> None:
         check_choice("split", split, "train", "val", "test")
         transforms = presets.cityscapes(split == "train") if transforms is DEFAULT else transforms
         if list_file is None:
+            if image_pattern or mask_pattern:
+                raise ValueError("image_pattern= and mask_pattern= make paths of a list's ids. Pass list_file= too.")
             super().__init__(*cityscapes.find_frames(root, split), transforms, **options)
         else:
             if not os.path.exists(list_file) and os.path.exists(beside := os.path.join(root, list_file)):
                 list_file = beside
-            rows = read_mask_list(list_file, root, delimiter=delimiter, header=header, encoding=encoding)
+            rows = read_mask_list(
+                list_file,
+                root,
+                delimiter=delimiter,
+                header=header,
+                image_pattern=image_pattern,
+                mask_pattern=mask_pattern,
+                encoding=encoding,
+            )
             super().__init__(rows.paths, rows.masks, transforms, **options)
             self._listing = os.fspath(list_file), rows.lines
         self.classes = list(cityscapes.CLASSES)

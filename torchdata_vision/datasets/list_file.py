@@ -34,6 +34,7 @@ class ListFileImages(ImageFiles):
         path_column: Column | None = None,
         label_column: Column | Sequence[Column] | None = None,
         label_type: LabelType | None = None,
+        missing_label: int | float | str | None = None,
         suffix: str = "",
         encoding: str = "utf-8",
         **options: Unpack[FileOptions],
@@ -50,6 +51,7 @@ class ListFileImages(ImageFiles):
             path_column=path_column,
             label_column=label_column,
             label_type=label_type,
+            missing_label=missing_label,
             suffix=suffix,
             encoding=encoding,
         )

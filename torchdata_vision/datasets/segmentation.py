@@ -135,10 +135,20 @@ class ListFileSegmentation(MaskedFiles):
         label_map: Mapping[int, int] | Sequence[int] | None = None,
         delimiter: str | None = None,
         header: bool | None = None,
+        image_pattern: str | None = None,
+        mask_pattern: str | None = None,
         encoding: str = "utf-8",
         **options: Unpack[FileOptions],
     ) -> None:
-        rows = read_mask_list(list_file, root, delimiter=delimiter, header=header, encoding=encoding)
+        rows = read_mask_list(
+            list_file,
+            root,
+            delimiter=delimiter,
+            header=header,
+            image_pattern=image_pattern,
+            mask_pattern=mask_pattern,
+            encoding=encoding,
+        )
         super().__init__(rows.paths, rows.masks, transforms, **options)
         self._listing = os.fspath(list_file), rows.lines
         if label_map is not None:

@@ -1,116 +1,55 @@
-"""Where the data of a list file starts, and which columns hold its paths and labels."""
+"""Which columns of a list file hold its paths and labels."""
 
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .list_labels import NUMBER
-from .list_rows import EXTENSIONS, FAILED_FORMULA, ListText, Row, has_extension
+from .list_header import LABEL_NAME, PATH_NAME, Head, plain
+from .list_rows import EXTENSIONS, JSON, NUMBER, ListText, Row, has_extension
 
 Column = str | int
 
-# Column names, matched in lower case and without spaces or punctuation.
-_PATH_NAME = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?|path|fname|id")
-_LABEL_NAME = re.compile(r"(label|class|target|category)(e?s)?(id|idx|index|name)?")
 _MASK_NAME = re.compile(
     r"((mask|label|annotation|seg|segmentation|gt|groundtruth|target)s?){1,2}(map)?(file)?(name|path)?"
 )
 _NOTE_NAME = re.compile(r"(note|remark|comment)s?")
+_TAGS_NAME = re.compile(r"tags?")
 _UNNAMED = re.compile(r"|unnamed0")
 _INDEX_NAME = re.compile(r"|unnamed0|row|(image|img|file|photo|picture|sample|row)?(index|idx|u{0,2}id|no|nr)")
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def _has_known_name(cells: list[str]) -> bool:
-    return any(known.fullmatch(_plain(cell)) for cell in cells for known in (_PATH_NAME, _LABEL_NAME))
-
-
 class Table:
-    """The data rows of a list with up to ``paths`` paths a row, laid out as its first rows are."""
+    """The data rows of a list with up to ``paths`` paths a row, laid out as its first rows are.
 
-    def __init__(self, text: ListText, delimiter: str | None, header: bool | None, paths: int) -> None:
+    ``names`` are columns that the header should have. In a ``ragged`` list, a row may lack its last cells.
+    """
+
+    def __init__(
+        self,
+        text: ListText,
+        delimiter: str | None,
+        header: bool | None,
+        paths: int,
+        names: Sequence[str] = (),
+        ragged: bool = False,
+    ) -> None:
         if header is not None and not isinstance(header, bool):
             raise TypeError(f"header must be True, False or None (detect it), not {header!r}.")
-        self.text, self._paths = text, paths
-        self.delimiter, self._lead, head = text.sniff(delimiter, paths)
-        commented = [] if header is False else self._commented_header(head[0], header)
-        start = self._start = self._find_start(head, False if commented else header)
-        self.line, self._sample = head[start][0], [cells for _, cells in head[start:]]
-        self.width = Counter(map(len, self._sample)).most_common(1)[0][0]
-        self.header = commented or self._find_header([cells for _, cells in head[:start]])
-        self.width = len(self.header) or self.width
+        self.text, self._paths, self._ragged = text, paths, ragged
+        self.delimiter, self._lead, rows = text.sniff(delimiter, paths)
+        head = Head(text, self.delimiter, rows, names)
+        start = self._start = 0 if self.delimiter == JSON else head.start(header)
+        self.line, self._sample = rows[start][0], [cells for _, cells in rows[start:]]
+        widths = Counter(map(len, self._sample))
+        self.width = widths.most_common(1)[0][0]
+        if ragged and self.width == 1:  # Most rows have no label.
+            self.width = max(widths)
+        self.header = text.keys or head.header(start, self.width, ragged)
+        self._comment = None if self.header or header is False else head.comment_with_names(start)
+        self.width = self._full_width = len(self.header) or self.width
         while self.width > 1 and not self._is_used(self.width - 1):
             self.width -= 1
-
-    def _commented_header(self, first: Row, header: bool | None) -> list[str]:
-        """Names for the columns in a comment above the first row, as ``numpy.savetxt`` writes them."""
-        text, spaced = self.text, self.delimiter == " "
-        images = [at for at, cell in enumerate(first[1]) if text.names_image(cell)]
-        for line, names in reversed(list(text.comments(self.delimiter, first[0]))):
-            if not images or len(names) != len(first[1]) or not all(names[1:]) or any(map(text.names_image, names)):
-                continue
-            if any(_PATH_NAME.fullmatch(_plain(names[at])) for at in images) or (not spaced and _has_known_name(names)):
-                if spaced and len(names) > 2 and not header:  # "# images and labels" has three words too.
-                    raise text.error(
-                        line, f"the comment {names} may name the columns. Pass header=True if so, or else header=False."
-                    )
-                return names
-        return []
-
-    def _find_start(self, head: list[Row], header: bool | None) -> int:
-        text = self.text
-        start = next((at for at, (_, cells) in enumerate(head) if any(map(text.names_image, cells))), None)
-        if header is False:
-            return 0
-        if start is None or (header and len(head) == 1):
-            raise text.error(
-                head[-1][0],
-                f"no row up to this one, {head[-1][1]}, names an image. If the list has any, pass suffix= "
-                f"for paths without an extension, root= if they aren't in {text.root}, or delimiter=.",
-            )
-        for line, cells in head[1 if header else 0 : start]:
-            if any(map(text.mentions_image, [*cells, " ".join(cells)])) or any(map(FAILED_FORMULA.fullmatch, cells)):
-                raise text.error(
-                    line,
-                    f"{cells} looks like data, but split at {self.delimiter!r} as the other rows are, it names no "
-                    "image. Mend the row, or start it with '# '.",
-                )
-        if header:
-            return max(start, 1)
-        first = head[start][1]
-        column = next(at for at, cell in enumerate(first) if text.names_image(cell))
-        extended = has_extension(first[column])
-        numeric = [at for at, cell in enumerate(first) if at != column and NUMBER.fullmatch(cell)]
-        # A row above the first image may still be data, with a mistyped path or a missing file.
-        for line, cells in reversed(head[:start]):
-            if (
-                len(cells) != len(first)
-                or _has_known_name([cells[column]] if numeric else cells)
-                or not all(NUMBER.fullmatch(cells[at]) for at in numeric)
-                or (extended and cells[column:] == [str(at) for at in range(len(cells) - column)])  # pandas
-            ):
-                break
-            like_data = numeric or re.search(r"[/\\]|\w\.\w" if extended else r"[/\\\d]", cells[column])
-            if extended and not like_data:
-                break
-            if extended or not like_data:
-                raise text.error(
-                    line,
-                    f"{cells} names no image, but is shaped like the rows that do. "
-                    "Pass header=True if it is a title or header, or header=False if it is data.",
-                )
-            start -= 1
-        return start
-
-    def _find_header(self, leading: list[list[str]]) -> list[str]:
-        fitting = [cells for cells in leading if len(cells) == self.width]
-        # Between spaces, a name of two words would shift the rest, so there the width must match.
-        named = [cells for cells in (fitting if self.delimiter == " " else leading) if _has_known_name(cells)]
-        return ([[], *fitting] + [cells for cells in named if sum(map(bool, cells)) > 1])[-1]
 
     def _values(self, column: int) -> list[str]:
         return [cells[column] for cells in self._sample if column < len(cells) and cells[column]]
@@ -119,25 +58,33 @@ class Table:
         return bool(self._values(column) or (self.header and self.header[column]))
 
     def _named(self, pattern: re.Pattern[str], columns: list[int]) -> list[int]:
-        return [at for at in columns if self.header and pattern.fullmatch(_plain(self.header[at]))]
+        return [at for at in columns if self.header and pattern.fullmatch(plain(self.header[at]))]
+
+    def title(self, column: int) -> Column:
+        return (self.header and self.header[column]) or column
 
     def _which(self, what: str, columns: list[int], remedy: str) -> ValueError:
-        names = [self.header[at] if self.header else at for at in columns]
+        names = list(map(self.title, columns))
         return self.text.error(self.line, f"can't tell which of the columns {names} holds {what}. {remedy}")
 
     def select(self, column: Column, option: str) -> int:
         """The position of a column that the user chose by name or position."""
         if isinstance(column, str):
             found = [at for at, name in enumerate(self.header) if name == column] or [
-                at for at, name in enumerate(self.header) if _plain(name) == _plain(column)
+                at for at, name in enumerate(self.header) if plain(name) == plain(column)
             ]
             if len(found) == 1:
                 return found[0]
         elif not isinstance(column, bool) and -self.width <= column < self.width:
             return column % self.width
+        elif not isinstance(column, bool) and self.width <= column < self._full_width:  # Blank in the first rows.
+            self.width = column + 1
+            return column
         raise ValueError(
             f"{self.text.file}: {option}={column!r} doesn't pick out one column. "
             f"Positions run from 0 to {self.width - 1}, and the header is {self.header or 'absent'}."
+            + f" A comment is never a header: remove the '#' above line {self.line}."
+            * bool(self._comment)
         )
 
     def _image_columns(self) -> list[int]:
@@ -148,25 +95,34 @@ class Table:
 
     def path_column(self) -> int:
         columns = self._image_columns() or [0]
-        columns = self._named(_PATH_NAME, columns) or columns
+        columns = self._named(PATH_NAME, columns) or columns
         # With suffix=".jpg", the label 1 names a file as well as the id 1 does, but labels repeat.
         files = {at: len(set(filter(self.text.exists, self._values(at)))) for at in columns}
         columns = [at for at in columns if files[at] == max(files.values())]
         if len(columns) > 1:
-            raise self._which("the paths", columns, "Pass path_column=, or use ListFileSegmentation for masks.")
+            remedy = "Pass path_column=, or use ListFileSegmentation for masks."
+            raise self._which("the paths", columns, remedy if self._paths == 1 else "List one id on each line.")
         return columns[0]
 
-    def label_columns(self, path: int) -> list[int]:
+    def named_columns(self, names: Sequence[str]) -> list[int]:
+        """The columns with these names, in their order, if the header has each once."""
+        found = [[at for at, name in enumerate(self.header) if plain(name) == plain(wanted)] for wanted in names]
+        columns = [each[0] for each in found if len(each) == 1]
+        return columns if len(set(columns)) == len(names) else []
+
+    def label_columns(self, path: int, classes: Sequence[str], tags: bool) -> list[int]:
         others = [at for at in range(self.width) if at != path and self._is_used(at)]
         others = [at for at in others if at not in self._named(_NOTE_NAME, others)]
-        if named := self._named(_LABEL_NAME, others):
+        if named := self._named(_TAGS_NAME, others if tags else []) or self._named(LABEL_NAME, others):
             others, certain = named, len(named) == 1
+        elif len(classes) > 1 and not tags and (named := self.named_columns(classes)) and path not in named:
+            others, certain = named, True
         elif self.header:
             if path > 0 and self._named(_INDEX_NAME, [0]) and (len(others) > 1 or self._named(_UNNAMED, [0])):
                 others = [at for at in others if at != 0]
             flags = {value.removesuffix(".0") for at in others for value in self._values(at)}
             ids = [at for at in self._named(_INDEX_NAME, others) if self.header[at]]  # The row's, or the class's?
-            certain = (len(others) == 1 or flags <= {"-1", "0", "1"}) and not ids
+            certain = (len(others) == 1 or (flags <= {"-1", "0", "1"} and not tags)) and not ids
         elif path == self.width - 1 >= 2 and self.text.file.lower().endswith(".lst"):
             # MXNet writes an index, the labels and the path.
             if len(set(self._values(0))) == len(self._sample):
@@ -177,7 +133,16 @@ class Table:
         if not certain or (not named and others and others[0] < path and self._counts_up(others[0])):
             remedy = "Pass label_column= with a name or position, a list of them, or [] for no labels."
             raise self._which("the label, if any", others, remedy)
+        if self._comment and len(others) > 1:
+            self.text.warn(
+                f"line {self._comment[0]} is a comment, which is never a header, so all of the columns {others} are "
+                "labels. If it names the columns, remove its '#' or pass label_column=; if not, pass header=False."
+            )
         return others
+
+    def ends_in_tags(self, path: int) -> bool:
+        """Whether rows are a path and then any number of cells, which no header tells apart."""
+        return path == 0 and self.delimiter != JSON and len(self.header) in (0, 2)
 
     def ends_in_words(self, path: int) -> bool:
         """Whether rows are a path and then, with only spaces to part them, words that aren't all numbers."""
@@ -195,9 +160,9 @@ class Table:
         masks = self._named(_MASK_NAME, columns)
         images = [at for at in columns if at not in masks]
         if len(masks) == 1 and len(images) > 1:
-            images = self._named(_PATH_NAME, images) or images
+            images = self._named(PATH_NAME, images) or images
         elif not masks:
-            images.sort(key=lambda at: not self._named(_PATH_NAME, [at]))
+            images.sort(key=lambda at: not self._named(PATH_NAME, [at]))
         chosen = images + masks
         unread = [at for at in range(self.width) if at not in chosen and self._values(at)]
         if self.header:  # Masks that aren't pictures, such as .npy files, must not pass for no masks.
@@ -206,29 +171,45 @@ class Table:
             doubt = any(at > chosen[0] for at in unread)
         if len(chosen) > 2 or (len(chosen) == 1 and doubt):
             remedy = "List 'image mask' on each line, or add a header that names these two columns so."
-            remedy += " A mask is a picture, such as a PNG."
+            remedy += " A mask is a picture, such as a PNG. For a list of ids, pass mask_pattern=."
             raise self._which("the masks", list(range(self.width)), remedy)
+        if self._comment and len(chosen) == 2 and _MASK_NAME.fullmatch(plain(self._comment[1][chosen[0]])):
+            raise self.text.error(
+                self._comment[0],
+                "a comment is never a header, so the first column would be the images. "
+                "Remove its '#', or pass header=False if that is right.",
+            )
         return chosen
+
+    def id_columns(self) -> list[int]:
+        """The columns that fill in the images' pattern and the masks'. In a list of ids, they are the same."""
+        if sum(any(map(has_extension, self._values(at))) for at in range(self.width)) > 1:
+            return self.image_and_mask_columns()
+        column = self.path_column()
+        words = [at for at in range(self.width) if at != column and not all(map(NUMBER.fullmatch, self._values(at)))]
+        if doubt := self._named(_MASK_NAME, words) if self.header else words:
+            remedy = "mask_pattern= takes the image's id. List it alone, or add a header that names the other columns."
+            raise self._which("the masks' ids", [column, *doubt], remedy)
+        return [column, column]
 
     def rows(self, paths: Sequence[int], *, join_rest: bool = False) -> Iterator[Row]:
         """Every data row, at least ``width`` cells wide and with a file's name in each column of ``paths``.
 
-        With ``join_rest``, the words after the first path form one cell.
+        With ``join_rest``, all that follows the first path forms one cell.
         """
         text, width = self.text, 2 if join_rest else self.width
         extended = [at for at in paths if any(map(has_extension, self._values(at)))]
+        joint = " " if self.delimiter == " " else "|"
+        may_pad = self.delimiter != " " or width == 2  # Between spaces, any of the cells may be the lost one.
         rows = text.rows(self.delimiter, self._lead, self._paths)
         for row in itertools.islice(rows, self._start, None):
             line, cells = row
             if join_rest:
-                cells[1:] = [" ".join(cells[1:])]
+                cells[1:] = [joint.join(filter(None, cells[1:]))]
             if len(cells) != width and (len(cells) < width or any(cells[width:])):
-                raise text.error(
-                    line,
-                    f"expected {width} columns, found {len(cells)}: {cells}. Mend the row, quote any cell "
-                    f"that contains {self.delimiter!r}, or pass delimiter= if that is not the separator. "
-                    "For class names of several words, pass label_type='str'.",
-                )
+                if not (self._ragged and len(cells) < width and may_pad):
+                    raise self._misfit(row, width, may_pad)
+                cells += [""] * (width - len(cells))
             if cells == self.header:  # Files that were joined end to end.
                 continue
             for at in paths:
@@ -237,3 +218,14 @@ class Table:
                 if not named or "\n" in cell:
                     raise text.error(line, f"{cell!r} names no image. Mend the row, or start it with '# '.")
             yield row
+
+    def _misfit(self, row: Row, width: int, may_pad: bool) -> ValueError:
+        line, cells = row
+        options = " For class names of several words, pass label_type='str'; for several labels, label_type='tags'."
+        if len(cells) < width and may_pad:
+            options += " For rows without a label, pass missing_label=."
+        return self.text.error(
+            line,
+            f"expected {width} columns, found {len(cells)}: {cells}. Mend the row, quote any cell that contains "
+            f"{self.delimiter!r}, or pass delimiter= if that is not the separator.{options * (self._paths == 1)}",
+        )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import webencodings
 
+from . import list_json
 from .paths import PathLike
 
 Row = tuple[int, list[str]]  # The line, counted from 1, and its cells.
@@ -25,6 +26,9 @@ _UP_TO_EXTENSION = re.compile(rf"\s*(.*?(?:{_EXTENSION}))(?!\S)", re.IGNORECASE)
 _AFTER_EXTENSION = re.compile(rf"({_EXTENSION})[^./]*$", re.IGNORECASE)
 _BYTE_ORDER_MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")  # As spreadsheets save it.
+# Stricter than float(), which also takes "nan", "infinity" and "1_0".
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+JSON = "JSON"  # In place of a delimiter.
 _SAMPLE_ROWS = 50
 
 
@@ -32,11 +36,22 @@ def has_extension(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
 
 
+def fill(pattern: str | None, cell: str) -> str:
+    """The path that a pattern makes of an id. The pattern's extension replaces the id's."""
+    if pattern is None:
+        return cell
+    return pattern.replace("{}", cell.rpartition(".")[0] if has_extension(cell) and has_extension(pattern) else cell)
+
+
 class ListText:
     """A decoded list file, and the folder that its paths are relative to."""
 
-    def __init__(self, file: PathLike, root: PathLike | None, suffix: str, encoding: str) -> None:
-        self.file, self.suffix = os.fspath(file), suffix
+    def __init__(
+        self, file: PathLike, root: PathLike | None, suffix: str, encoding: str, pattern: str | None = None
+    ) -> None:
+        self.file, self.suffix, self.pattern = os.fspath(file), suffix, pattern
+        self.warnings: list[str] = []
+        self.keys: list[str] = []  # Of JSON lines, once sniffed.
         self.root = os.path.abspath(os.path.dirname(file) if root is None else root)
         self._found: dict[str, bool] = {}
         self._below_root: dict[str, bool] = {}
@@ -55,6 +70,10 @@ class ListText:
     def error(self, line: int, message: str) -> ValueError:
         return ValueError(f"{self.file}, line {line}: {message}")
 
+    def warn(self, message: str) -> None:
+        """Keep a warning, to be given only if the whole list can be read."""
+        self.warnings.append(f"{self.file}: {message}")
+
     def path(self, cell: str) -> str:
         """The file that a cell names, absolute or relative to the root."""
         name = cell.replace("\\", "/").removeprefix("./")
@@ -70,7 +89,7 @@ class ListText:
 
     def exists(self, cell: str) -> bool:
         if cell not in self._found:
-            self._found[cell] = os.path.isfile(os.path.join(self.root, self.path(cell)))
+            self._found[cell] = os.path.isfile(os.path.join(self.root, self.path(fill(self.pattern, cell))))
         return self._found[cell]
 
     def names_image(self, cell: str) -> bool:
@@ -80,7 +99,9 @@ class ListText:
         """Whether text that is about to be passed over would, split in some way, name an image that exists."""
         parts = {part.strip(' "') for marks in (r"[\s,;|]", r"[\t,;|]") for part in re.split(marks, text)}
         names = parts | {_AFTER_EXTENSION.sub(r"\1", part) for part in parts}
-        return any(self.exists(name) for name in names if has_extension(self.path(name)) or "." not in name)
+        return any(
+            self.exists(name) for name in names if has_extension(self.path(fill(self.pattern, name))) or "." not in name
+        )
 
     def sniff(self, delimiter: str | None, paths: int) -> tuple[str, int, list[Row]]:
         """The ``delimiter`` and ``lead`` for ``rows`` that fit the first rows best, and those rows."""
@@ -89,10 +110,14 @@ class ListText:
                 f"delimiter must be one character, such as ',' or ' ', not {delimiter!r}. "
                 'A tab is "\\t", with the double quotes in YAML too.'
             )
+        if delimiter is None and list_json.OPENS_AS_JSON.match(self._text):
+            objects = list_json.objects(self._lines(), self.error)
+            self.keys = list({key: None for _, found in objects for key in found})
+            return JSON, 0, list(itertools.islice(self.rows(JSON, 0, paths), _SAMPLE_ROWS))
         marks = [delimiter] if delimiter else [*(mark for mark in "\t,;|" if mark in self._text), " ", "\t"]
         fits, failures = [], {}
         for mark in marks:
-            for lead in range(3 if mark == " " else 1):
+            for lead in self._leads() if mark == " " else [0]:
                 head: list[Row] = []
                 try:
                     head.extend(itertools.islice(self.rows(mark, lead, paths), _SAMPLE_ROWS))
@@ -107,6 +132,13 @@ class ListText:
             raise ValueError(f"{self.file} lists no images.")
         return best
 
+    def _leads(self) -> list[int]:
+        """How many cells may precede a path between spaces. The path may itself have a few words."""
+        lines = itertools.islice((line for line in self._lines() if line.strip()[:1] not in "#"), _SAMPLE_ROWS)
+        ends = [at for line in lines for at, word in enumerate(line.split()) if has_extension(word)]
+        end = min(ends, default=0)
+        return sorted({0, 1, 2, *range(max(end - 4, 0), end + 1)})
+
     def _score(self, lead: int, head: list[Row]) -> tuple[int, int]:
         """How many image files a split finds, then how many rows of images agree on their width."""
         candidates = [cell for _, cells in head for cell in cells[lead:]]
@@ -120,7 +152,11 @@ class ListText:
         The delimiter ``" "`` is any run of white space, except within the ``paths`` paths that follow the
         first ``lead`` cells.
         """
-        lines = enumerate(itertools.chain.from_iterable(self._blocks()), 1)
+        if delimiter == JSON:
+            for number, found in list_json.objects(self._lines(), self.error):
+                yield number, [list_json.cell(found.get(key)) for key in self.keys]
+            return
+        lines = enumerate(self._lines(), 1)
         for number, line in lines:
             if "#" in line and self._is_comment(line.strip(), delimiter):
                 continue
@@ -139,7 +175,7 @@ class ListText:
 
     def comments(self, delimiter: str, before: int) -> Iterator[Row]:
         """The comments above a line, as cells."""
-        for number, line in zip(range(1, before), itertools.chain.from_iterable(self._blocks())):
+        for number, line in zip(range(1, before), self._lines()):
             if line.lstrip().startswith("#"):
                 cells = line.lstrip("# \t").split(None if delimiter == " " else delimiter)
                 yield number, [cell.strip(' "') for cell in cells]
@@ -153,6 +189,9 @@ class ListText:
         lines = enumerate(re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", self._text), 1)
         content: bytes = webencodings.encode("".join(line for at, line in lines if at not in dropped), self._encoding)
         return self._mark + content
+
+    def _lines(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self._blocks())
 
     def _blocks(self) -> Iterator[list[str]]:
         """The lines, some hundreds at a time: all at once they would take three times the text's memory."""

@@ -9,6 +9,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..datasets.cityscapes import CityscapesMultiScale
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
@@ -66,7 +68,13 @@ def _write_list(selection: Selection, dataset: ImageFiles, sound: list[int], pat
         original, lines = dataset._listing
         dropped = set(lines.tolist()) - set(lines[sound].tolist())
         given = selection.split.dataset
-        source = ListText(original, dataset._held_paths.root, given.get("suffix", ""), given.get("encoding", "utf-8"))
+        source = ListText(
+            original,
+            dataset._held_paths.root,
+            given.get("suffix", ""),
+            given.get("encoding", "utf-8"),
+            given.get("image_pattern"),
+        )
         content = source.without(dropped, given.get("delimiter"), paths=2 if isinstance(dataset, MaskedFiles) else 1)
         _warn_of_changes(selection, dataset, sound, Path(original), path)
     else:
@@ -97,11 +105,16 @@ def _listable(dataset: ImageFiles, sound: list[int], path: Path) -> list[int]:
     return [index for index in sound if index not in odd]
 
 
+def _classes_in(targets: Any) -> set[int]:
+    labels = np.asarray(targets)
+    return set((labels[labels >= 0] if labels.ndim == 1 else np.flatnonzero(labels.any(0))).tolist())
+
+
 def _warn_of_changes(selection: Selection, dataset: ImageFiles, sound: list[int], original: Path, path: Path) -> None:
     if selection.split.root is None and not original.parent.samefile(path.parent):
         warnings.warn(f"The paths in {path} start from {original.parent}. Give that as its root.", stacklevel=1)
     numbered_by_name = dataset.classes and selection.takes("classes") and not selection.split.dataset.get("classes")
-    if numbered_by_name and (lost := set(dataset.targets) - {dataset.targets[index] for index in sound}):
+    if numbered_by_name and (lost := _classes_in(dataset.targets) - _classes_in(np.asarray(dataset.targets)[sound])):
         warnings.warn(
             f"No sample of {class_name(dataset, min(lost))!r} is left, so {path} numbers the classes differently. "
             "Give the original's names as classes= to keep their ids.",

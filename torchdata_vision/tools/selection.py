@@ -101,6 +101,8 @@ def _keyword(text: str) -> tuple[str, Any]:
     if not equals:
         raise ValueError(f"--set {text} has no value. Write it as KEY=VALUE.")
     value = "\t" if value == "\\t" else value
+    if value.startswith("{}") and key.endswith("_pattern"):  # YAML would see an empty mapping.
+        return key, value
     # A lone mark such as "," or "|" is a delimiter, whatever YAML would make of it.
     return key, value if len(value) == 1 and not value.isdigit() else document.parse(value, f"--set {key}")
 
@@ -149,6 +151,8 @@ def _folder_config(path: Path) -> tuple[config.Config, dict[str, Any]]:
 
 
 def _lists_masks(path: Path, root: str | None, keywords: dict[str, Any]) -> bool:
+    if keywords.keys() & {"image_pattern", "mask_pattern"}:
+        return True
     if not keywords.keys() <= sources.keywords("segmentation").keys():
         return False
     options = checked(keywords, sources.keywords("segmentation"), "--set")

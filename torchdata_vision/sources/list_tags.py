@@ -1,0 +1,33 @@
+"""Cells that hold several tags."""
+
+import ast
+import re
+from collections.abc import Collection
+
+MARKS = "|;,"
+BRACKETED = re.compile(r"\[\s*([\"'\d].*)?\]", re.DOTALL)  # A list, as JSON and pandas write one.
+
+
+def split_tags(cells: Collection[str], classes: Collection[str]) -> dict[str, list[str]]:
+    """Each cell's tags, parted by the first of `MARKS` that any cell has, or else by white space.
+
+    A cell that is one of ``classes`` is one tag, whatever it holds.
+    """
+    whole = {cell: [cell] for cell in cells if cell in classes}
+    whole |= {cell: items for cell in cells if cell not in whole and (items := _items(cell)) is not None}
+    rest = [cell for cell in cells if cell not in whole]
+    mark = next((mark for mark in MARKS if any(mark in cell for cell in rest)), None)
+    return whole | {cell: list(filter(None, map(str.strip, cell.split(mark)))) for cell in rest}
+
+
+def _items(cell: str) -> list[str] | None:
+    if not BRACKETED.fullmatch(cell):
+        return None
+    if not re.search("[\"']", cell):
+        return cell[1:-1].replace(",", " ").split()
+    try:
+        # NumPy prints no commas, and Python would join the neighbours.
+        items = ast.literal_eval(re.sub(r"(?<=[^\s,\[]')\s+(?='[^\s,\]])", ",", cell))
+    except (ValueError, SyntaxError, TypeError):
+        return None
+    return [str(item).strip() for item in items] if all(isinstance(item, str | int) for item in items) else None
