@@ -15,17 +15,14 @@ the rows. A row of the band is ``pitch`` long, which leaves room for the margin,
 The lines hold BLOCK such rows, and the band one more.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import int64, uint8
+from numba import boolean, int64, uint8
 from numba.core import cgutils
-from numpy.typing import NDArray
 
-from ...kernels.compiling import array, kernel, part, source_digest
+from ...kernels.compiling import LazyKernel, array, part
 from ...kernels.parameters import Bytes
 from ...kernels.vectors import BLOCK, BYTE, LONG, TILE, Writer, lines_to_rows, operation, rows_to_lines
 
@@ -89,40 +86,33 @@ def _zeros(count: int) -> Bytes:
     return np.zeros(count, np.uint8)
 
 
-@functools.cache
-def _compiled() -> Callable[..., int]:
-    digest = source_digest()
-
-    def unfilter_bands(rows: Bytes, top: int, left: int, out: Bytes) -> int:
-        height, width, channels = out.shape
-        stride, needed = rows.shape[1], (left + width) * channels
-        # An odd number of cache lines spreads a tile over the cache's sets.
-        pitch = ((_MARGIN + needed + BLOCK * channels + TILE) // _CACHE_LINE + 1 | 1) * _CACHE_LINE
-        band, lines, filters = _zeros((1 + BLOCK) * pitch), _zeros(BLOCK * pitch), _zeros(BLOCK)
-        start, skewed = 0, pitch + channels
-        for row in range(rows.shape[0]):
-            if rows[row, 0] > _PAETH:
-                return -1
-            if row <= top and rows[row, 0] <= _SUB:  # These don't look up.
-                start = row
-        for first in range(start, top + height, BLOCK):
-            count = min(BLOCK, top + height - first)
-            for lane in range(count):
-                filters[lane] = rows[first + lane, 0]
-                _copy(rows, (first + lane) * stride + 1, band, pitch + _MARGIN + lane * skewed, needed)
-            for column in range(_MARGIN, _MARGIN + needed + (count - 1) * channels, TILE):
-                rows_to_lines(band, pitch + column, pitch, lines, column * BLOCK)
-                _predict(lines, column, channels, filters, band)
-                lines_to_rows(lines, column * BLOCK, band, pitch + column, pitch)
-            for lane in range(max(0, top - first), count):
-                at = pitch + _MARGIN + lane * skewed + left * channels
-                _copy(band, at, out, (first + lane - top) * width * channels, width * channels)
-            _copy(band, pitch + _MARGIN + (BLOCK - 1) * skewed, band, _MARGIN, needed)
-        return digest
-
-    return kernel(int64(array(uint8, 2), int64, int64, array(uint8, 3, readonly=False)), unfilter_bands)
-
-
-def unfilter(rows: NDArray[np.uint8], top: int, left: int, out: NDArray[np.uint8]) -> bool:
+def _unfilter(rows: Bytes, top: int, left: int, out: Bytes) -> bool:
     """Write a window of ``rows``, each of which starts with its filter's type. False if any type is unknown."""
-    return _compiled()(rows, top, left, out) >= 0
+    height, width, channels = out.shape
+    stride, needed = rows.shape[1], (left + width) * channels
+    # An odd number of cache lines spreads a tile over the cache's sets.
+    pitch = ((_MARGIN + needed + BLOCK * channels + TILE) // _CACHE_LINE + 1 | 1) * _CACHE_LINE
+    band, lines, filters = _zeros((1 + BLOCK) * pitch), _zeros(BLOCK * pitch), _zeros(BLOCK)
+    start, skewed = 0, pitch + channels
+    for row in range(rows.shape[0]):
+        if rows[row, 0] > _PAETH:
+            return False
+        if row <= top and rows[row, 0] <= _SUB:  # These don't look up.
+            start = row
+    for first in range(start, top + height, BLOCK):
+        count = min(BLOCK, top + height - first)
+        for lane in range(count):
+            filters[lane] = rows[first + lane, 0]
+            _copy(rows, (first + lane) * stride + 1, band, pitch + _MARGIN + lane * skewed, needed)
+        for column in range(_MARGIN, _MARGIN + needed + (count - 1) * channels, TILE):
+            rows_to_lines(band, pitch + column, pitch, lines, column * BLOCK)
+            _predict(lines, column, channels, filters, band)
+            lines_to_rows(lines, column * BLOCK, band, pitch + column, pitch)
+        for lane in range(max(0, top - first), count):
+            at = pitch + _MARGIN + lane * skewed + left * channels
+            _copy(band, at, out, (first + lane - top) * width * channels, width * channels)
+        _copy(band, pitch + _MARGIN + (BLOCK - 1) * skewed, band, _MARGIN, needed)
+    return True
+
+
+unfilter = LazyKernel(boolean(array(uint8, 2), int64, int64, array(uint8, 3, readonly=False)), _unfilter)
