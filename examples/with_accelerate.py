@@ -28,7 +28,6 @@ def main(args):
     model, optimizer, train, test = accelerator.prepare(model, optimizer, train, test)
 
     for epoch in range(args.epochs):
-        train.set_epoch(epoch)  # On the prepared loader, which would overrule the sampler with a count of its own.
         model.train()
         for images, labels in train:
             optimizer.zero_grad()

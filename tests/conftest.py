@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from torchdata_vision.loading import default_seed
+
 torch.set_num_threads(1)  # The tensors are tiny, and idle threads would spin on the cores that workers need.
 
 
@@ -9,3 +11,9 @@ def private_cache(tmp_path_factory, monkeypatch):
     """Keep ``cache=True`` out of the user's own cache folder, in child processes too."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("user-cache")))
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_loaders():
+    """Each test is a run of its own, whose first loader replays nothing."""
+    default_seed._started.clear()

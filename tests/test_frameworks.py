@@ -96,6 +96,18 @@ def test_ranks_that_share_a_seed_draw_differently_with_an_ordinary_sampler(ranks
     assert len({digest for found in ranks for run in found["ordinary sampler"] for _, digest in run}) == 4 * COUNT
 
 
+def test_the_ranks_of_one_replica_get_the_same_batches_and_the_same_draws_in_collate_fn(ranks, epochs):
+    first, second = (found["one replica"] for found in ranks)
+    assert first == second
+    assert [[sample for batch, _ in epoch for sample in batch] for epoch in first] == epochs[:2]
+    assert len({draw for epoch in first for _, draw in epoch}) == 8
+
+
+def test_ranks_that_gave_seed_everything_different_seeds_are_told(ranks):
+    (message,) = (message for found in ranks for message in found["seed warnings"])
+    assert "their orders differ" in message
+
+
 def test_ranks_share_one_download(folder):
     requests = json.loads((folder / "requests.json").read_text())
     assert sorted(requests) == ["/102flowers.tgz", "/imagelabels.mat", "/setid.mat"]
@@ -136,6 +148,11 @@ def test_accelerate_divides_once_and_its_epochs_differ(ranks, epochs):
 def test_accelerate_resumes_mid_epoch_with_workers(ranks, epochs):
     for rank, found in enumerate(ranks):
         assert found["accelerate resumed"] == [batches_of(epochs[1][4:], rank), batches_of(epochs[2], rank)]
+
+
+def test_accelerate_goes_on_after_skip_first_batches(ranks, epochs):
+    for rank, found in enumerate(ranks):
+        assert found["accelerate skipped"] == [batches_of(epochs[1], rank)[4:], batches_of(epochs[2], rank)]
 
 
 def test_ranks_given_by_hand_under_accelerate_get_a_warning(ranks):

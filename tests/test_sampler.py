@@ -10,11 +10,11 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import BatchSampler, ConcatDataset, DataLoader, DistributedSampler, SequentialSampler, Subset
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
 
 from torchdata_vision import ReproducibleSampler, make_loader
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:This new loader replays")
 DATA = range(23)
 
 
@@ -184,7 +184,7 @@ def test_something_else_is_not_a_state(state):
     ("call", "error", "message"),
     [
         (lambda: ReproducibleSampler(iter(DATA)), TypeError, "has no length"),
-        (lambda: ReproducibleSampler(DATA, seed=None), TypeError, "seed is None"),
+        (lambda: ReproducibleSampler(DATA, seed=0.5), TypeError, "seed is 0.5"),
         (lambda: ReproducibleSampler(DATA, rank=1), ValueError, "both rank and num_replicas"),
         (lambda: ReproducibleSampler(DATA, rank=2, num_replicas=2), ValueError, "ranks 0 to 1"),
         (lambda: ReproducibleSampler(DATA, rank=0, num_replicas=0), ValueError, "num_replicas is 0"),
@@ -197,14 +197,6 @@ def test_something_else_is_not_a_state(state):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
-
-
-@pytest.mark.parametrize("wrapped", [Subset(DATA, [1, 2, 3]), ConcatDataset([DATA, DATA])], ids=["Subset", "Concat"])
-def test_a_wrapper_that_drops_the_key_is_reported_once(wrapped):
-    with pytest.warns(UserWarning, match="augmentation will stay random") as warned:
-        sampler = ReproducibleSampler(wrapped)
-        list(sampler), list(sampler)
-    assert len(warned) == 1
 
 
 def test_make_loader_gives_a_stock_loader():
@@ -221,6 +213,7 @@ def test_make_loader_gives_a_stock_loader():
         (24, {"LOCAL_WORLD_SIZE": "4", "LOCAL_RANK": "1", "WORLD_SIZE": "8"}, 6),
         (2, {"LOCAL_WORLD_SIZE": "4"}, 1),
         (24, {"LOCAL_RANK": "1", "WORLD_SIZE": "8"}, 6),  # Lightning on two machines with four devices each.
+        (6, {"LOCAL_WORLD_SIZE": "-1", "LOCAL_RANK": "-1", "WORLD_SIZE": "-1", "RANK": "-1"}, 6),
         (6, {"WORLD_SIZE": "8"}, 6),  # A scheduler has given this rank its own CPUs.
     ],
 )
@@ -232,11 +225,24 @@ def test_workers_are_this_ranks_share_of_the_cpus(monkeypatch, cpus, launcher, w
     assert make_loader(DATA, 4).num_workers == workers
 
 
-@pytest.mark.parametrize(("kind", "pinned"), [(None, False), ("cuda", True), ("mps", False)])
-def test_memory_is_pinned_where_an_accelerator_can_use_it(monkeypatch, kind, pinned):
+@pytest.mark.parametrize(
+    ("kind", "devices", "pinned"), [(None, 0, False), ("cuda", 0, False), ("cuda", 1, True), ("mps", 1, False)]
+)
+def test_memory_is_pinned_where_an_accelerator_can_use_it(monkeypatch, kind, devices, pinned):
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: kind and torch.device(kind))
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: devices)
     assert make_loader(DATA, 4).pin_memory is pinned
     assert make_loader(DATA, 4, pin_memory=not pinned).pin_memory is not pinned
+
+
+@pytest.mark.skipif(torch.version.cuda is None, reason="This build of torch has no CUDA to start.")
+def test_making_a_loader_does_not_start_cuda(monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setattr(torch.cuda, "_cached_device_count", None)
+    monkeypatch.setattr(torch.cuda, "_device_count_nvml", lambda: 2)  # NVML answers without the driver's cuInit.
+    for name in "_cuda_getDeviceCount", "_cuda_init":
+        monkeypatch.setattr(torch._C, name, lambda: pytest.fail("A process forked after this can't use CUDA."))
+    assert make_loader(DATA, 4).pin_memory
 
 
 def test_every_choice_can_be_overridden():

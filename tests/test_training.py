@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -19,7 +19,9 @@ from training_support import COUNT, digests, photos, served, write_photos
 from torchdata_vision import ImageArrays, ListFileSegmentation, ReproducibleSampler, make_loader
 from torchdata_vision.transforms import Albumentations
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital' is deprecated")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:This DataLoader will create", "ignore:This new loader replays", "ignore:'set_vital' is deprecated"
+)
 WORKERS = [{}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}]
 
 
@@ -76,12 +78,6 @@ def test_a_wrapper_that_passes_the_index_on_keeps_the_pixels(folder, epochs):
             return self.dataset[index]
 
     assert served(make_loader(Wrapper(), 4, num_workers=0)) == epochs[0]
-
-
-def test_behind_a_subset_draws_stay_random(folder):
-    with pytest.warns(UserWarning, match="stay random"):
-        loader = make_loader(Subset(photos(folder), range(COUNT)), 4, num_workers=2)
-    assert len({digest for _ in range(2) for _, digest in served(loader)}) == 2 * COUNT
 
 
 def test_loading_puts_the_global_generators_back(folder):

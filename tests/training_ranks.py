@@ -32,6 +32,10 @@ def came_in_our_buffer(images):
     return False
 
 
+def with_a_draw(samples):
+    return [digests(zip(*samples)), torch.rand(()).item()]
+
+
 def plain_ranks():
     made_early = make_loader(photos(FOLDER), 2, num_workers=0)
     dist.init_process_group("gloo")
@@ -48,6 +52,18 @@ def plain_ranks():
     count = torch.tensor(len(served(evaluation)))
     dist.all_reduce(count)
     found["evaluated"] = int(count)
+
+    torch.manual_seed(RANK)
+    same = make_loader(photos(FOLDER), 4, num_workers=1 + RANK, rank=0, num_replicas=1, collate_fn=with_a_draw)
+    found["one replica"] = [list(same), list(same)]
+
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        for seed in 7, 8 + RANK:
+            os.environ["PL_GLOBAL_SEED"] = str(seed)
+            list(ReproducibleSampler(range(4)))
+    del os.environ["PL_GLOBAL_SEED"]
+    found["seed warnings"] = [str(warning.message) for warning in warned]
 
     torch.manual_seed(0)
     found["ordinary sampler"] = [served(DataLoader(photos(FOLDER), 4, num_workers=workers)) for workers in (0, 1)]
@@ -143,12 +159,17 @@ def under_accelerate():
     resumed.set_epoch(1)
     found["accelerate resumed"] = [served(resumed) for _ in range(2)]
 
+    whole = accelerator.prepare(make_loader(photos(FOLDER), 2, num_workers=1))
+    rest = accelerator.skip_first_batches(whole, 2)
+    rest.set_epoch(1)
+    found["accelerate skipped"] = [served(rest), served(whole)]
+
     evaluation = accelerator.prepare(make_loader(photos(FOLDER).subset(range(5)), 2, shuffle=False, num_workers=0))
     found["accelerate evaluated"] = torch.cat([accelerator.gather_for_metrics(y) for _, y in evaluation]).tolist()
 
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
-        list(ReproducibleSampler(range(4), rank=RANK, num_replicas=2))
+        list(ReproducibleSampler(range(4), seed=0, rank=RANK, num_replicas=2))
     found["accelerate warnings"] = [str(warning.message) for warning in warned]
     return found
 
@@ -159,7 +180,7 @@ def refuse_single_samples(self, index):
 
 if __name__ == "__main__":
     ImageSource.__getitem__ = refuse_single_samples
-    warnings.filterwarnings("error", "set_epoch|This sampler")
+    warnings.filterwarnings("error", "set_epoch|This sampler|skip_first")
     record = {**plain_ranks(), **shared_files(sys.argv[1]), **under_lightning(), **under_accelerate()}
     (FOLDER / f"rank{RANK}.json").write_text(json.dumps(record))
     dist.barrier()

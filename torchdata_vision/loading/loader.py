@@ -6,8 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..machine import usable_cpus
-from .keys import stream_of
-from .ranks import current_rank, launcher_number, ranks_on_this_machine
+from .ranks import ranks_on_this_machine
 from .sampler import ReproducibleSampler
 
 _MOST_WORKERS = 16  # Each holds prefetched batches, so a large machine's every core would cost gigabytes.
@@ -18,28 +17,32 @@ def make_loader(dataset: Any, batch_size: int | None, **options: Any) -> DataLoa
 
     Args:
         batch_size: For each rank. None with a ``batch_sampler``.
-        options: Any of ``DataLoader``'s, which override the choices made here, and the sampler's ``shuffle`` (True),
-            ``seed`` (0) and ``pad`` (True).
+        options: Any of ``DataLoader``'s, which override the choices made here, and the sampler's ``shuffle``,
+            ``seed``, ``pad``, ``rank`` and ``num_replicas``.
     """
-    order = {name: options.pop(name) for name in ("shuffle", "seed", "pad") if name in options}
+    order = {name: options.pop(name) for name in ("shuffle", "seed", "pad", "rank", "num_replicas") if name in options}
     own = next((name for name in ("sampler", "batch_sampler") if options.get(name) is not None), None)
     if own is None:
         sampler = options["sampler"] = ReproducibleSampler(dataset, **order)
         # Starting a pass draws the workers' seed. Were that from the global generator, a resumed run would make one
         # draw more than an uninterrupted one, and its dropout would differ.
-        rank = current_rank() or launcher_number("RANK") or launcher_number("LOCAL_RANK")
-        options.setdefault("generator", torch.Generator().manual_seed(stream_of(sampler.seed, -1 - rank)))
+        if "generator" not in options:
+            options["generator"] = sampler._worker_generator()
     elif order and order != {"shuffle": False}:  # As in shuffle=(sampler is None).
         raise ValueError(f"{own}= decides the order, so {' and '.join(order)} would be ignored. Pass one or the other.")
     if own == "batch_sampler" and batch_size is None:
         batch_size = 1  # DataLoader's way to say that none was given.
     workers = options.setdefault("num_workers", min(max(usable_cpus() // ranks_on_this_machine(), 1), _MOST_WORKERS))
-    options.setdefault("persistent_workers", workers > 0)
+    samplers = options.get("sampler"), getattr(options.get("batch_sampler"), "sampler", None)
+    briefed = any(isinstance(each, ReproducibleSampler) for each in samplers)  # No other tells workers of edits.
+    options.setdefault("persistent_workers", workers > 0 and briefed)
     if "pin_memory" not in options:
         options["pin_memory"] = _pinning_helps()
     return DataLoader(dataset, batch_size, **options)
 
 
 def _pinning_helps() -> bool:
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    return accelerator is not None and accelerator.type != "mps"  # Apple's has no pinned memory, and torch warns.
+    accelerator = torch.accelerator.current_accelerator()
+    if accelerator is None or accelerator.type == "mps":  # Apple's has no pinned memory, and torch warns.
+        return False
+    return torch.accelerator.device_count() > 0  # is_available() would start CUDA, which a forked rank then can't use.

@@ -2,17 +2,19 @@
 
 import itertools
 import operator
-import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, DistributedSampler, Subset
+from torch.utils.data import DistributedSampler
 
 from ..planning.draws import derive
-from .keys import KeyedIndex, current_rank, stream_of
+from . import attributes, callers, default_seed, edits, own_generators
+from .briefing import BriefedIndex, Briefing
+from .keys import stream_of
+from .ranks import current_rank, launcher_number
 
 _STATE_VERSION = 1  # It also stands for the order that `_shuffled` gives: a saved position means nothing in another.
 
@@ -23,18 +25,23 @@ class ReproducibleSampler(DistributedSampler[int]):
     It also works in one process. A pass that starts without a new `set_epoch` takes the next epoch.
 
     Args:
+        seed: By default what Lightning's ``seed_everything`` got, or else 0.
         pad: Repeat a few samples so that every rank gets equally many, as training needs. With False, each sample is
             served exactly once across the ranks.
         rank, num_replicas: By default those of the process group at the time of use, or one rank if there is none.
             Accelerate divides the batches among the ranks itself, so under it the default is one rank too.
     """
 
+    _told = False  # Whether anybody has chosen an epoch.
+    _inspected = False
+    _worker_seeds: torch.Generator | None = None
+
     def __init__(
         self,
         dataset: Sized,
         *,
         shuffle: bool = True,
-        seed: int = 0,
+        seed: int | None = None,
         pad: bool = True,
         rank: int | None = None,
         num_replicas: int | None = None,
@@ -43,23 +50,26 @@ class ReproducibleSampler(DistributedSampler[int]):
         if not isinstance(dataset, Sized):
             raise TypeError(f"dataset is a {type(dataset).__name__}, which has no length. Pass a map-style data set.")
         self.dataset: Any = dataset
-        self.shuffle, self.seed, self.pad = bool(shuffle), _whole("seed", seed, least=None), bool(pad)
-        self.drop_last = False
+        self.shuffle, self.pad, self.drop_last = bool(shuffle), bool(pad), False
+        if seed is not None:
+            self.seed = seed
         self._given_place = _checked_place(rank, num_replicas)
         self.epoch, self._start, self._begun = 0, 0, False
-        if isinstance(dataset, Subset | ConcatDataset):
-            warnings.warn(
-                f"torch's {type(dataset).__name__} drops the key that travels with each index, so the order will repeat"
-                " but the augmentation will stay random. Use dataset.subset() or dataset.random_split(), or make one"
-                " data set of all the files.",
-                stacklevel=2,
-            )
+
+    @property
+    def seed(self) -> int:
+        """Without one of its own, it follows ``seed_everything`` until its first pass."""
+        return int(vars(self).get("seed", default_seed.current()))
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        vars(self)["seed"] = _whole("seed", seed, least=None)
 
     def _place(self) -> tuple[int, int]:
         if self._given_place:
             return self._given_place
         rank = current_rank()
-        return (0, 1) if rank is None or _under_accelerate() else (rank, torch.distributed.get_world_size())
+        return (0, 1) if rank is None or callers.under_accelerate() else (rank, torch.distributed.get_world_size())
 
     @property
     def rank(self) -> int:  # type: ignore[override]
@@ -94,13 +104,29 @@ class ReproducibleSampler(DistributedSampler[int]):
             start: How many of the epoch's samples all ranks together have consumed. They are skipped, unread. Left
                 out, it is 0, unless a start is pending for this very epoch: frameworks repeat the call without it.
         """
+        if callers.epoch_is_a_wrappers_count():  # It misses passes that end early, and knows of no resuming.
+            return
         epoch = _whole("epoch", epoch)
         if start is None:
             start = self._start if epoch == self.epoch and not self._begun else 0
         self.epoch, self._start, self._begun = epoch, _whole("start", start), False
+        self._told = True
+        self._seed_workers()
+
+    def _worker_generator(self) -> torch.Generator:
+        """For a DataLoader to draw its workers' seeds from. It follows the epoch, also in a loader made anew."""
+        self._worker_seeds = torch.Generator()
+        self._seed_workers()
+        return self._worker_seeds
+
+    def _seed_workers(self) -> None:
+        if self._worker_seeds is not None:
+            process = current_rank() or launcher_number("RANK") or launcher_number("LOCAL_RANK")
+            rank = self.rank if self._given_place else process
+            self._worker_seeds.manual_seed(stream_of(stream_of(self.seed, self._upcoming()[0]), -1 - rank))
 
     def __iter__(self) -> Iterator[int]:
-        if self.num_replicas > 1 and _under_accelerate():
+        if self.num_replicas > 1 and callers.under_accelerate():
             warnings.warn(
                 f"This sampler serves 1/{self.num_replicas} of the data, and accelerator.prepare() divides a loader"
                 " again. If you prepare this one, leave out rank= and num_replicas=.",
@@ -112,16 +138,39 @@ class ReproducibleSampler(DistributedSampler[int]):
         return (self.epoch + 1, 0) if self._begun else (self.epoch, self._start)
 
     def _begin(self) -> tuple[int, int]:
-        self.epoch, self._start = self._upcoming()
-        self._begun = True
-        return self.epoch, self._start
+        epoch, start = self._upcoming()
+        if self._begun or not self._told:
+            epoch = max(epoch, callers.accelerate_loader_epoch())
+        if not (self._begun or self._told or epoch):
+            self._check_assumed_epoch()
+        if not self._inspected:
+            self._inspected = True
+            _check_own_generators(self.dataset)
+        if "seed" not in vars(self):
+            self.seed = default_seed.current()
+            if self.shuffle:
+                default_seed.check_that_ranks_agree(self.seed)
+        self.epoch, self._start, self._begun = epoch, start, True
+        self._seed_workers()
+        return epoch, start
+
+    def _check_assumed_epoch(self) -> None:
+        if callers.accelerate_skips_batches():
+            warnings.warn(
+                "skip_first_batches resumes a loader whose epoch was never set, so it serves epoch 0, and the next"
+                " passes follow on from there. Call set_epoch(epoch) on the prepared loader first.",
+                stacklevel=1,
+            )
+        elif self.shuffle and "seed" not in vars(self):
+            default_seed.check_for_replay((type(self.dataset), len(self.dataset), self.seed, self._place()))
 
     def _indices(self, epoch: int, start: int) -> Iterator[int]:
         stream, count, positions = stream_of(self.seed, epoch), len(self.dataset), self._positions(start)
         indices = np.arange(positions.start, positions.stop, positions.step) % max(count, 1)
         if self.shuffle:
             indices = _shuffled(count, stream)[indices]
-        return map(KeyedIndex, indices, itertools.repeat(stream))
+        briefing = Briefing(self._worker_seeds is not None, edits.collect())
+        return map(BriefedIndex, indices, itertools.repeat(stream), itertools.repeat(briefing))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the current pass began, or the chosen one will.
@@ -154,13 +203,18 @@ class ReproducibleSampler(DistributedSampler[int]):
                 f"This is not a ReproducibleSampler's state, which is a dict of {', '.join(self.state_dict())}."
                 " Pass what its state_dict() returned, or call set_epoch(epoch, start)."
             )
-        for name, ours in self._identity().items():
+        identity = self._identity()
+        if state["seed"] == 0 and "seed" not in vars(self):  # Saved by a run that seed_everything did not reach.
+            identity["seed"] = 0
+        for name, ours in identity.items():
             if state[name] != ours:
                 raise ValueError(
                     f"The state was saved with {name}={state[name]!r}, but this sampler has {name}={ours!r}, so its"
                     " order differs. Build it as before, or begin a whole epoch with set_epoch(epoch)."
                 )
-        self.set_epoch(state["epoch"], _whole("start", state["start"]))
+        epoch, start = _whole("epoch", state["epoch"]), _whole("start", state["start"])
+        self.seed = identity["seed"]
+        self.set_epoch(epoch, start)
 
 
 class _Pass(Iterator[int]):
@@ -209,9 +263,16 @@ def _shuffled(count: int, stream: int) -> np.ndarray[Any, Any]:
     return np.argsort(derive(order_key, np.arange(count, dtype=np.uint64)))
 
 
-def _under_accelerate() -> bool:
-    state = sys.modules.get("accelerate.state")
-    return state is not None and bool(state.is_initialized())
+def _check_own_generators(dataset: Any) -> None:
+    parts = [part for _, part in attributes.datasets_within(dataset) if attributes.is_ours(part)]
+    names = "transform", "transforms", "target_transform"
+    if own_generators.find([getattr(part, name, None) for part in parts for name in names]):
+        warnings.warn(
+            "A step holds a generator of its own. Unless each call seeds it from a global one, its draws depend on the"
+            " workers, and a resumed run won't repeat them. Draw from the global generator of torch, NumPy or random,"
+            " or wrap an Albumentations pipeline in transforms.Albumentations.",
+            stacklevel=1,
+        )
 
 
 def _whole(name: str, value: Any, least: int | None = 0) -> int:

@@ -1,0 +1,168 @@
+"""No epoch is replayed unannounced: new loaders, default seeds, and the frameworks' own counts, in one process."""
+
+import os
+import pickle
+import random
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from torch.utils.data import DataLoader, get_worker_info
+
+from torchdata_vision import ReproducibleSampler, make_loader
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:This DataLoader will create", "error:This new loader|set_epoch|skip_first_batches"
+)
+DATA = range(40)
+
+
+def order(epoch, seed=0):
+    sampler = ReproducibleSampler(DATA, seed=seed)
+    sampler.set_epoch(epoch)
+    return list(sampler)
+
+
+def flat(loader):
+    return torch.cat(list(loader)).tolist()
+
+
+def draws(_):
+    """What MixUp would draw, from each generator that it might use."""
+    return torch.rand(()).item(), np.random.rand(), random.random()
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # The frameworks write to it.
+
+
+@pytest.fixture
+def accelerator():
+    yield Accelerator(cpu=True)
+    AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: make_loader(list(DATA), 4, num_workers=0),
+        lambda: DataLoader(DATA, 4, sampler=ReproducibleSampler(DATA)),
+    ],
+    ids=["make_loader", "DataLoader"],
+)
+def test_a_second_loader_that_replays_the_first_epoch_says_so(build):
+    first = flat(build())
+    with pytest.warns(UserWarning, match="replays epoch 0"):
+        assert flat(build()) == first
+
+
+@pytest.mark.parametrize("options", [{"seed": 0}, {"shuffle": False}], ids=str)
+def test_a_repeat_that_was_asked_for_is_quiet(options):
+    first, second = (flat(make_loader(DATA, 4, num_workers=0, **options)) for _ in range(2))
+    assert first == second
+
+
+def test_new_loaders_with_their_epochs_set_give_workers_new_seeds():
+    def epoch(number, workers):
+        loader = make_loader(DATA, 20, num_workers=workers, collate_fn=lambda _: (get_worker_info().seed, draws(_)))
+        loader.sampler.set_epoch(number)
+        return list(zip(*loader))
+
+    (seeds, drawn), (later_seeds, later_drawn) = epoch(0, 2), epoch(1, 2)
+    assert len({*seeds, *later_seeds}) == 4
+    assert len(np.unique([drawn, later_drawn])) == 12
+    assert epoch(1, 1)[1] == later_drawn
+
+
+def test_collate_fn_draws_in_a_resumed_run_what_it_would_have_drawn():
+    whole, resumed = (make_loader(DATA, 10, num_workers=1, collate_fn=draws) for _ in range(2))
+    list(whole)
+    resumed.sampler.set_epoch(1, start=20)
+    assert list(resumed) == list(whole)[2:]
+
+
+def test_with_a_generator_of_ones_own_workers_draw_as_in_any_loader():
+    options = {"num_workers": 1, "collate_fn": draws}
+    ours = make_loader(DATA, 20, generator=torch.Generator().manual_seed(3), **options)
+    assert list(ours) == list(DataLoader(DATA, 20, generator=torch.Generator().manual_seed(3), **options))
+
+
+@pytest.mark.parametrize("sets_epoch", [True, False])
+def test_lightning_reloading_each_epoch_repeats_no_draw(tmp_path, sets_epoch):
+    seen, drawn = [], []
+
+    class Module(lightning.LightningModule):
+        def train_dataloader(self):
+            loader = make_loader(DATA, 10, num_workers=1, collate_fn=lambda batch: (batch, draws(batch)))
+            if sets_epoch:
+                loader.sampler.set_epoch(self.current_epoch)
+            return loader
+
+        def training_step(self, batch):
+            seen.extend(batch[0])
+            drawn.extend(batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+
+    lightning.seed_everything(5)
+    options = {"accelerator": "cpu", "barebones": True, "default_root_dir": tmp_path}
+    lightning.Trainer(max_epochs=3, reload_dataloaders_every_n_epochs=1, **options).fit(Module())
+    assert seen == order(0, 5) + order(1, 5) + order(2, 5)
+    assert len(set(drawn)) == 36
+
+
+def test_seed_everything_chooses_the_seed_until_the_first_pass():
+    early, explicit = make_loader(DATA, 4, num_workers=0), make_loader(DATA, 4, num_workers=0, seed=0)
+    lightning.seed_everything(3)
+    assert (flat(early), flat(explicit)) == (order(0, 3), order(0))
+    lightning.seed_everything(4)
+    assert (flat(early), early.sampler.state_dict()["seed"]) == (order(1, 3), 3)
+    assert flat(make_loader(DATA, 4, num_workers=0)) == order(0, 4)
+
+
+def test_a_state_with_the_default_seed_goes_on_under_seed_everything():
+    state = {"version": 1, "samples": 40, "seed": 0, "shuffle": True, "epoch": 2, "start": 6}
+    lightning.seed_everything(3)
+    sampler = ReproducibleSampler(DATA)
+    sampler.load_state_dict(state)
+    assert [list(sampler), list(pickle.loads(pickle.dumps(sampler)))] == [order(2)[6:], order(3)]
+    with pytest.raises(ValueError, match="saved with seed=0"):
+        ReproducibleSampler(DATA, seed=3).load_state_dict(state)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_under_accelerate_a_break_ends_the_epoch(accelerator, workers):
+    loader = accelerator.prepare(make_loader(DATA, 4, num_workers=workers))
+    assert [next(iter(loader)).tolist() for _ in range(3)] == [order(epoch)[:4] for epoch in range(3)]
+    loader.set_epoch(1)
+    assert [flat(loader), flat(loader)] == [order(1), order(2)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_under_accelerate_the_epoch_after_skipped_batches_is_the_next(accelerator, workers):
+    loader = accelerator.prepare(make_loader(DATA, 4, num_workers=workers))
+    loader.set_epoch(3)
+    assert [flat(accelerator.skip_first_batches(loader, 2)), flat(loader)] == [order(3)[8:], order(4)]
+
+
+def test_skipping_batches_of_an_unknown_epoch_is_reported(accelerator):
+    loader = accelerator.prepare(make_loader(DATA, 4, num_workers=0))
+    with pytest.warns(UserWarning, match="epoch was never set"):
+        assert flat(accelerator.skip_first_batches(loader, 2)) == order(0)[8:]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("framework", ["accelerate", "fabric"])
+def test_a_wrappers_own_count_does_not_overrule_set_epoch(request, framework, workers):
+    loader = make_loader(DATA, 4, num_workers=workers)
+    if framework == "fabric":
+        wrapped = lightning.Fabric(accelerator="cpu").setup_dataloaders(loader)
+    else:
+        wrapped = request.getfixturevalue("accelerator").prepare(loader)
+    loader.sampler.set_epoch(5, start=16)
+    assert [flat(wrapped), flat(wrapped)] == [order(5)[16:], order(6)]
