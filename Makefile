@@ -10,7 +10,7 @@ demo: .venv-demo/ready
 test: .venv/ready
 	.venv/bin/python -c "import torchdata_vision.kernels.passes"
 	.venv/bin/pytest -q -n 2
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked .venv/bin/pytest -q tests/test_pixels.py tests/test_png.py
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked .venv/bin/pytest -q tests/test_pixels.py tests/test_jpeg.py tests/test_png.py
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -16,7 +16,7 @@ BLOCK = 32  # Bytes that `weigh` sums at once, and so the rows that are transpos
 TILE = 16  # Columns that one transposition moves, and pixels that one split or join moves.
 PRECISION = 22  # Pillow's fractional bits for a weight.
 
-BYTE, INT, LONG, SINGLE = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+BYTE, SHORT, INT, LONG, SINGLE = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 
 
 class Writer:
@@ -49,6 +49,19 @@ class Writer:
         single = self.builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, INT(0))
         return self.shuffle(single, single, [0] * count)
 
+    def clip(self, values: Any) -> Any:
+        """Signed lanes, held to the range of a byte."""
+        for comparison, limit in (">", values.type(None)), ("<", values.type([255] * values.type.count)):
+            values = self.builder.select(self.builder.icmp_signed(comparison, values, limit), values, limit)
+        return values
+
+    def weigh_pairs(self, pairs: Any, first: int, second: int) -> Any:
+        """The weighted sum of each two neighbouring int16 lanes, as int32. LLVM makes this one instruction."""
+        count = pairs.type.count
+        wide = ir.VectorType(INT, count)
+        products = self.builder.mul(self.builder.sext(pairs, wide), wide([first, second] * (count // 2)))
+        return self.builder.add(*(self.shuffle(products, products, range(side, count, 2)) for side in (0, 1)))
+
     def butterfly(self, lines: list[Any]) -> list[Any]:
         """Transpose the two 16×16 byte squares that lie side by side in 16 vectors."""
         for width in 1, 2, 4, 8:
@@ -69,23 +82,24 @@ class Writer:
         return lines
 
 
-def operation(emit: Callable[..., None]) -> Callable[..., None]:
-    """Make ``emit(writer, *arguments)`` callable from a kernel. Integers arrive as int64."""
+def operation(emit: Callable[..., Any]) -> Callable[..., int]:
+    """Make ``emit(writer, *arguments)`` callable from a kernel. Integers arrive as int64, and one may be returned."""
 
     def typed(typing_context: Any, *arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             def unpack(kind: Any, value: Any) -> Any:
                 if isinstance(kind, types.Array):
                     return context.make_array(kind)(context, builder, value)
                 whole = isinstance(kind, types.Integer)
                 return context.cast(builder, value, kind, types.int64) if whole else value
 
-            emit(Writer(context, builder), *map(unpack, arguments, cgutils.unpack_tuple(builder, values[0])))
+            result = emit(Writer(context, builder), *map(unpack, arguments, cgutils.unpack_tuple(builder, values[0])))
+            return LONG(0) if result is None else result
 
-        return types.void(types.StarArgTuple.from_types(arguments)), generate
+        return types.int64(types.StarArgTuple.from_types(arguments)), generate
 
     typed.__name__ = emit.__name__
-    compiled: Callable[..., None] = intrinsic(typed)
+    compiled: Callable[..., int] = intrinsic(typed)
     return compiled
 
 
@@ -118,9 +132,7 @@ def _weigh(w: Writer, source: Any, stride: Any, weights: Any, first: Any, taps: 
             builder.store(builder.add(builder.load(total), term), total)
     for total, (_, to) in zip(totals, runs):
         result = builder.ashr(builder.load(total), wide([PRECISION] * BLOCK))
-        for comparison, limit in (">", wide([0] * BLOCK)), ("<", wide([255] * BLOCK)):
-            result = builder.select(builder.icmp_signed(comparison, result, limit), result, limit)
-        w.store(out, to, builder.trunc(result, ir.VectorType(BYTE, BLOCK)))
+        w.store(out, to, builder.trunc(w.clip(result), ir.VectorType(BYTE, BLOCK)))
 
 
 @operation

@@ -1,0 +1,138 @@
+"""Dequantization and the inverse DCT (A.3.3, A.3.4) of GROUP blocks at once, one in each vector lane.
+
+The constants and the two roundings are those of libjpeg's accurate integer method, whose bytes we must match.
+Its vector forms keep some sums in 16 bits, and differ from each other where those overflow. No picture's blocks
+come near that, and a file that has such a block is declined.
+
+Bounds: no address depends on the file's content. Whole groups are read and written, even where the window ends
+sooner: a lane has room for GROUP units, and a row of samples for a group beyond the window.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from ...kernels.vectors import BYTE, INT, LONG, SHORT, Writer, operation
+from .entropy import first_position
+from .layout import GROUP, MARGIN, part
+
+# Figure A.6: the row * 8 + column of each coefficient, in the order of coding.
+_ZIGZAG = sorted(range(64), key=lambda n: (n // 8 + n % 8, n // 8 if (n // 8 + n % 8) % 2 else n % 8))
+# Output n weighs inputs 1, 3, 5 and 7 by these cosines, with 13 fractional bits; output 7 - n by their opposites.
+_ODD = (11363, 9633, 6437, 2260), (9633, -2259, -11362, -6436), (6437, -11362, 2261, 9633), (2260, -6436, 9633, -11363)
+_PAIRS = (0, 4), (2, 6), (1, 3), (5, 7)
+# The first pass multiplies by at most 11363 / 2048, so a column within this sum stays within 15 bits.
+_HEAVIEST_COLUMN = 2950
+# Processors interleave within 16-byte halves. With the blocks in this order, doing so leaves them in a row.
+_LANE_BLOCKS = 0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15
+
+_SHORTS, _INTS, _PAIRED = ir.VectorType(SHORT, GROUP), ir.VectorType(INT, GROUP), ir.VectorType(SHORT, 2 * GROUP)
+
+
+def _interleave(w: Writer, left: Any, right: Any, run: int, ends: tuple[int, ...] = (0, 1)) -> Any:
+    """Alternate runs of int16 from two vectors: for each 32 bytes, from the lower or upper end of both halves."""
+    count = left.type.count
+    starts = [whole + half + 4 * end for whole in range(0, count, 16) for end in ends for half in (0, 8)]
+    picks = [
+        start + at + side + n for start in starts for at in range(0, 4, run) for side in (0, count) for n in range(run)
+    ]
+    return w.shuffle(left, right, picks)
+
+
+def _transpose(w: Writer, lines: list[Any]) -> list[Any]:
+    """Transpose the two 8×8 squares that lie side by side in eight vectors."""
+    for run in 1, 2, 4:
+        lines = [
+            _interleave(w, lines[group + member], lines[group + member + run], run, (end,))
+            for group in range(0, 8, 2 * run)
+            for member in range(run)
+            for end in (0, 1)
+        ]
+    return lines
+
+
+def _one_pass(w: Writer, pairs: list[Any], bias: int) -> list[Any]:
+    """Eight outputs, not yet scaled down, from inputs that are interleaved as `_PAIRS` lists them."""
+    b = w.builder
+    total, difference = (b.add(w.weigh_pairs(pairs[0], 8192, s), _INTS([bias] * GROUP)) for s in (8192, -8192))
+    outer, inner = w.weigh_pairs(pairs[1], 10703, 4433), w.weigh_pairs(pairs[1], 4433, -10704)
+    even = b.add(total, outer), b.add(difference, inner), b.sub(difference, inner), b.sub(total, outer)
+    odd = [b.add(w.weigh_pairs(pairs[2], *row[:2]), w.weigh_pairs(pairs[3], *row[2:])) for row in _ODD]
+    return [*map(b.add, even, odd), *reversed(list(map(b.sub, even, odd)))]
+
+
+def _pair(w: Writer, first: Any, second: Any, shift: int) -> Any:
+    """Scale two int32 vectors down, and interleave them as int16."""
+    b = w.builder
+    low = b.ashr(first, _INTS([shift] * GROUP))
+    high = (b.ashr if shift > 16 else b.shl)(second, _INTS([abs(shift - 16)] * GROUP))
+    picks = [lane + lane % 2 * 2 * GROUP for lane in range(2 * GROUP)]
+    return w.shuffle(b.bitcast(low, _PAIRED), b.bitcast(high, _PAIRED), picks)
+
+
+def _call(w: Writer, name: str, *arguments: Any) -> Any:
+    kind = ir.FunctionType(_SHORTS, [argument.type for argument in arguments])
+    return w.builder.call(cgutils.get_or_insert_function(w.builder.module, kind, f"llvm.{name}.v16i16"), arguments)
+
+
+@operation
+def _transform(w: Writer, coefficients: Any, at: Any, odd: Any, even: Any, steps: Any, first: Any, *target: Any) -> Any:
+    """Write 8 rows of samples, and return 1 if a block is too heavy. Block 2n + k is at ``at + n * even + k * odd``."""
+    b, (planes, to, stride) = w.builder, target
+    natural, middle = cgutils.alloca_once(b, _SHORTS, size=64), cgutils.alloca_once(b, _INTS, size=64)
+    zigzag = cgutils.global_constant(b.module, "zigzag", ir.ArrayType(BYTE, 64)(_ZIGZAG))
+
+    def cell(cells: Any, index: Any, scale: int, offset: int) -> Any:
+        return b.gep(cells, [b.add(b.mul(index, LONG(scale)), LONG(offset))])
+
+    with cgutils.for_range(b, LONG(8)) as eighth:
+        start = b.mul(eighth.index, LONG(8))
+        places = [w.offset(w.offset(b.add(at, start), even, block // 2), odd, block % 2) for block in _LANE_BLOCKS]
+        runs, scale = (
+            [w.load(coefficients, place, 8, SHORT) for place in places],
+            w.load(steps, b.add(first, start), 8, SHORT),
+        )
+        scale = w.shuffle(scale, scale, [*range(8)] * 2)
+        lines = [b.mul(w.shuffle(runs[n], runs[n + 8], range(16)), scale) for n in range(8)]
+        for n, line in enumerate(_transpose(w, lines)):
+            place = b.load(b.gep(zigzag, [LONG(0), b.add(start, LONG(n))]))
+            b.store(line, b.gep(natural, [b.zext(place, LONG)]))
+
+    heaviest = cgutils.alloca_once_value(b, _SHORTS(None))
+    with cgutils.for_range(b, LONG(8)) as column:
+        inputs, weight = [b.load(cell(natural, column.index, 1, 8 * row)) for row in range(8)], _SHORTS(None)
+        for value in inputs:
+            weight = _call(w, "uadd.sat", weight, _call(w, "abs", value, cgutils.false_bit))
+        b.store(_call(w, "umax", b.load(heaviest), weight), heaviest)
+        pairs = [_interleave(w, inputs[one], inputs[other], 1) for one, other in _PAIRS]
+        for row, value in enumerate(_one_pass(w, pairs, 1 << 10)):
+            b.store(value, cell(middle, column.index, 1, 8 * row))
+
+    with cgutils.for_range(b, LONG(8)) as row:
+        pairs = [_pair(w, *(b.load(cell(middle, row.index, 8, x)) for x in pair), 11) for pair in _PAIRS]
+        values = _one_pass(w, pairs, (1 << 17) + (128 << 18))  # Rounding, and the level shift (A.3.1).
+        clipped = [w.clip(_pair(w, values[x], values[x + 2], 18)) for x in (0, 1, 4, 5)]
+        left, right = (b.or_(clipped[n], b.shl(clipped[n + 1], _PAIRED([8] * 2 * GROUP))) for n in (0, 2))
+        samples = b.bitcast(_interleave(w, left, right, 2), ir.VectorType(BYTE, 8 * GROUP))
+        w.store(planes, b.add(to, b.mul(row.index, stride)), samples)
+
+    heavy = b.icmp_unsigned(">", b.load(heaviest), _SHORTS([_HEAVIEST_COLUMN] * GROUP))
+    return b.zext(b.icmp_unsigned("!=", b.bitcast(heavy, SHORT), SHORT(0)), LONG)
+
+
+@part
+def transform_group(job: Any, work: Any, planes: Any, row: int, column: int, units: int) -> bool:
+    """Write the samples of a group, which starts at the window's unit ``column``. False if a block is too heavy."""
+    start, unit, heavy = first_position(job, 0 * row), 64 * job.blocks, 0
+    for component in range(job.components):
+        across, down = (1, 1) if component else (job.across, job.down)
+        odd, even = (64, unit) if across == 2 else (unit, 2 * unit)
+        for line in range(down):  # A.2.3
+            y = component * job.ring + ((row * down + line) * 8 & job.ring - 1)
+            for done in range(0, units * across, GROUP):
+                to = job.planes + y * job.stride + MARGIN + (column * across + done) * 8
+                at, steps = start + done // 2 * even, (job.lane * 3 + component) * 64
+                heavy |= _transform(work.coefficients, at, odd, even, work.steps, steps, planes, to, job.stride)
+            start += 64 * across
+    return not heavy

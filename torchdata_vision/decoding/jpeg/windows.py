@@ -1,0 +1,71 @@
+"""The call from Python, which checks and sizes all that the kernel takes on trust."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import lanes
+from .headers import Header
+from .layout import GIVEN, JOB, LANES, OVERRUN, WORKSPACE
+
+_GIVEN_FIELDS = np.dtype(GIVEN).itemsize // 8
+
+
+class Request(NamedTuple):
+    """A window of a file as it is stored, wanted as 1 or 3 interleaved ``channels`` from byte ``to`` onwards."""
+
+    header: Header
+    top: int
+    left: int
+    height: int
+    width: int
+    channels: int
+    to: int
+
+
+class _Scratch(threading.local):
+    workspace: NDArray[Any] | None = None
+
+
+_scratch = _Scratch()
+
+
+def _aligned(size: int) -> NDArray[np.uint8]:
+    """Zeros from the start of a cache line. Pages that are never touched cost nothing."""
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size]
+
+
+def _describe(request: Request, room: int) -> tuple[int, ...]:
+    header, top, left, height, width, channels, to = request
+    if not (0 <= top < top + height <= header.height and 0 <= left < left + width <= header.width):
+        raise ValueError(f"The window {request[1:5]} doesn't lie in a picture of {header.height}×{header.width}.")
+    if channels not in (1, 3) or not 0 <= to <= room - height * width * channels:
+        raise ValueError(f"{height}×{width}×{channels} bytes from {to} onwards don't fit in {room}.")
+    address = np.frombuffer(header.data, np.uint8).ctypes.data
+    return address, len(header.data), *header[2:-2], *header.steps, *header.codes, *request[1:]
+
+
+def decode_windows(requests: Sequence[Request], out: NDArray[np.uint8]) -> list[bool]:
+    """Write each window to the flat array ``out``, without the GIL, and say for each whether it was accepted.
+
+    A declined window's bytes are undefined. Nothing outside the windows is touched.
+    """
+    if not requests:
+        return []
+    fields = np.zeros((len(requests), JOB.itemsize // 8), np.int64)
+    fields[:, :_GIVEN_FIELDS] = [_describe(request, len(out)) for request in requests]
+    # Longest first, so that the lanes run dry together.
+    order = np.argsort([-len(r.header.data) * (r.top + r.height) // r.header.height for r in requests])
+    jobs = fields[order].view(JOB).ravel()
+    if _scratch.workspace is None:
+        _scratch.workspace = _aligned(WORKSPACE.itemsize).view(WORKSPACE)
+    streams = np.empty(LANES * (max(len(r.header.data) for r in requests) + OVERRUN), np.uint8)
+    planes = np.empty(LANES * lanes.PLANE_ROWS * (max(r.width for r in requests) + lanes.PLANE_PADDING), np.uint8)
+    lanes.decode(jobs, _scratch.workspace, streams, planes, out)
+    accepted = np.empty(len(requests), bool)
+    accepted[order] = jobs["accepted"]
+    return list(accepted.tolist())
