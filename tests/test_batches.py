@@ -1,6 +1,7 @@
 """Recycled batches: users must be unable to tell them from torch's own."""
 
 import copy
+import errno
 import importlib
 import io
 import multiprocessing
@@ -103,16 +104,16 @@ def test_a_list_of_the_loader_holds_every_batch_intact(dataset, workers):
     assert len(batches) == 4 * COUNT // BATCH
     for batch in batches:
         assert_intact(*batch)
-    if workers:  # The first ones lie in the pool, and the rest of the hoard is private.
+    if workers:  # The first ones lie in the pool, and the rest of the hoard is copied.
         assert 0 < sum(pooled(images) for images, _ in batches) == leases() - before <= 10
 
 
-def test_keeping_labels_keeps_no_descriptor_or_slot(dataset):
+def test_kept_labels_hold_no_slot_and_share_one_descriptor(dataset):
     loader = loader_of(dataset, persistent_workers=True)
     assert_epoch(loader)
     before, kept = leases(), [labels for _ in range(10) for _, labels in loader]
     assert leases() == before
-    assert {mapped_file(labels.data_ptr()) for labels in kept} == {("", 0)}
+    assert len({mapped_file(labels.data_ptr()) for labels in kept}) <= 2 and not any(map(pooled, kept))
     assert torch.cat(kept).bincount().tolist() == [10] * COUNT
 
 
@@ -120,7 +121,7 @@ def test_small_batches_travel_by_value():
     dataset = ImageArrays(PIXELS, range(COUNT), to_float(v2.CenterCrop(8)))
     for images, labels in list(loader_of(dataset)):
         assert torch.equal(images, EXPECTED[labels, :, 44:52, 44:52])
-        assert mapped_file(images.data_ptr()) == ("", 0)
+        assert mapped_file(images.data_ptr())[0].startswith("/memfd:torchdata_vision copies")
 
 
 def test_images_and_masks_share_a_slot_that_a_kept_mask_holds(tmp_path):
@@ -279,6 +280,7 @@ def fresh_arrays():
     parts = tuple(f"torchdata_vision.{part}" for part in ("loading", "pipeline", "datasets"))
     for name in [name for name in sys.modules if name.startswith(parts)]:
         del sys.modules[name]
+    torch.multiprocessing.reductions.init_reductions()
     return importlib.import_module("torchdata_vision.datasets.arrays").ImageArrays
 
 
@@ -361,8 +363,27 @@ def test_pinning_copies_batches_out_and_frees_their_slots(dataset, workers, monk
         assert_intact(*batch)
 
 
+def obstacle():
+    return importlib.import_module("torchdata_vision.loading.buffers").pool_obstacle()
+
+
+def test_the_pool_works_on_a_python_built_for_an_old_c_library(tmp_path):
+    def load():
+        vars(os).pop("memfd_create", None)
+        vars(importlib.import_module("fcntl")).pop("F_OFD_SETLK", None)
+        assert_epoch(loader_of(fresh_arrays()(PIXELS, range(COUNT), to_float())))
+        assert obstacle() is None
+        cifar, _ = large_cifar(tmp_path)
+        assert mapped_file(cifar.data.ctypes.data)[0].startswith("/memfd:")
+
+    in_child(load)
+
+
 def without_memfd():
-    del os.memfd_create
+    def refuse(name):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    os.memfd_create = refuse
     return fresh_arrays()
 
 
@@ -383,11 +404,18 @@ def with_torchs_internals_moved():
 
 
 @pytest.mark.parametrize(
-    "hinder", [without_memfd, with_a_limit_on_file_size, without_such_locks, with_torchs_internals_moved]
+    ("hinder", "reason"),
+    [
+        (without_memfd, "not implemented"),
+        (with_a_limit_on_file_size, "ulimit -f"),
+        (without_such_locks, "Invalid argument"),
+        (with_torchs_internals_moved, "internals of torch"),
+    ],
 )
-def test_where_the_pool_cannot_work_batches_take_the_ordinary_route(hinder):
+def test_where_the_pool_cannot_work_batches_take_the_ordinary_route(hinder, reason):
     def load():
         dataset = hinder()(PIXELS, range(COUNT), to_float())
+        assert reason in obstacle()
         assert_epoch(loader_of(dataset), pool=False)
         assert_epoch(loader_of(Wrapper(dataset), 0), pool=False)
         assert torch.equal(v2.RandomHorizontalFlip(1)(dataset.__getitems__([3])[0])[0], EXPECTED[3].flip(-1))
@@ -451,6 +479,22 @@ def test_started_workers_see_the_pixels_as_they_are_now(kind, tmp_path):
     assert torch.equal(first_images(dataset), expected[100 : 100 + BATCH])
     dataset.data[1] = expected[101] = 9
     assert torch.equal(first_images(dataset), expected[100 : 100 + BATCH])
+
+
+@pytest.mark.parametrize("fate", ["replaced", "replaced and opened", "removed", "renamed", "link redirected"])
+def test_started_workers_map_the_file_that_the_parent_maps_whatever_became_of_its_name(fate, tmp_path):
+    path, old, new = tmp_path / "pixels.npy", tmp_path / "old.npy", tmp_path / "new.npy"
+    np.save(old, PIXELS)
+    np.save(new, 255 - PIXELS)
+    path.symlink_to(old) if fate == "link redirected" else old.rename(path)
+    dataset = ImageArrays(np.load(str(path), mmap_mode="r"), range(COUNT), to_float(), file_of_the_pixels)
+    if fate == "renamed":
+        path.rename(old)
+    path.unlink() if fate == "removed" else new.replace(path)
+    dataset.other = np.load(path, mmap_mode="r") if fate == "replaced and opened" else None
+    images, files = next(iter(loader_of(dataset, 1, "forkserver", shuffle=False)))
+    assert torch.equal(images, EXPECTED[:BATCH])
+    assert files.eq(mapped_file(dataset.data.ctypes.data)[1]).all()  # Not a copy: the file may be larger than memory.
 
 
 def rank(dataset, results):

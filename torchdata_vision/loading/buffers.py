@@ -1,26 +1,24 @@
 """Memory for batches, and its way from a worker to the training loop."""
 
 import contextlib
-import ctypes
-import itertools
+import errno
 import math
+import sys
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
 from ..kernels.parameters import Bytes
-from . import pool, torch_internals
+from . import pool, storages, torch_internals
+from .regions import ALIGNMENT, Region
 
 Layout = tuple[tuple[int, ...], torch.dtype]
 
-_SMALL = 1 << 16  # Up to this many bytes travel by value, so that keeping labels keeps no descriptor or slot.
 _RECYCLED = 1 << 20  # Below this, malloc reuses private memory well enough.
-_ALIGNMENT = 64
 _spares: deque[Bytes] = deque(maxlen=3)
 
 
@@ -41,10 +39,24 @@ def _private(nbytes: int) -> Bytes:
     return memory
 
 
-def _shared(nbytes: int) -> Bytes | None:
-    if torch_internals.AVAILABLE and (own := pool.own_pool()):
-        with contextlib.suppress(OSError):  # No /proc, no such locks, or out of descriptors.
-            return own.claim(nbytes)
+def _shared(nbytes: int) -> Region | None:
+    try:
+        return own.claim(nbytes) if torch_internals.AVAILABLE and (own := pool.own_pool()) else None
+    except OSError:  # Out of descriptors or address space.
+        return None
+
+
+def pool_obstacle() -> str | None:
+    """Why workers' batches take torch's ordinary, slower route here; None if they are recycled."""
+    if sys.platform != "linux":
+        return "it needs Linux"
+    if not torch_internals.AVAILABLE:
+        return f"the internals of torch {torch.__version__} aren't those that it knows"
+    try:
+        (pool.own_pool() or pool.create()).probe()
+    except OSError as error:
+        hint = "; lift the limit on file size (ulimit -f)" if error.errno == errno.EFBIG else ""
+        return f"this system refuses a memfd, /proc/self/fd or a lock on them ({error}){hint}"
     return None
 
 
@@ -52,43 +64,24 @@ def allocate(layouts: Sequence[Layout], *, outgoing: bool) -> list[torch.Tensor]
     """Uninitialised tensors, each with a storage of its own. ``outgoing`` ones will leave a worker."""
     outgoing = outgoing and get_worker_info() is not None
     if outgoing and torch_internals.AVAILABLE:
-        torch_internals.send_storages_with(_reduce)
-    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in layouts]
-    *offsets, total = itertools.accumulate((-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes), initial=0)
-    if total <= (_SMALL if outgoing else _RECYCLED):
+        storages.send_by_our_routes()
+    spans, total = [], 0
+    for shape, dtype in layouts:
+        size = math.prod(shape) * dtype.itemsize
+        spans.append((total, size))
+        total += size + -size % ALIGNMENT
+    if total <= (storages.SMALL if outgoing else _RECYCLED):
         return [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in layouts]
-    memory = _shared(total) if outgoing else _private(total)
-    if memory is None:  # Shared now, not in the queue's thread, where a failure would hang the loop.
-        return [torch.empty(shape, dtype=dtype, device="cpu").share_memory_() for shape, dtype in layouts]
-    return [_tensor(memory[at : at + size], *layout) for layout, at, size in zip(layouts, offsets, sizes)]
+    if not outgoing:
+        memory = _private(total)
+        return [_tensor(storages.private(memory[at : at + size]), *each) for each, (at, size) in zip(layouts, spans)]
+    if region := _shared(total):
+        return [_tensor(storages.shared(region, *span), *each) for each, span in zip(layouts, spans)]
+    # Shared now, not in the queue's thread, where a failure would hang the loop.
+    return [torch.empty(shape, dtype=dtype, device="cpu").share_memory_() for shape, dtype in layouts]
 
 
-def _tensor(memory: Bytes, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+def _tensor(storage: torch.UntypedStorage, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     tensor = torch.empty(0, dtype=dtype, device="cpu")
-    tensor.set_(_storage(memory), 0, shape)  # type: ignore[call-overload]
+    tensor.set_(storage, 0, shape)  # type: ignore[call-overload]
     return tensor
-
-
-def _storage(memory: Bytes) -> Any:
-    return torch.from_numpy(memory).untyped_storage()
-
-
-def _reduce(storage: torch.UntypedStorage) -> Any:
-    """Runs in the queue's thread, where an exception would hang the loop: it makes no system call."""
-    worker, nbytes = get_worker_info(), storage.nbytes()
-    if worker is None or storage.device.type != "cpu" or not nbytes or storage.is_shared():
-        return None
-    if nbytes <= _SMALL:
-        return _from_value, (ctypes.string_at(storage.data_ptr(), nbytes),)
-    # DataLoader itself holds up to two batches a worker while it puts them in order.
-    own, hoard = pool.own_pool(), 2 * worker.num_workers + 6
-    ticket = own and own.ticket(storage.data_ptr(), nbytes, hoard)
-    return (_from_ticket, (ticket,)) if ticket else None
-
-
-def _from_value(data: bytes) -> Any:
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8).clone().untyped_storage()
-
-
-def _from_ticket(ticket: pool.Ticket) -> Any:
-    return _storage(pool.redeem(ticket))

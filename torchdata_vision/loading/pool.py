@@ -10,6 +10,7 @@ match what it sent.
 
 import contextlib
 import io
+import itertools
 import mmap
 import os
 import struct
@@ -23,13 +24,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.parameters import Bytes
+from .regions import Region, memory_file
 
 if sys.platform == "linux":
     import fcntl
 
+    _F_OFD_SETLK = getattr(fcntl, "F_OFD_SETLK", 37)  # A Python that was built against an old C library lacks the name.
+
 _SLOTS, _SLOT_BYTES = 512, 1 << 33
 _RECORD = struct.Struct("qq")  # For each slot, before the first: how often it was claimed, and the receipts.
+_FLOCK = struct.Struct("hhqqi4x")
 _MADV_POPULATE_READ = 22
 
 _pools: weakref.WeakValueDictionary[int, "Pool"] = weakref.WeakValueDictionary()
@@ -51,16 +55,16 @@ class Ticket(NamedTuple):
 
 @dataclass
 class _Lease:
-    memory: weakref.ref[Bytes]
+    region: weakref.ref[Region]
     address: int
     claim: int
     sent: int = 0
-    in_transit: Bytes | None = None
+    in_transit: Region | None = None
 
 
 def _lock(file: io.FileIO, slot: int, kind: int) -> bool:
     try:
-        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, slot, 1, 0))
+        fcntl.fcntl(file, _F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, slot, 1, 0))
     except BlockingIOError:
         return False
     return True
@@ -75,9 +79,9 @@ class Pool:
 
     def _forget_parent(self) -> None:
         self._mutex = threading.RLock()  # A worker's queue, and the pinning of memory, have threads.
-        self._maps: dict[int, mmap.mmap] = {}
+        self._maps: dict[int, tuple[mmap.mmap, int]] = {}  # With its address.
         self._claimed: dict[int, _Lease] = {}
-        self._received: weakref.WeakValueDictionary[int, Bytes] = weakref.WeakValueDictionary()
+        self._received: weakref.WeakValueDictionary[int, Region] = weakref.WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         """A starting child shares the pool. Any other copy takes that of the process in which it lands."""
@@ -93,64 +97,77 @@ class Pool:
     def _release(self, lock: io.FileIO) -> None:
         lock.close()  # Not unlocking: a forked child that still has a view must keep the lock.
 
-    def _memory(self, slot: int, nbytes: int, lock: io.FileIO) -> Bytes:
-        """An array on the slot that takes over ``lock``. It keeps the pool alive: a batch may outlive its dataset."""
-        if len(self._maps.get(slot, b"")) < nbytes:
-            self._maps[slot] = mmap.mmap(self._fd, nbytes, offset=(slot + 1) * _SLOT_BYTES)
+    def _region(self, slot: int, nbytes: int, lock: io.FileIO) -> Region:
+        """The slot's start, which takes over ``lock``. It keeps the pool alive: a batch may outlive its dataset."""
+        offset = (slot + 1) * _SLOT_BYTES
+        if slot not in self._maps or len(self._maps[slot][0]) < nbytes:
+            mapping = mmap.mmap(self._fd, nbytes, offset=offset)
             with contextlib.suppress(OSError):  # One call instead of a fault for each page; since Linux 5.14.
-                self._maps[slot].madvise(_MADV_POPULATE_READ)
-        memory = np.frombuffer(self._maps[slot], np.uint8, nbytes)
+                mapping.madvise(_MADV_POPULATE_READ)
+            self._maps[slot] = mapping, np.frombuffer(mapping, np.uint8).ctypes.data
+        memory = np.frombuffer(self._maps[slot][0], np.uint8, nbytes)
         weakref.finalize(memory, self._release, lock).atexit = False
-        return memory
+        return Region(lock, offset, memory)
 
-    def claim(self, nbytes: int) -> Bytes | None:
+    def probe(self) -> None:
+        """Raise `OSError` if this system can't lock a slot."""
+        with self._open() as lock:
+            _lock(lock, _SLOTS, fcntl.F_RDLCK)
+
+    def claim(self, nbytes: int) -> Region | None:
         """Memory that nobody else sees, until `ticket` lets them; None if no slot is free."""
-        with self._mutex, contextlib.ExitStack() as failure:
+        with self._mutex:
+            held = set()
             for slot, lease in self._claimed.items():
-                if lease.in_transit is not None and self._record(slot)[1] >= lease.sent:
+                if lease.in_transit and self._record(slot)[1] >= lease.sent:
                     lease.in_transit = None
-            lock = failure.enter_context(self._open())
-            candidates = (*self._maps, *range(_SLOTS)) if nbytes <= _SLOT_BYTES else ()
-            for slot in candidates:
-                if _lock(lock, slot, fcntl.F_WRLCK):
-                    claim = self._record(slot)[0] + 1
-                    os.pwrite(self._fd, _RECORD.pack(claim, 0), slot * _RECORD.size)
-                    _lock(lock, slot, fcntl.F_RDLCK)
-                    memory = self._memory(slot, nbytes, lock)
-                    failure.pop_all()
-                    self._claimed[slot] = _Lease(weakref.ref(memory), memory.ctypes.data, claim)
-                    return memory
-        return None
+                if lease.region():
+                    held.add(slot)
+            lock, region = self._open(), None
+            try:
+                for slot in itertools.chain(self._maps, range(_SLOTS)) if nbytes <= _SLOT_BYTES else ():
+                    if slot not in held and _lock(lock, slot, fcntl.F_WRLCK):
+                        claim = self._record(slot)[0] + 1
+                        os.pwrite(self._fd, _RECORD.pack(claim, 0), slot * _RECORD.size)
+                        _lock(lock, slot, fcntl.F_RDLCK)
+                        region = self._region(slot, nbytes, lock)
+                        self._claimed[slot] = _Lease(weakref.ref(region), self._maps[slot][1], claim)
+                        break
+            finally:
+                if region is None:
+                    lock.close()
+            return region
 
     def ticket(self, address: int, nbytes: int, hoard: int) -> Ticket | None:
         """For bytes in a slot that this process claimed. Makes no system call, so it can't fail."""
         with self._mutex:
             for slot, lease in self._claimed.items():
-                memory, offset = lease.memory(), address - lease.address
-                if memory is not None and 0 <= offset <= len(memory) - nbytes:
-                    lease.sent, lease.in_transit = lease.sent + 1, memory
+                region, offset = lease.region(), address - lease.address
+                if region and 0 <= offset <= len(region.memory) - nbytes:
+                    lease.sent, lease.in_transit = lease.sent + 1, region
                     path = f"/proc/{os.getpid()}/fd/{self._fd}"
-                    return Ticket(self._id, path, slot, lease.claim, len(memory), offset, nbytes, hoard)
+                    return Ticket(self._id, path, slot, lease.claim, len(region.memory), offset, nbytes, hoard)
         return None
 
-    def redeem(self, ticket: Ticket) -> Bytes:
-        with self._mutex, contextlib.ExitStack() as failure:
-            memory, hoarding = self._received.get(ticket.slot), False
-            if memory is None:
-                lock = failure.enter_context(self._open())
-                if _lock(lock, ticket.slot, fcntl.F_RDLCK):
-                    memory = self._memory(ticket.slot, ticket.slot_bytes, lock)
-                    failure.pop_all()
-                    hoarding = len(self._received) >= ticket.hoard
+    def redeem(self, ticket: Ticket) -> tuple[Region, bool]:
+        with self._mutex:
+            region, hoarding = self._received.get(ticket.slot), False
+            if region is None:
+                lock = self._open()
+                try:
+                    if _lock(lock, ticket.slot, fcntl.F_RDLCK):
+                        region = self._region(ticket.slot, ticket.slot_bytes, lock)
+                finally:
+                    if region is None:
+                        lock.close()
+                hoarding = len(self._received) >= ticket.hoard
             claim, receipts = self._record(ticket.slot)
-            if memory is None or claim != ticket.claim:
+            if region is None or claim != ticket.claim:
                 raise RuntimeError("A DataLoader worker died before its batch arrived. Was it out of memory?")
             os.pwrite(self._fd, _RECORD.pack(claim, receipts + 1), ticket.slot * _RECORD.size)
-            part = memory[ticket.offset : ticket.offset + ticket.nbytes]
-            if hoarding:
-                return part.copy()
-            self._received[ticket.slot] = memory
-            return part
+            if not hoarding:
+                self._received[ticket.slot] = region
+            return region, hoarding
 
 
 def _adopt(pool: Pool) -> Pool:
@@ -169,22 +186,25 @@ def own_pool() -> Pool | None:
     return _own()
 
 
+def create() -> Pool:
+    pool = Pool(memory_file("torchdata_vision batches"))
+    os.ftruncate(pool._fd, (_SLOTS + 1) * _SLOT_BYTES)
+    pool.probe()
+    return pool
+
+
 def process_pool() -> Pool | None:
     """The pool that this process's datasets share, and that ends with the last; None where it can't work."""
     if pool := own_pool():
         return pool
-    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
-        return None
     try:
-        pool = Pool(os.memfd_create("torchdata_vision batches"))
-        os.ftruncate(pool._fd, (_SLOTS + 1) * _SLOT_BYTES)
+        return _adopt(create()) if sys.platform == "linux" else None
     except OSError:
         return None
-    return _adopt(pool)
 
 
-def redeem(ticket: Ticket) -> Bytes:
-    """The bytes that a ticket stands for, even if the sender made its pool for itself."""
+def redeem(ticket: Ticket) -> tuple[Region, bool]:
+    """The ticket's slot, even if the sender made its pool for itself, and whether to copy from it and let it go."""
     return (_pools.get(ticket.pool) or Pool(os.open(ticket.path, os.O_RDWR))).redeem(ticket)
 
 

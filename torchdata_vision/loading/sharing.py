@@ -4,7 +4,6 @@ import contextlib
 import mmap
 import os
 import sys
-import tempfile
 import weakref
 from collections.abc import Callable
 from multiprocessing import context, reduction
@@ -13,6 +12,9 @@ from typing import Any, Self
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+
+from . import mapped_files
+from .regions import nameless_file
 
 _LARGE = 1 << 20
 _snapshots: dict[int, NDArray[Any]] = {}
@@ -69,17 +71,10 @@ def _digest(array: NDArray[Any]) -> int:
     return xxhash.xxh3_128_intdigest(np.ascontiguousarray(array).data)
 
 
-def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):  # Unlike /dev/shm, not limited to 64 MB in a container.
-        return os.memfd_create("torchdata_vision data")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
 def shared(array: NDArray[Any]) -> NDArray[Any]:
     """A copy in memory that `for_child` passes on as it is; ``array`` itself if it is small or there is none."""
     if array.nbytes >= _LARGE and sys.platform != "win32":
-        with contextlib.suppress(OSError), open(_nameless_file(), "r+b") as file:
+        with contextlib.suppress(OSError), open(nameless_file("torchdata_vision data"), "r+b") as file:
             contiguous = np.ascontiguousarray(array)
             file.write(contiguous.data)
             file.flush()
@@ -105,8 +100,9 @@ def for_child(array: NDArray[Any]) -> Any:
         return array
     owner = _owner(array)
     memory: Rebuilt | _Mapping
-    if isinstance(owner, np.memmap) and owner.mode != "c" and os.path.exists(owner.filename or ""):
-        memory, start = Rebuilt(np.memmap, owner.filename, np.uint8, "r", owner.offset, owner.nbytes), owner.ctypes.data
+    mapped = isinstance(owner, np.memmap) and isinstance(owner.base, mmap.mmap) and owner.mode != "c"
+    if mapped and (file := mapped_files.locate(owner)):
+        memory, start = Rebuilt(mapped_files.reopen, *file, owner.offset, owner.nbytes), owner.ctypes.data
     else:
         if not (isinstance(owner.base, _Mapping) and owner.base.unedited):
             if (copy := _snapshot(array)) is array:

@@ -17,14 +17,14 @@ try:
 
     _FETCH, _SUBSET = _MapDatasetFetcher.fetch.__code__, Subset.__getitems__.__code__
     _reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
-    _reduce_storage = _reducers[torch.UntypedStorage]
-    AVAILABLE = True
-except (ImportError, AttributeError, KeyError):
+    AVAILABLE = torch.UntypedStorage in _reducers
+except (ImportError, AttributeError):
     AVAILABLE = False
 
 Rules = dict[Any, Any]  # A ``collate_fn_map``: how each type is collated.
 
 _IN_SAMPLES = frozenset({tuple, tv_tensors.Image, tv_tensors.Mask})
+_our_reducer: object = None
 
 
 def feeds_default_collate() -> bool:
@@ -69,4 +69,6 @@ def register_as_tuple(kind: type) -> None:
 
 def send_storages_with(reduce: Callable[[torch.UntypedStorage], Any]) -> None:
     """Offer ``reduce`` every storage that this process sends to another. Every view pickles its storage."""
-    _reducers[torch.UntypedStorage] = lambda storage: reduce(storage) or _reduce_storage(storage)
+    global _our_reducer
+    if (others := _reducers[torch.UntypedStorage]) is not _our_reducer:
+        _our_reducer = _reducers[torch.UntypedStorage] = lambda storage: reduce(storage) or others(storage)
