@@ -7,6 +7,7 @@ import os
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import filelock
@@ -210,6 +211,41 @@ def test_killed_download_neither_blocks_nor_litters_the_next(server, root):
     assert server.stalled.wait(30)
     process.kill()
     process.join()
-    assert contents(root) == [".download.partial"]
+    (leftover,) = contents(root)
+    assert leftover.startswith(".download.partial")
     get_cifar(root, server.url)
     assert contents(root) == [cifar.ARCHIVE]
+
+
+@pytest.mark.parametrize(
+    ("get", "owner", "step"),
+    [(get_cifar, pooch.core, "hash_matches"), (get_flowers, Path, "rename")],
+    ids=["downloading", "extracting"],
+)
+def test_a_node_that_does_not_see_the_lock_spoils_no_work_in_progress(server, root, monkeypatch, get, owner, step):
+    original, overtaken = getattr(owner, step), []
+
+    def let_another_node_overtake(*args, **options):
+        if not overtaken:
+            overtaken.append(True)
+            with monkeypatch.context() as other:
+                other.setattr(downloads, "_node", lambda: "other")
+                other.setattr(filelock.FileLock, "acquire", lambda lock: None)
+                get(root, server.url)
+        return original(*args, **options)
+
+    monkeypatch.setattr(owner, step, let_another_node_overtake)
+    monkeypatch.setattr(downloads, "RETRIES", 0)
+    get(root, server.url)
+    assert overtaken and not list(root.rglob(".download.partial*"))
+
+
+@pytest.mark.parametrize(("get", "inner"), [(get_cifar, ""), (get_flowers, "flowers-102")])
+def test_another_nodes_leftovers_are_cleared_once_they_are_old(server, root, monkeypatch, get, inner):
+    (leftover := root / inner / ".download.partial-other.1").mkdir(parents=True)
+    (leftover / "half").touch()
+    get(root, server.url)
+    assert (leftover / "half").exists()
+    monkeypatch.setattr(downloads, "_ABANDONED", -1)
+    get(root, server.url)
+    assert not leftover.exists()

@@ -125,6 +125,13 @@ def test_provider_transform(photos, tmp_path, train, options):
     assert_fused(dataset)
 
 
+@pytest.mark.parametrize(("mean", "expected"), [([128], [72, 22, -28]), ([128, 0, 0], [72, 150, 100])])
+def test_one_mean_value_is_subtracted_from_every_channel(tmp_path, mean, expected):
+    Image.new("RGB", (8, 8), (200, 150, 100)).save(tmp_path / "flat.png")
+    dataset = ImageFiles([tmp_path / "flat.png"], transform=paddle.provider_transform(False, 8, 4, mean_value=mean))
+    assert dataset[0][0].reshape(3, 16).tolist() == [[value] * 16 for value in expected]
+
+
 def test_provider_without_a_resize_is_exact_with_a_pickled_mean(photos, tmp_path):
     (tmp_path / "batches.meta").write_bytes(pickle.dumps({"data_mean": MEAN.ravel()}, 2))
     recipe = paddle.provider_transform(True, 40, 32, swap_channel=[2, 1, 0], mean_meta=tmp_path / "batches.meta")

@@ -39,6 +39,8 @@ def read_cifar(
         raise ValueError(f"CIFAR-100 has no {labels!r} labels. Pass labels='fine' or labels='coarse'.")
     split = "train" if train else "test"
     source = _find_source(Path(root).expanduser(), split)
+    if download:
+        downloads.clear_abandoned(source.parent)
     if not source.exists():
         if not download:
             raise FileNotFoundError(

@@ -3,10 +3,13 @@
 import gzip
 import os
 import shutil
+import socket
 import tarfile
+import time
+import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -16,6 +19,8 @@ from .paths import PathLike
 
 TIMEOUT = 30.0  # Seconds of silence from the server, not of the whole transfer.
 RETRIES = 3
+_STAGING = ".download.partial"
+_ABANDONED = 6 * 3600  # Seconds without a write after which no node is at work, even if their clocks differ.
 
 
 @contextmanager
@@ -84,8 +89,12 @@ def extract(archive: Path, name: str) -> None:
         if not new.is_dir():
             raise ValueError(f"{archive} has no folder {name}/. Replace it with the official archive.")
         if not folder.exists():
-            new.rename(folder)
-            return
+            try:
+                new.rename(folder)
+                return
+            except OSError:
+                if not folder.is_dir():  # Otherwise another node has just put it there.
+                    raise
         # Files that may have been cut short go first, so the folder looks complete only once it is.
         for file in sorted(new.iterdir(), key=lambda file: not (folder / file.name).exists()):
             file.replace(folder / file.name)
@@ -106,11 +115,31 @@ def open_archive(archive: Path) -> Iterator[tarfile.TarFile]:
         ) from error
 
 
+def clear_abandoned(folder: Path) -> None:
+    """Delete what killed runs left in ``folder`` long ago. It needs no lock."""
+    for staging in folder.glob(f"{_STAGING}*"):
+        with suppress(OSError):  # A file has vanished, so somebody is at work.
+            # Not the modification time, which extraction sets to the archive's.
+            if all(time.time() - path.lstat().st_ctime > _ABANDONED for path in (staging, *staging.rglob("*"))):
+                shutil.rmtree(staging)
+
+
+def _node() -> str:
+    """Names the processes that surely see each other's locks. Containers on two nodes may share a host name."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()
+
+
 @contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
-    # The lock makes a fixed name safe, and a fixed name lets the next run clear up after a killed one.
-    staging = folder / ".download.partial"
-    shutil.rmtree(staging, ignore_errors=True)
+    # Some file systems' locks bind only one node, so holding ours proves only this node's other folders dead.
+    ours = f"{_STAGING}-{_node()}."
+    for leftover in folder.glob(f"{ours}*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    clear_abandoned(folder)
+    staging = folder / f"{ours}{uuid.uuid4().hex}"
     staging.mkdir()
     try:
         yield staging

@@ -31,6 +31,8 @@ def read_flowers(
     if split not in _KEYS:
         raise ValueError(f"Flowers-102 has no split {split!r}. Pass 'train', 'val' or 'test'.")
     folder = _find_folder(Path(root).expanduser())
+    if download:
+        downloads.clear_abandoned(folder)
     for path in (folder / LABELS, folder / SPLITS):
         if not path.exists():
             if not download:
