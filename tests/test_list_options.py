@@ -105,6 +105,8 @@ def saved_forms(text):
         numeric_names=("x.jpg,01\ny.jpg,2.0\n", {"classes": ["1", "2", "3"]}, [0, 1]),
         numeric_names_without_zeros=("x.jpg,1\ny.jpg,2\n", {"classes": ["01", "02"]}, [0, 1]),
         first_image_missing=("w,kind\nw1,4\nx,2\n", {"suffix": ".jpg", "header": True}, [4, 2]),
+        extension_in_a_name=("Survey\nimage_jpg,kind\nx.jpg,4\n", {}, [4]),
+        pandas_names_below_a_title=("Survey,2024\n0,1\nx,4\n", {"suffix": ".jpg", "header": True}, [4]),
         titles_above_a_header=("Version 3\nx.jpg 4\n", {"header": True}, [4]),
     ),
 )
@@ -126,6 +128,9 @@ def test_layouts_however_they_are_saved(text, options, targets):
         unknown_tag=("x.jpg,a\ny.jpg,a c\n", TAGS | {"classes": ["a", "b"]}, "line 2: 'c' is not in classes="),
         two_separators=("x.jpg,a|b\ny.jpg,a;b\n", TAGS, "line 2: 'a;b' has another separator"),
         spaces_among_bars=("x.jpg,a|b\ny.jpg,a b\n", TAGS, "line 2: 'a b' has another separator"),
+        stray_mark=("x.jpg,a;x\ny.jpg,a b\nz.jpg,b c\n", TAGS, "line 2: 'a b' has another separator"),
+        names_of_two_words=("file a b c\nx.jpg 1\n", {"label_column": "a"}, "line 1: .*4 names for 2 columns"),
+        json_below_slashes=('// v2\n{"f": "x.jpg"}\n', {}, "line 1: .*one whole object"),
         flags_as_tags=('{"f": "x.jpg", "label": [0, 1, 0]}\n', TAGS, "line 1: .*repeats a tag"),
         no_folder=("pie/x.jpg\ny.jpg\n", {"label_type": "folder"}, "line 2: .*no folder"),
         folder_and_column=("pie/x.jpg 1\n", {"label_type": "folder", "label_column": 1}, "Pass one"),
@@ -179,7 +184,9 @@ def test_labels_that_cannot_be_classes(header, row, message):
     read(text, label_column=0 if "serial" in header else 1)
 
 
-def test_unused_classes_warn():
+def test_unused_options_warn():
+    with pytest.warns(UserWarning, match="label_type= is unused"):
+        assert list(read("file\nx.jpg\n", **TAGS).targets) == [-1]
     with pytest.warns(UserWarning, match="classes= is unused.*label_type='folder'"):
         assert list(read("pie/x.jpg\n", classes=["pie"]).targets) == [-1]
 

@@ -122,7 +122,7 @@ class Table:
                 others = [at for at in others if at != 0]
             flags = {value.removesuffix(".0") for at in others for value in self._values(at)}
             ids = [at for at in self._named(_INDEX_NAME, others) if self.header[at]]  # The row's, or the class's?
-            certain = (len(others) == 1 or (flags <= {"-1", "0", "1"} and not tags)) and not ids
+            certain = (len(others) <= 1 or (flags <= {"-1", "0", "1"} and not tags)) and not ids
         elif path == self.width - 1 >= 2 and self.text.file.lower().endswith(".lst"):
             # MXNet writes an index, the labels and the path.
             if len(set(self._values(0))) == len(self._sample):

@@ -66,19 +66,16 @@ class Head:
         column = next(at for at, cell in enumerate(first) if self._text.names_image(cell))
         extended = has_extension(first[column])
         numeric = [at for at, cell in enumerate(first) if at != column and NUMBER.fullmatch(cell)]
+        titled = bool(settled) and not any(_has_known_name(cells) for _, cells in self._rows[:start])
+        if settled and not self._asked:  # With header=True, the first row as wide as the data may be the header.
+            settled = next((at + 1 for at in range(start) if len(self._rows[at][1]) == len(first)), settled)
         while start > settled:
             line, cells = self._rows[start - 1]
             if (
                 len(cells) != len(first)
                 or _has_known_name([cells[column]] if numeric else cells)
                 or not all(NUMBER.fullmatch(cells[at]) for at in numeric)
-                or (extended and cells[column:] == [str(at) for at in range(len(cells) - column)])  # pandas
-                # With header=True, the header is this row unless one above can be.
-                or (
-                    settled
-                    and not self._asked
-                    and all(len(above) != len(first) for _, above in self._rows[: start - 1])
-                )
+                or ((extended or titled) and cells[column:] == [str(at) for at in range(len(cells) - column)])  # pandas
             ):
                 break
             like_data = numeric or re.search(r"[/\\]|\w\.\w" if extended else r"[/\\\d]", cells[column])
@@ -120,7 +117,7 @@ class Head:
         endings = re.findall(r"(?<=\w)\.([a-z]\w*)", " ".join(cells).lower())
         return bool(
             difflib.get_close_matches(extension[1:].lower(), endings)
-            or re.search(rf"\S{extension[1:]}\b", self._delimiter.join(cells), re.IGNORECASE)
+            or re.search(rf"[^\s_-]{extension[1:]}\b", self._delimiter.join(cells), re.IGNORECASE)
             or (self._text.exists(mended) and (column, mended) not in words)
         )
 
@@ -139,6 +136,12 @@ class Head:
                 return ["", *names]
             if len(names) == width or not spaced or (ragged and len(names) == 2):
                 return names
+        if self._asked and self._asked[0] < start:
+            raise self._text.error(
+                self._rows[self._asked[0]][0],
+                f"the header has {len(leading[self._asked[0]])} names for {width} columns. Quote any name of several "
+                "words, or pass label_column= and path_column= as positions.",
+            )
         fitting = [cells for cells in leading if len(cells) == width]
         # Between spaces, a name of two words would shift the rest, so there the width must match.
         named = [cells for cells in (fitting if spaced else leading) if _has_known_name(cells)]

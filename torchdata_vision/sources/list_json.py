@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-# An array of objects is matched too, so that it is refused as JSON and not as a table.
-OPENS_AS_JSON = re.compile(r'(?:\s*#[^\r\n]*+)*+\s*(\[\s*)?\{\s*"')
+# An array, or objects below another kind of comment, match too, to be refused as JSON and not as a table.
+OPENS_AS_JSON = re.compile(r'(?:\s*(?:#|//|```)[^\r\n]*+)*+\s*(\[\s*)?\{\s*"')
 
 # Numbers stay as they were typed, to be read by the same rules as any list's. pandas writes a blank as NaN.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: "" if name == "NaN" else name)

@@ -14,7 +14,7 @@ import numpy as np
 
 from .list_classes import Classes
 from .list_rows import NUMBER, ListText, has_extension
-from .list_tags import BRACKETED, MARKS, split_tags
+from .list_tags import BRACKETED, MARKS, parted_otherwise, split_tags
 
 LabelType = Literal["int", "float", "str", "tags", "folder"]
 
@@ -149,12 +149,12 @@ class Labels:
 
     def _check_names(self, words: list[str], remedy: str) -> None:
         spellings: dict[str, str] = {}
-        tags = "" if self._kind == "tags" else " label_type='tags' reads several labels in a cell."
+        other_types = " label_type='float' reads 0,5 as 0.5, and label_type='tags' several labels." * (not self._kind)
         for word in words:
             if BRACKETED.fullmatch(word) or word.startswith(('{"', "[{", "[[")):
-                raise self._error(word, f"is a list or an object. {remedy}{tags}")
+                raise self._error(word, f"is a list or an object. {remedy}{other_types}")
             if _DIGITS_AND_SIGNS.fullmatch(word):
-                raise self._error(word, f"is no plain number. {remedy} label_type='float' reads 0,5 as 0.5.{tags}")
+                raise self._error(word, f"is no plain number. {remedy}{other_types}")
             if _NAME_AND_BOX.search(word):
                 raise self._error(word, f"is a class and a box; the class needs a column of its own. {remedy}")
             if has_extension(word):
@@ -200,9 +200,8 @@ class Labels:
             for tag in split[cell]:
                 self._holders.setdefault(tag, cell)
         tags = list(self._holders)
-        for tag in [] if self._given else [tag for tag in tags if not BRACKETED.fullmatch(self._holders[tag])]:
-            if any(mark in tag for mark in MARKS) or (" " in tag and self._holders.keys() >= set(tag.split())):
-                raise self._error(tag, "has another separator than the other cells. Mend it, or list it in classes=.")
+        if not self._given and (odd := parted_otherwise(split)):
+            raise self._error(odd, "has another separator than other cells. Mend them, or list the tags in classes=.")
         ids = dict(zip(tags, self._class_ids(tags) if self._are_names(tags) else self._numbers(tags, self.classes)))
         width = len(self.classes or ())
         if len(cells) * width > _MOST_FLAGS:

@@ -20,6 +20,18 @@ def split_tags(cells: Collection[str], classes: Collection[str]) -> dict[str, li
     return whole | {cell: list(filter(None, map(str.strip, cell.split(mark)))) for cell in rest}
 
 
+def parted_otherwise(split: dict[str, list[str]]) -> str | None:
+    """A tag that seems to be several, in a list that mixes separators."""
+    tags = {tag: None for cell, parts in split.items() if not BRACKETED.fullmatch(cell) for tag in parts}
+    # One stray mark must not turn "clear road" into a tag, while "hot dog" may stand beside "dog".
+    stray = sum(len(parts) > 1 for parts in split.values()) < sum(" " in tag for tag in tags)
+    for tag in tags:
+        known = [word in tags for word in tag.split()]
+        if any(mark in tag for mark in MARKS) or (len(known) > 1 and (any if stray else all)(known)):
+            return tag
+    return None
+
+
 def _items(cell: str) -> list[str] | None:
     if not BRACKETED.fullmatch(cell):
         return None
