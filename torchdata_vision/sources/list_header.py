@@ -71,11 +71,12 @@ class Head:
             settled = next((at + 1 for at in range(start) if len(self._rows[at][1]) == len(first)), settled)
         while start > settled:
             line, cells = self._rows[start - 1]
+            filled = list(filter(None, cells[column:]))
             if (
                 len(cells) != len(first)
                 or _has_known_name([cells[column]] if numeric else cells)
                 or not all(NUMBER.fullmatch(cells[at]) for at in numeric)
-                or ((extended or titled) and cells[column:] == [str(at) for at in range(len(cells) - column)])  # pandas
+                or ((extended or titled) and filled and filled == [str(at) for at in range(len(filled))])  # pandas
             ):
                 break
             like_data = numeric or re.search(r"[/\\]|\w\.\w" if extended else r"[/\\\d]", cells[column])
