@@ -90,8 +90,9 @@ class _Loop:
         stopped, stops = cgutils.alloca_once(b, LONG), [b.append_basic_block() for _ in lanes]
         b.branch(turn)
         b.position_at_end(turn)
-        for (bit, position), stop in zip(states, stops):
-            self.step(self.step(self.window(b.load(bit)), bit, position, stop), bit, position, stop)
+        windows = [self.step(self.window(b.load(s[0])), *s, stop) for s, stop in zip(states, stops)]
+        for window, s, stop in zip(windows, states, stops):
+            self.step(window, *s, stop)
         b.branch(turn)
         for place, stop in enumerate(stops):
             b.position_at_end(stop)

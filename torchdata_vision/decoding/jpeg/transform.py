@@ -11,6 +11,7 @@ sooner: a lane has room for GROUP units, and a row of samples for a group beyond
 from typing import Any
 
 from llvmlite import ir
+from numba import int64
 from numba.core import cgutils
 
 from ...kernels.vectors import BYTE, INT, LONG, SHORT, Writer, operation
@@ -55,7 +56,8 @@ def _transpose(w: Writer, lines: list[Any]) -> list[Any]:
 def _one_pass(w: Writer, pairs: list[Any], bias: int) -> list[Any]:
     """Eight outputs, not yet scaled down, from inputs that are interleaved as `_PAIRS` lists them."""
     b = w.builder
-    total, difference = (b.add(w.weigh_pairs(pairs[0], 8192, s), _INTS([bias] * GROUP)) for s in (8192, -8192))
+    # Negated, since LLVM would make slower shifts of two equal powers of two.
+    total, difference = (b.sub(_INTS([bias] * GROUP), w.weigh_pairs(pairs[0], -8192, s)) for s in (-8192, 8192))
     outer, inner = w.weigh_pairs(pairs[1], 10703, 4433), w.weigh_pairs(pairs[1], 4433, -10704)
     even = b.add(total, outer), b.add(difference, inner), b.sub(difference, inner), b.sub(total, outer)
     odd = [b.add(w.weigh_pairs(pairs[2], *row[:2]), w.weigh_pairs(pairs[3], *row[2:])) for row in _ODD]
@@ -124,7 +126,7 @@ def _transform(w: Writer, coefficients: Any, at: Any, odd: Any, even: Any, steps
 @part
 def transform_group(job: Any, work: Any, planes: Any, row: int, column: int, units: int) -> bool:
     """Write the samples of a group, which starts at the window's unit ``column``. False if a block is too heavy."""
-    start, unit, heavy = first_position(job, 0 * row), 64 * job.blocks, 0
+    start, unit, heavy = first_position(job, int64(0)), 64 * job.blocks, 0
     for component in range(job.components):
         across, down = (1, 1) if component else (job.across, job.down)
         odd, even = (64, unit) if across == 2 else (unit, 2 * unit)

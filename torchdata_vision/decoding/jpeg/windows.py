@@ -33,10 +33,9 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def _aligned(size: int) -> NDArray[np.uint8]:
-    """Zeros from the start of a cache line. Pages that are never touched cost nothing."""
-    memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size]
+def _aligned(memory: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """All but 64 bytes of ``memory``, from the start of a cache line."""
+    return memory[-memory.ctypes.data % 64 :][: len(memory) - 64]
 
 
 def _describe(request: Request, room: int) -> tuple[int, ...]:
@@ -62,9 +61,10 @@ def decode_windows(requests: Sequence[Request], out: NDArray[np.uint8]) -> list[
     order = np.argsort([-len(r.header.data) * (r.top + r.height) // r.header.height for r in requests])
     jobs = fields[order].view(JOB).ravel()
     if _scratch.workspace is None:
-        _scratch.workspace = _aligned(WORKSPACE.itemsize).view(WORKSPACE)
+        _scratch.workspace = _aligned(np.zeros(WORKSPACE.itemsize + 64, np.uint8)).view(WORKSPACE)
     streams = np.empty(LANES * (max(len(r.header.data) for r in requests) + OVERRUN), np.uint8)
-    planes = np.empty(LANES * lanes.PLANE_ROWS * (max(r.width for r in requests) + lanes.PLANE_PADDING), np.uint8)
+    stride = (max(r.width for r in requests) + lanes.PLANE_PADDING) & -64
+    planes = _aligned(np.empty(LANES * lanes.PLANE_ROWS * stride + 64, np.uint8))
     lanes.decode(jobs, _scratch.workspace, streams, planes, out)
     accepted = np.empty(len(requests), bool)
     accepted[order] = jobs["accepted"]
