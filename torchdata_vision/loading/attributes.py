@@ -1,5 +1,6 @@
 """What a user may edit on a data set, and on those that it wraps."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,11 +34,12 @@ def write(dataset: Any, where: Where, value: Any) -> None:
 
 
 def is_ours(dataset: Any) -> bool:
-    return hasattr(type(dataset), "_editable")
+    return any(kind.__module__.startswith("torchdata_vision.") for kind in type(dataset).__mro__)
 
 
 def _editable(dataset: Any) -> dict[str, Any]:
     attributes = getattr(dataset, "__dict__", {}).items()
     # Other private attributes are often handles, which each process opens for itself.
-    plain = {name: value for name, value in attributes if name[0] != "_" or isinstance(value, int | float | str)}
-    return plain | dataset._editable() if is_ours(dataset) else plain
+    plain = {name: each for name, each in attributes if name[0] != "_" or isinstance(each, int | float | str | list)}
+    properties = inspect.getmembers(type(dataset), lambda member: isinstance(member, property))
+    return plain | {name: getattr(dataset, name, None) for name, member in properties if member.fset}

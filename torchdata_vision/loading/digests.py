@@ -14,6 +14,7 @@ from . import own_generators
 
 # Beyond these it is the pictures themselves, and reading them every epoch would cost more than loading does.
 _MOST_BYTES = 256 << 20
+_MOST_PIXEL_BYTES = 16 << 20
 _MOST_OBJECTS = 20_000
 _BY_IDENTITY = type, types.ModuleType, types.BuiltinFunctionType, Dataset, np.memmap, mmap.mmap, *own_generators.KINDS
 
@@ -68,7 +69,11 @@ class _Pickler(pickle.Pickler):
 
 def _content(value: Any) -> Any:
     """A reduction as pickle wants it, or None where identity must do."""
-    if isinstance(value, _BY_IDENTITY) or (isinstance(value, np.ndarray | torch.Tensor) and value.nbytes > _MOST_BYTES):
+    if isinstance(value, _BY_IDENTITY):
+        return None
+    if isinstance(value, np.ndarray | torch.Tensor) and value.nbytes > (
+        _MOST_PIXEL_BYTES if value.ndim > 2 else _MOST_BYTES
+    ):
         return None
     if isinstance(value, torch.Tensor):  # The workers see edits of a shared one as it is.
         return None if value.is_shared() else (tuple, (value.detach().numpy(),))

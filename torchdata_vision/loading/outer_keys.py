@@ -15,7 +15,7 @@ from torch.utils.data import Subset
 from . import generators
 from .keys import InnerIndex, KeyedIndex
 
-_READERS = frozenset({"__getitem__", "__getitems__", "fetch"})  # The last is DataLoader's.
+_READERS = frozenset({"__getitem__", "__getitems__", "_through_subclass", "fetch"})  # The last is DataLoader's.
 _SUBSET = Subset.__getitems__.__code__
 
 
