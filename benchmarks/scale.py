@@ -14,6 +14,7 @@ import psutil
 
 from torchdata_vision import ListFileImages, presets
 from torchdata_vision.cache.folder import list_caches
+from torchdata_vision.datasets.base import pipeline_of
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader
 
 CLASSES, BATCH = 1000, 64
@@ -38,10 +39,10 @@ def resident(field: str) -> int:
 
 def read_index(dataset: ListFileImages, order: np.ndarray, results) -> None:
     """Look up every path and target as a worker does, a shuffled batch at a time, without opening images."""
-    before = psutil.Process().memory_full_info().uss
+    before, table = psutil.Process().memory_full_info().uss, pipeline_of(dataset).table
     for start in range(0, len(order), BATCH):
-        dataset._paths_at(order[start : start + BATCH])
-        dataset._targets_at(order[start : start + BATCH])
+        table.images.names(order[start : start + BATCH])
+        table.labels_at(order[start : start + BATCH])
     results.put(psutil.Process().memory_full_info().uss - before)
 
 

@@ -16,6 +16,7 @@ from torchvision.transforms.v2 import functional
 from torchdata_vision.loading.keys import KeyedIndex, draw_keys
 from torchdata_vision.planning import choices
 from torchdata_vision.planning.draws import Draws, derive
+from torchdata_vision.planning.form import IMAGE, IMAGE_AND_MASK
 from torchdata_vision.planning.rule import flatten
 from torchdata_vision.transforms import MultiView
 
@@ -44,7 +45,7 @@ def replay(transform, value, index, first=0):
 
 def replay_key(transform, value, key, first=0):
     paired = isinstance(value, tuple)
-    for position, step in enumerate(flatten(transform, paired), first):
+    for position, step in enumerate(flatten(transform, IMAGE_AND_MASK if paired else IMAGE), first):
         if type(step) is MultiView:
             keys = [derive(key, (position + 1 << 32) + number) for number in range(len(step.transforms))]
             value = [replay_key(view, value, own) for view, own in zip(step.transforms, keys)]
@@ -116,7 +117,7 @@ def _replay_step(step, value, draws, paired):
             step = _edited(step, p=float(draws.chance(step.p)[0]))
         case "RandomApply":
             if draws.chance(step.p)[0]:
-                for member in flatten(v2.Compose(list(step.transforms)), paired):
+                for member in flatten(v2.Compose(list(step.transforms)), IMAGE_AND_MASK if paired else IMAGE):
                     value = _replay_step(member, value, draws, paired)
             return value
         case "RandomCrop":
@@ -146,7 +147,7 @@ def _replay_step(step, value, draws, paired):
         case "RandomErasing":
             chosen = float(draws.chance(step.p)[0])
             box = np.ravel(choices.erased_boxes(draws, sizes(), step.scale, log_ratio())).tolist()
-            draws.bits(1)  # The seed of its noise.
+            draws.seeds()  # The seed of its noise.
             fill = torch.tensor(step.value, dtype=torch.float32).reshape(-1, 1, 1)
             step = _edited(_pinned(step, **dict(zip("ijhw", box)), v=fill), p=chosen)
         case "RandAugment" | "TrivialAugmentWide":

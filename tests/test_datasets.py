@@ -121,10 +121,19 @@ def test_derived_data_sets_leave_the_original_alone(dataset):
     expected, other = plain(dataset), dataset.with_transform(SMALL_CROP)
     assert served(other) == plain(dataset, SMALL_CROP)
     other.targets[0] = dataset.subset([0, 1]).targets[1] = 99
+    if isinstance(other, ImageFolder):
+        other.samples[0] = other.samples[0][0], 99
     assert other[0][1] == 99
     assert served(dataset) == expected
 
 
+@pytest.fixture
+def labelled_by_targets(dataset):
+    if isinstance(dataset, ImageFolder):
+        pytest.skip("Its edits are held to torchvision's, in test_folder.py.")
+
+
+@pytest.mark.usefixtures("labelled_by_targets")
 def test_edited_targets_are_served(dataset):
     dataset.targets[1] = 77
     assert dataset[1][1] == served(dataset)[1][1] == dataset.subset([1])[0][1] == 77
@@ -146,6 +155,7 @@ def test_edited_transforms_are_used(dataset):
     assert served(dataset) == [(image, label + 10) for image, label in plain(dataset)]
 
 
+@pytest.mark.usefixtures("labelled_by_targets")
 def test_class_to_idx_follows_classes_and_refuses_edits(dataset, tmp_path):
     dataset.classes = ["b", "a"]
     torch.save(dataset.class_to_idx, tmp_path / "checkpoint.pt")

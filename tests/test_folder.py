@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from fakes import fake_photos
 from PIL import Image, ImageOps
 from torch.utils.data import DataLoader
 from torchvision import transforms
+from torchvision.datasets.folder import default_loader
 
 from torchdata_vision import ImageFolder
 
@@ -121,8 +123,29 @@ def extend_samples(dataset):
     dataset.samples += dataset.samples[:3]
 
 
+def narrow_classes(dataset):
+    dataset.classes = ["Auk", "tern"]
+    wanted = {dataset.class_to_idx[name] for name in dataset.classes}
+    dataset.samples = [sample for sample in dataset.samples if sample[1] in wanted]
+
+
+def renumber_classes(dataset):
+    dataset.class_to_idx["Auk"] = 70
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "edit", [relabel_samples, relabel_imgs, filter_samples, filter_everything, shuffle_samples, extend_samples]
+    "edit",
+    [
+        relabel_samples,
+        relabel_imgs,
+        filter_samples,
+        filter_everything,
+        shuffle_samples,
+        extend_samples,
+        narrow_classes,
+        renumber_classes,
+    ],
 )
 def test_edits_act_as_in_torchvision(root, edit):
     ours, theirs = (each(root, CROP) for each in BOTH)
@@ -140,27 +163,54 @@ def test_edited_samples_reach_workers(root):
     assert served(ours, num_workers=1) == served(theirs)
 
 
-def test_edits_that_torchvision_ignores_take_effect_or_raise(root):
-    dataset = ImageFolder(root, CROP)
-    relabel_samples(dataset)
+def relabel_targets(dataset):
     dataset.targets[1] = 40
-    assert [label for _, label in served(dataset)[:4]] == [0, 40, 50, 1]
-    dataset.targets[2] = 60
-    with pytest.raises(ValueError, match="50 in samples and 60 in targets"):
-        dataset[2]
 
-    dataset = ImageFolder(root, CROP)
-    filter_samples(dataset)
-    dataset.targets[0] = 40
-    with pytest.raises(ValueError, match="9 labels for 7 samples"):
-        dataset[0]
 
-    dataset = ImageFolder(root, CROP)
+def replace_targets_and_reverse_samples(dataset):
+    dataset.samples, dataset.targets = dataset.samples[::-1], [7] * len(dataset)
+
+
+def replace_imgs(dataset):
     dataset.imgs = dataset.imgs[:3]
-    with pytest.raises(ValueError, match="Assign samples"):
-        dataset[0]
+
+
+@pytest.mark.parametrize("edit", [relabel_targets, replace_targets_and_reverse_samples, replace_imgs])
+def test_edits_that_torchvision_ignores_are_ignored_with_a_warning(root, edit):
+    ours, theirs = (each(root, CROP) for each in BOTH)
+    edit(ours)
+    edit(theirs)
+    with pytest.warns(UserWarning, match="as in torchvision"):
+        assert_same(ours, theirs)
+
+
+def test_the_warnings_remedy_relabels(root):
+    dataset = ImageFolder(root, CROP)
+    relabel_targets(dataset)
+    dataset.samples = list(zip(dataset.paths, dataset.targets))
+    with warnings.catch_warnings(action="error"):
+        assert [label for _, label in served(dataset)[:3]] == [0, 40, 1]
     with pytest.raises(AttributeError, match="Assign samples"):
         dataset.paths = []
+
+
+def test_a_subclass_that_skips_init_and_sets_samples(root):
+    def subclass(base):
+        class Listed(base):
+            def __init__(self):
+                self.transform, self.target_transform, self.loader = CROP, None, default_loader
+                self.samples = [(str(path), 5) for path in sorted(root.glob("*/0.jpg"))]
+
+        return Listed()
+
+    ours, theirs = map(subclass, BOTH)
+    assert served(ours) == served(ours, num_workers=1) == served(theirs) and len(ours) == 4
+    assert "fused" in ours.explain() and "CenterCrop" in repr(ours) and ours.verify() == []
+
+
+def test_repr_shows_root_and_transform(root):
+    text = repr(ImageFolder(root, CROP))
+    assert f"Root location: {root}" in text and "CenterCrop(size=(20, 20))" in text and "9 samples" in text
 
 
 def test_subclass_hooks(root):
@@ -203,20 +253,10 @@ def test_edits_after_filtering_are_served(root):
     def filtered():
         dataset = ImageFolder(root, loader=str)
         dataset.samples = dataset.imgs = np.array(dataset.imgs, object)[2:]
-        dataset.targets = dataset.targets[2:]
         return dataset
 
-    shuffled, shortened, noisy = filtered(), filtered(), filtered()
+    shuffled, shortened = filtered(), filtered()
     np.random.default_rng(0).shuffle(shuffled.samples)
     shortened.samples = shortened.samples[:3]
     for dataset in shuffled, shortened:
         assert list(dataset) == list(map(tuple, dataset.samples))
-    noisy.targets[0] = 7
-    assert noisy[0] == (noisy.samples[0][0], 7)
-
-
-def test_targets_assigned_against_reordered_samples_raise(root):
-    dataset = ImageFolder(root, loader=str)
-    dataset.samples, dataset.targets = dataset.samples[::-1], [0] * len(dataset)
-    with pytest.raises(ValueError, match="Make them agree"):
-        dataset[0]

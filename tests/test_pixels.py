@@ -19,10 +19,10 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation
-from torchdata_vision.pipeline import results
-from torchdata_vision.planning.form import Form
+from torchdata_vision.pipeline import rendering
+from torchdata_vision.planning.form import Form, ImageField, MaskField
+from torchdata_vision.planning.plan import Plan
 from torchdata_vision.planning.rule import _RULES
-from torchdata_vision.planning.segment import plan_segment
 from torchdata_vision.transforms import geometry, layout, opencv
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is deprecated|passing through|Anti-alias).*")
@@ -254,16 +254,16 @@ def test_steps_run_as_written_on_the_other_types(gallery):
 def grow(rng, gallery, given, indices, length):
     """Add random rows to a pipeline for as long as all of it is fused, holding each to its bound. Returns the steps."""
     steps, values = [], [inputs_of(gallery, given)[index] for index in indices]
-    start = Form(len(given.mode), mask_dtype=torch.int64 if given.masked else None)
+    start = Form(ImageField(len(given.mode)), MaskField() if given.masked else None)
     for row in rng.choices([row for row in TABLE if row.fits((1, 1))], k=10 * length):
-        segment = plan_segment([*given.lead, *steps, row.step], 0, start)
-        if len(steps) == length or segment.obstacle or segment.form.flat:
+        segment = Plan(v2.Compose([*given.lead, *steps, row.step]), start.fields).segment(0, start)
+        if len(steps) == length or segment.then or segment.form.output.flat:
             continue
         if expected := references(row.step, indices, values, len(given.lead) + len(steps)):
             steps.append(row.step)
             indices = [indices[number] for number in expected]
             values = outputs(dataset_of(gallery, given, steps), given, indices)
-            unit = np.array(segment.form.scale[: segment.form.channels])[:, None, None]
+            unit = np.array(segment.form.image.scale[: segment.form.image.channels])[:, None, None]
             # These images may have too few pixels for a mean; the table's test takes it.
             assert_within(15 if row.bound == SMOOTH else row.bound, values, list(expected.values()), unit, steps)
     return steps, indices
@@ -325,7 +325,7 @@ def test_a_batch_too_large_for_the_processors_caches(step):
     transform = v2.Compose([step, v2.RandomHorizontalFlip(), *ending, v2.Normalize(MEAN, STD)])
     indices = keyed(range(18))
     expected = [replay(transform, PIL.Image.fromarray(pixels[index]), index) for index in indices]
-    assert sum(image.nbytes for image in expected) > results._STREAMED
+    assert sum(image.nbytes for image in expected) > rendering._STREAMED
     dataset = ImageArrays(pixels, transform=transform)
     level = 1 / 255 / min(STD) if "Resize" in str(step) else 0
     assert_same(outputs(dataset, INPUTS["pil"], indices), expected, level + 1e-5)

@@ -15,7 +15,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, presets
-from torchdata_vision.pipeline import engine
+from torchdata_vision.pipeline import run
 
 SIZES = [(37, 53), (64, 33), (24, 24), (45, 40)]
 ALL = keyed(range(len(SIZES)))
@@ -166,7 +166,7 @@ def test_a_function_may_reuse_its_memory_or_edit_its_input(gallery):
 
 
 def test_a_batch_too_large_to_hold_between_steps(gallery, monkeypatch):
-    monkeypatch.setattr(engine, "_HELD_BYTES", 7000)
+    monkeypatch.setattr(run, "_HELD_BYTES", 7000)
     dataset = check(gallery, [copy.copy, v2.RandomResizedCrop(8), *NORMALISED])
     ((images, _),) = DataLoader(dataset, batch_sampler=[ALL])
     assert torch.equal(images, torch.stack([dataset[index][0] for index in ALL]))

@@ -1,23 +1,35 @@
 """The kernels alone, for anyone's own Dataset."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from torchvision.transforms import v2
 
 from .loading.keys import draw_keys
-from .pipeline.engine import Engine, as_samples
+from .pipeline.batch import Batch
+from .pipeline.run import Run
 from .pipeline.seeding import Seeder
-from .planning.rule import SEQUENCES, flatten
+from .planning.form import IMAGE, IMAGE_AND_MASK
+from .planning.plan import Planner
+from .planning.rule import SEQUENCES
+
+_ONLY_SLOT = np.zeros(1, np.int64)
 
 
 class FusedCompose(v2.Compose):
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner()
+
     def forward(self, *inputs: Any) -> Any:
-        paired = len(inputs) > 1
-        keys, seeded = draw_keys([0])
+        whole = self.transforms[0] if len(self.transforms) == 1 else v2.Compose(self.transforms)
+        plan = self._planner.plan(whole, IMAGE if len(inputs) == 1 else IMAGE_AND_MASK)
+        (keys, seeded), batch = draw_keys([0]), Batch(1)
         with Seeder(seeded).restoring() as seeder:
-            engine = Engine(flatten(self, paired), seeder, paired, stack=False)
-            return as_samples(engine.resume(0, [inputs if paired else inputs[0]], keys))[0]
+            Run(plan, batch, keys, seeder).resume(0, [inputs[0] if len(inputs) == 1 else inputs], _ONLY_SLOT)
+        return batch.values()[0]
 
 
 SEQUENCES.add(FusedCompose)

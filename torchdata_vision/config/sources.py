@@ -4,15 +4,16 @@ import os
 import typing
 from typing import Any, Literal
 
-from ..datasets.base import ImageSource, Transform
+from ..datasets.base import ImageSource
 from ..datasets.cifar import Cifar100Augmented
 from ..datasets.cityscapes import CityscapesMultiScale
 from ..datasets.files import ImageFiles
 from ..datasets.flowers import Flowers102
 from ..datasets.folder import ImageFolder
 from ..datasets.list_file import ListFileImages
-from ..datasets.reading import FileOptions
+from ..datasets.options import FileOptions
 from ..datasets.segmentation import ListFileSegmentation, MaskedFiles
+from ..pipeline.pipeline import Transform
 from .checking import parameters
 
 SOURCES: dict[str, type[ImageSource]] = {

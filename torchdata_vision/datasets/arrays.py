@@ -1,16 +1,17 @@
 """Images that are held in memory."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..kernels.parameters import Bytes, Integers
-from ..pipeline.layers import ArrayLayer, Pictures
-from ..planning.form import Form
-from ..planning.segment import Segment
-from .base import ImageSource, Transform
-from .targets import pack
+from ..kernels.parameters import Bytes
+from ..pipeline.pipeline import Settings, Transform
+from ..sources.arrays import Arrays
+from ..sources.labels import pack
+from ..sources.table import Table
+from .base import ImageSource
 
 
 class ImageArrays(ImageSource):
@@ -27,34 +28,27 @@ class ImageArrays(ImageSource):
         target_transform: Transform | None = None,
         *,
         fuse: bool = True,
+        threads: int = 1,
     ) -> None:
-        self.data = data
-        super().__init__(None if targets is None else pack(targets), transform, target_transform, fuse)
+        table = Table(_arrays(data), None if targets is None else pack(targets))
+        super().__init__(table, transform, target_transform, Settings(fuse=fuse, threads=threads))
 
     @property
     def data(self) -> Bytes:
         """Edit it in place, or assign another array."""
-        return self._held_data
+        assert isinstance(self._sample_table.images, Arrays)
+        return self._sample_table.images.data
 
     @data.setter
     def data(self, data: Any) -> None:
-        array = np.asarray(data.numpy() if isinstance(data, torch.Tensor) else data)
-        if array.dtype != np.uint8 or array.ndim < 3 or array.shape[3:] not in ((), (1,), (3,)) or 0 in array.shape[1:]:
-            raise ValueError(
-                f"data is {array.dtype} of shape {array.shape}. Pass uint8 levels from 0 to 255, shaped "
-                "N×H×W×3 or N×H×W; for N×C×H×W, that is data.transpose(0, 2, 3, 1)."
-            )
-        self._held_data: Bytes = np.ascontiguousarray(array)
+        self._sample_table = replace(self._sample_table, images=_arrays(data))
 
-    def _records(self) -> int:
-        return len(self._held_data)
 
-    def _form(self) -> Form:
-        return Form(self._held_data.shape[3] if self._held_data.ndim == 4 else 1)
-
-    def _pictures(self, indices: Integers, segment: Segment) -> Pictures:
-        return Pictures(ArrayLayer(self._held_data.reshape(*self._held_data.shape[:3], -1), indices))
-
-    def _keep(self, indices: Integers) -> None:
-        self._held_data = self._held_data[indices]
-        self._keep_targets(indices)
+def _arrays(data: Any) -> Arrays:
+    array = np.asarray(data.numpy() if isinstance(data, torch.Tensor) else data)
+    if array.dtype != np.uint8 or array.ndim < 3 or array.shape[3:] not in ((), (1,), (3,)) or 0 in array.shape[1:]:
+        raise ValueError(
+            f"data is {array.dtype} of shape {array.shape}. Pass uint8 levels from 0 to 255, shaped "
+            "N×H×W×3 or N×H×W; for N×C×H×W, that is data.transpose(0, 2, 3, 1)."
+        )
+    return Arrays(np.ascontiguousarray(array))

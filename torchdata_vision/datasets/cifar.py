@@ -4,11 +4,12 @@ from typing import Literal
 
 from .. import presets
 from ..loading.sharing import shared
+from ..pipeline.pipeline import Transform
 from ..sources.cifar import read_cifar
 from ..sources.paths import PathLike
 from .arrays import ImageArrays
-from .base import DEFAULT, Default, Transform
-from .reading import check_choice
+from .base import DEFAULT, Default
+from .options import check_choice
 
 
 class Cifar100Augmented(ImageArrays):
@@ -28,9 +29,10 @@ class Cifar100Augmented(ImageArrays):
         labels: Literal["fine", "coarse"] = "fine",
         mirror: PathLike | None = None,
         fuse: bool = True,
+        threads: int = 1,
     ) -> None:
         check_choice("train", train, True, False)
         data, targets, classes = read_cifar(root, train, labels, download=download, mirror=mirror)
         transform = presets.cifar(train) if transform is DEFAULT else transform
-        super().__init__(shared(data), targets, transform, target_transform, fuse=fuse)
+        super().__init__(shared(data), targets, transform, target_transform, fuse=fuse, threads=threads)
         self.root, self.classes, self.train = root, classes, train

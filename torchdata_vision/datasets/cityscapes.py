@@ -1,15 +1,18 @@
 """Cityscapes, by Cordts and others, with labels at several strides as ICNet needs them."""
 
 import os
-from typing import Unpack
+from typing import Literal, Unpack
+
+from torchvision.datasets import Cityscapes
 
 from .. import presets
-from ..decoding.masks import LabelMap, MaskFile
+from ..decoding.masks import LabelMap, MaskRule
+from ..pipeline.pipeline import Transform
 from ..sources import cityscapes
 from ..sources.lists import read_mask_list
 from ..sources.paths import PathLike
-from .base import DEFAULT, Default, Transform
-from .reading import FileOptions, check_choice
+from .base import DEFAULT, Default
+from .options import FileOptions, check_choice, check_options
 from .segmentation import MaskedFiles
 
 _FROM_IDS = LabelMap(cityscapes.TRAIN_IDS, "A labelIds file holds 0 to 33. Fetch it again.")
@@ -24,7 +27,8 @@ class CityscapesMultiScale(MaskedFiles):
 
     With the default ``presets.cityscapes``, a "train" sample is ``(image, (label4, label8, label16))`` and a
     "val" sample is the full image and its label, in int64 train ids. "test", or a list of images alone,
-    gives the image and -1. Other ``transforms`` are called as in `ListFileSegmentation`.
+    gives the image and -1. Other ``transforms`` are called as in `ListFileSegmentation`. They get train
+    ids, in which 0 is "road", unless ``labels`` is "raw".
     """
 
     num_classes = len(cityscapes.CLASSES)
@@ -37,6 +41,9 @@ class CityscapesMultiScale(MaskedFiles):
         split: str = "train",
         *,
         transforms: Transform | Default | None = DEFAULT,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        labels: Literal["train", "raw"] | None = None,
         list_file: PathLike | None = None,
         delimiter: str | None = None,
         header: bool | None = None,
@@ -45,12 +52,22 @@ class CityscapesMultiScale(MaskedFiles):
         encoding: str = "utf-8",
         **options: Unpack[FileOptions],
     ) -> None:
+        check_options(self, options)
         check_choice("split", split, "train", "val", "test")
-        transforms = presets.cityscapes(split == "train") if transforms is DEFAULT else transforms
+        check_choice("labels", labels, "train", "raw", None)
+        if target_transform is not None and labels is None:
+            raise ValueError(
+                f"{type(self).__name__} gives train ids, where torchvision gives target_transform the raw ids. "
+                'Pass labels="raw" or labels="train", whichever it expects.'
+            )
+        if transforms is DEFAULT:
+            transforms = presets.cityscapes(split == "train") if transform is target_transform is None else None
+        rule = MaskRule() if labels == "raw" else MaskRule(_FROM_TRAIN_IDS, "labelIds", _FROM_IDS)
+        how = rule, transforms, transform, target_transform
         if list_file is None:
             if image_pattern or mask_pattern:
                 raise ValueError("image_pattern= and mask_pattern= make paths of a list's ids. Pass list_file= too.")
-            super().__init__(*cityscapes.find_frames(root, split), transforms, **options)
+            super().__init__(*cityscapes.find_frames(root, split), *how, **options)
         else:
             if not os.path.exists(list_file) and os.path.exists(beside := os.path.join(root, list_file)):
                 list_file = beside
@@ -63,12 +80,10 @@ class CityscapesMultiScale(MaskedFiles):
                 mask_pattern=mask_pattern,
                 encoding=encoding,
             )
-            super().__init__(rows.paths, rows.masks, transforms, **options)
-            self._listing = os.fspath(list_file), rows.lines
-        self.classes = list(cityscapes.CLASSES)
-
-    def _open_mask(self, path: str) -> MaskFile:
-        return MaskFile(path, self._reader.exif, _FROM_IDS if "labelIds" in os.path.basename(path) else _FROM_TRAIN_IDS)
-
-    def _mask_rule(self) -> str:
-        return "Cityscapes train ids"
+            super().__init__(rows.paths, rows.masks, *how, **options)
+            self._sample_table.list_file, self._sample_table.lines = os.fspath(list_file), rows.lines
+        self.root, self.classes = root, list(cityscapes.CLASSES)
+        if labels == "raw":
+            known = [each for each in Cityscapes.classes if each.id >= 0]
+            self.classes, self.num_classes = [each.name for each in known], len(known)
+            self.palette = tuple(each.color for each in known)

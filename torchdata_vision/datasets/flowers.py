@@ -5,11 +5,12 @@ from typing import Unpack
 import torchvision
 
 from .. import presets
+from ..pipeline.pipeline import Transform
 from ..sources.flowers import read_flowers
 from ..sources.paths import PathLike
-from .base import DEFAULT, Default, Transform
+from .base import DEFAULT, Default
 from .files import ImageFiles
-from .reading import FileOptions, check_choice
+from .options import FileOptions, check_choice, check_options
 
 
 class Flowers102(ImageFiles):
@@ -31,6 +32,7 @@ class Flowers102(ImageFiles):
         mirror: PathLike | None = None,
         **options: Unpack[FileOptions],
     ) -> None:
+        check_options(self, options)
         check_choice("label_base", label_base, 0, 1)
         paths, labels = read_flowers(root, split, download=download, mirror=mirror)
         transform = presets.resize_crop(split == "train") if transform is DEFAULT else transform

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from .. import presets
+from ..pipeline.pipeline import Transform
 from ..sources.lists import Column, LabelType, read_image_list
 from ..sources.paths import PathLike
-from .base import DEFAULT, Default, Transform
+from .base import DEFAULT, Default
 from .files import ImageFiles
-from .reading import FileOptions
+from .options import FileOptions, check_options
 
 
 class ListFileImages(ImageFiles):
@@ -39,6 +40,7 @@ class ListFileImages(ImageFiles):
         encoding: str = "utf-8",
         **options: Unpack[FileOptions],
     ) -> None:
+        check_options(self, options)
         if train and transform is not DEFAULT:
             raise ValueError("train=True only picks the default recipe, and a transform was given. Pass one of them.")
         recipe = presets.resize_crop(train) if transform is DEFAULT else transform
@@ -56,4 +58,5 @@ class ListFileImages(ImageFiles):
             encoding=encoding,
         )
         super().__init__(rows.paths, rows.targets, recipe, target_transform, **options)
-        self.classes, self._listing = rows.classes, (os.fspath(list_file), rows.lines)
+        self._sample_table.list_file, self._sample_table.lines = os.fspath(list_file), rows.lines
+        self.root, self.classes = os.path.normpath(rows.paths.root), rows.classes

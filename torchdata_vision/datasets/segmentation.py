@@ -2,47 +2,21 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, Unpack
 
-import numpy as np
-import PIL.Image
-import torch
+from torchvision.datasets.vision import StandardTransform
 
-from ..cache.folder import CacheFolder
-from ..decoding.masks import LabelMap, MaskFile
-from ..kernels.parameters import Integers
-from ..pipeline.cached import Prefix
-from ..pipeline.layers import Pictures
-from ..planning.form import Form
+from ..decoding.masks import LabelMap, MaskRule
+from ..fusing import fuse
+from ..pipeline.pairs import OnPILImages
+from ..pipeline.pipeline import Transform
 from ..planning.rule import is_v2
-from ..planning.segment import Segment
+from ..sources.files import Files
 from ..sources.lists import read_mask_list
 from ..sources.paths import PackedPaths, PathLike
-from .base import Transform, checked
-from .files import ImageFiles
-from .reading import FileOptions
-
-_PALETTE = "mask palette"  # The key under which it travels in the image's info.
-
-
-@dataclass(frozen=True)
-class _OnPILImages:
-    """Hands a callable that knows nothing of v2 two PIL images, as torchvision's data sets do."""
-
-    function: Transform
-
-    def __call__(self, image: PIL.Image.Image, mask: torch.Tensor | None = None) -> Any:
-        if mask is None:
-            return self.function(image, PIL.Image.new("L", image.size, 255))[0]
-        narrow = mask.min() >= 0 and mask.max() <= 255
-        ids = PIL.Image.fromarray(mask.numpy().astype(np.uint8 if narrow else np.int32))
-        if (palette := image.info.pop(_PALETTE, None)) and narrow:
-            ids.putpalette(palette)  # Pillow never interpolates a palette image, and users' code relies on that.
-        return self.function(image, ids)
-
-    def __repr__(self) -> str:
-        return str(getattr(self.function, "__name__", type(self.function).__name__))
+from .files import ImageFiles, paths_of
+from .options import FileOptions, check_options, checked
 
 
 class MaskedFiles(ImageFiles):
@@ -51,66 +25,47 @@ class MaskedFiles(ImageFiles):
     ``targets`` are the masks' paths. Without masks, a sample is ``(transforms(image), -1)``.
     """
 
-    _label_map: LabelMap | None = None
-
     def __init__(
         self,
         paths: PackedPaths,
         masks: PackedPaths | None,
+        rule: MaskRule,
         transforms: Transform | None,
+        transform: Transform | None,
+        target_transform: Transform | None,
         **options: Unpack[FileOptions],
     ) -> None:
-        super().__init__(paths, masks, **options)
-        self.transforms = checked("transforms", transforms)
+        super().__init__(paths, **options)
+        settings = self._pipeline_settings
+        self._pipeline_settings = replace(settings, reader=replace(settings.reader, mask_rule=rule))
+        if transform is not None or target_transform is not None:
+            if transforms is not None:
+                raise ValueError(
+                    f"{type(self).__name__} got transforms=, which takes the image and the mask together, and "
+                    "transform= or target_transform=, which take one each. Pass one kind."
+                )
+            transform, target_transform = checked("transform", transform), checked("target_transform", target_transform)
+            fused = fuse(transform) if settings.fuse and transform is not None else transform
+            transforms = StandardTransform(fused, target_transform)
+        self.targets, self.transforms = masks, checked("transforms", transforms)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("transform", "target_transform") and "transforms" in vars(self):
             raise AttributeError(f"{name} would be ignored. Assign transforms, which takes the image and the mask.")
         super().__setattr__(name, value)
 
-    def _pack(self, targets: Iterable[PathLike] | None) -> PackedPaths | None:
-        return None if targets is None else PackedPaths.of(targets)
-
     @property
     def targets(self) -> Any:
         """Absolute and read-only. Assign another sequence to change them."""
-        return self._held_targets
+        return None if self._sample_table.masks is None else paths_of(self._sample_table.masks)
 
     @targets.setter
-    def targets(self, targets: Any) -> None:
-        self._held_targets = self._pack(targets)
-
-    def _form(self) -> Form:
-        return replace(super()._form(), mask_dtype=None if self._held_targets is None else torch.int64)
+    def targets(self, targets: Iterable[PathLike] | None) -> None:
+        masks = None if targets is None else Files(PackedPaths.of(targets))
+        self._sample_table = replace(self._sample_table, masks=masks)
 
     def _transform_to_run(self) -> Transform | None:
-        return self.transforms if self.transforms is None or is_v2(self.transforms) else _OnPILImages(self.transforms)
-
-    def _open_mask(self, path: str) -> MaskFile:
-        return MaskFile(path, self._reader.exif, self._label_map)
-
-    def _mask_rule(self) -> str:
-        """Names all that `_open_mask` depends on, for the cache."""
-        return self._label_map.name if self._label_map else "stored ids"
-
-    def _folder(self, segment: Segment) -> CacheFolder | None:
-        return self._reader.folder(segment, "" if self._held_targets is None else self._mask_rule())
-
-    def _files(self, indices: Integers, segment: Segment) -> list[tuple[list[str], Prefix]]:
-        images = super()._files(indices, segment)
-        if self._held_targets is None:
-            return images
-        return [*images, (self._held_targets.at(indices), self._reader.prefix(segment, self._open_mask))]
-
-    def _pictures(self, indices: Integers, segment: Segment) -> Pictures:
-        pictures = super()._pictures(indices, segment)
-        if self._held_targets is None or not isinstance(self._transform_to_run(), _OnPILImages):
-            return pictures
-        masks = self._held_targets.at(indices)
-        return replace(pictures, info=lambda at: {**pictures.info(at), _PALETTE: self._open_mask(masks[at]).palette()})
-
-    def _keep_targets(self, indices: Integers) -> None:
-        self._held_targets = None if self._held_targets is None else self._held_targets.take(indices)
+        return self.transforms if self.transforms is None or is_v2(self.transforms) else OnPILImages(self.transforms)
 
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples through other ``transforms``."""
@@ -124,6 +79,7 @@ class ListFileSegmentation(MaskedFiles):
 
     A v2 pipeline receives a PIL image and an int64 ``tv_tensors.Mask`` of the stored ids; any other callable
     receives two PIL images. ``label_map``, a dict or a list, maps every stored id to the id that is served.
+    As in torchvision, ``transform`` and ``target_transform`` take one PIL image each, in place of ``transforms``.
     """
 
     def __init__(
@@ -132,6 +88,8 @@ class ListFileSegmentation(MaskedFiles):
         root: PathLike | None = None,
         *,
         transforms: Transform | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
         label_map: Mapping[int, int] | Sequence[int] | None = None,
         delimiter: str | None = None,
         header: bool | None = None,
@@ -140,6 +98,7 @@ class ListFileSegmentation(MaskedFiles):
         encoding: str = "utf-8",
         **options: Unpack[FileOptions],
     ) -> None:
+        check_options(self, options)
         rows = read_mask_list(
             list_file,
             root,
@@ -149,7 +108,8 @@ class ListFileSegmentation(MaskedFiles):
             mask_pattern=mask_pattern,
             encoding=encoding,
         )
-        super().__init__(rows.paths, rows.masks, transforms, **options)
-        self._listing = os.fspath(list_file), rows.lines
-        if label_map is not None:
-            self._label_map = LabelMap(label_map, "Add them to label_map; 255 usually stands for ignored pixels.")
+        remedy = "Add them to label_map; 255 usually stands for ignored pixels."
+        rule = MaskRule(None if label_map is None else LabelMap(label_map, remedy))
+        super().__init__(rows.paths, rows.masks, rule, transforms, transform, target_transform, **options)
+        self._sample_table.list_file, self._sample_table.lines = os.fspath(list_file), rows.lines
+        self.root = os.path.normpath(rows.paths.root)

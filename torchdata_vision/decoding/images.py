@@ -3,9 +3,11 @@
 import contextlib
 import io
 import os
+import warnings
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -14,10 +16,13 @@ import PIL.ImageFile
 import simplejpeg
 from numpy.typing import NDArray
 from PIL.Image import Transpose
+from PIL.TiffImagePlugin import BITSPERSAMPLE
+
+from ..errors import UnreadableError, blame
 
 Pixels = NDArray[np.uint8]  # Height × width × channels.
 
-_READ_AT_ONCE = 1 << 20  # A larger file isn't held in memory while the rest of its batch is opened.
+_DARK = 4096  # 16-bit levels that all lie below this come from a sensor of 8 to 12 bits.
 _JPEG = "JPEG", "MPO"
 _ORIENTATION = 0x0112
 _PNG_EXIF_MARKS = b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"
@@ -30,63 +35,50 @@ _TRANSPOSITIONS = {
     7: Transpose.TRANSVERSE,
     8: Transpose.ROTATE_90,
 }
-
-
-class UnreadableError(OSError, ValueError):
-    """A sample's file can't be used. The message names the file, the cause and the remedy."""
-
-    path = ""
-
-    @classmethod
-    def of(cls, path: str, problem: str) -> Self:
-        # Not the constructor: DataLoader rebuilds a worker's error from its message alone.
-        error = cls(f"{path} {problem}")
-        error.path = path
-        return error
-
-
-class MissingError(UnreadableError, FileNotFoundError):
-    pass
+_said: set[tuple[str, str]] = set()
 
 
 @contextlib.contextmanager
 def explaining(path: str) -> Iterator[None]:
-    """Turn whatever reading ``path`` raises into an `UnreadableError`."""
+    """Turn whatever decoding ``path`` raises into an `UnreadableError`."""
     try:
         yield
-    except (UnreadableError, MemoryError):
-        raise
-    except FileNotFoundError as error:
-        raise MissingError.of(path, "does not exist. Restore it, or correct its path or the root.") from error
     except PIL.Image.DecompressionBombError as error:
         raise UnreadableError.of(
             path, f"is too large: {error} If it is sound, raise PIL.Image.MAX_IMAGE_PIXELS."
         ) from error
     except PIL.UnidentifiedImageError as error:
-        cause = "is not an image in a format that Pillow reads" if os.path.getsize(path) else "is empty"
-        raise UnreadableError.of(path, f"{cause}. Replace it, or leave it out.") from error
+        problem = "is not an image in a format that Pillow reads. Replace it, or leave it out."
+        raise UnreadableError.of(path, problem) from error
     except Exception as error:  # Pillow's plugins answer damaged data with errors of many types.
-        raise UnreadableError.of(path, f"can't be read: {error}. Replace it, or leave it out.") from error
+        raise blame(path, error)  # noqa: B904  It has its cause.
 
 
-class PictureFile:
+class PictureFile(ABC):
     """A file whose header has been read. Pillow refuses a header that claims too many pixels."""
 
-    def __init__(self, path: str, exif: bool) -> None:
-        self.path = path
-        with explaining(path):
-            with open(path, "rb", buffering=0) as file:
-                self._data = file.readall() if os.fstat(file.fileno()).st_size <= _READ_AT_ONCE else None
-            with self._open() as image:
-                self.format, self.stored_mode, self.info = image.format, image.mode, dict(image.info)
-                self._stored_size = image.height, image.width
-                self.orientation = self._find_orientation(image) if exif else 1
+    depth: int  # The most bytes that a decoded pixel takes.
+    shrinkable = False
+
+    def __init__(self, path: str, data: bytes, exif: bool) -> None:
+        self.path, self.data = path, data
+        if not data:
+            raise UnreadableError.of(path, "is empty. Replace it, or leave it out.")
+        with explaining(path), self._open() as image:
+            self.format, self.stored_mode, self._stored_size = image.format, image.mode, (image.height, image.width)
+            self._keyed = "transparency" in image.info or "default_image" in image.info
+            self.orientation = self._find_orientation(image) if exif else 1
         self.size = self._stored_size[::-1] if self.orientation > 4 else self._stored_size
-        if self.orientation > 1:  # Or a later exif_transpose would turn the image again.
-            self.info = {}
+
+    @abstractmethod
+    def decode(self, shrink: int = 1) -> Pixels: ...
+
+    @abstractmethod
+    def info(self) -> dict[Any, Any]:
+        """What a PIL image of it carries besides its pixels."""
 
     def _open(self) -> PIL.Image.Image:
-        return PIL.Image.open(self.path if self._data is None else io.BytesIO(self._data))
+        return PIL.Image.open(io.BytesIO(self.data))
 
     def _open_for_pixels(self) -> PIL.Image.Image:
         """Pillow skips a PNG's checksums, and can make a whole picture of a download that ends in zeros."""
@@ -95,16 +87,16 @@ class PictureFile:
                 image.verify()
         return self._open()
 
-    def _bytes(self) -> bytes:
-        if self._data is not None:
-            return self._data
-        with open(self.path, "rb", buffering=0) as file:
-            return file.readall()
+    def _warn(self, problem: str) -> None:
+        """Once for each folder: its files are likely to be all alike."""
+        if (said := (os.path.dirname(self.path), problem)) not in _said:
+            warnings.warn(f"{self.path} {problem}", stacklevel=1)
+            _said.add(said)
 
     def _find_orientation(self, image: PIL.Image.Image) -> int:
         if self.format == "TIFF":  # Pillow turns these itself.
             return 1
-        if self.format == "PNG" and not any(map(self._bytes().__contains__, _PNG_EXIF_MARKS)):
+        if self.format == "PNG" and not any(map(self.data.__contains__, _PNG_EXIF_MARKS)):
             return 1  # Pillow would decode the whole file to look behind the pixels.
         try:
             orientation = image.getexif().get(_ORIENTATION)
@@ -114,9 +106,9 @@ class PictureFile:
 
     def _decode_plain_png(self, channels: int) -> Pixels | None:
         """The pixels of an opaque 8-bit PNG in the mode that it is stored in, faster than Pillow gives them."""
-        if self.format != "PNG" or "transparency" in self.info or "default_image" in self.info:
+        if self.format != "PNG" or self._keyed:
             return None
-        data, pixels = self._bytes(), np.empty((*self._stored_size, channels), np.uint8)
+        data, pixels = self.data, np.empty((*self._stored_size, channels), np.uint8)
         if data[24] != 8 or not data.endswith(b"IEND" + zlib.crc32(b"IEND").to_bytes(4, "big")):
             return None
         with contextlib.suppress(imagecodecs.SpngError, ValueError):
@@ -134,10 +126,25 @@ class PictureFile:
 
 
 class ImageFile(PictureFile):
-    def __init__(self, path: str, mode: str, exif: bool) -> None:
-        super().__init__(path, exif)
-        self.mode = mode
+    def __init__(self, path: str, data: bytes, mode: str, exif: bool) -> None:
+        super().__init__(path, data, exif)
+        self.mode, self.depth = mode, len(mode)
         self.shrinkable = self.format in _JPEG and self.stored_mode in ("RGB", "L")
+
+    def info(self) -> dict[Any, Any]:
+        if self.orientation > 1:  # Or a later exif_transpose would turn the image again.
+            return {}
+        with explaining(self.path), self._open() as image:
+            if "transparency" not in image.info or image.mode == self.mode:
+                return image.info
+            # Converting puts a transparent colour in the new mode's terms, and drops a palette's table of alphas.
+            pixel = PIL.Image.new(image.mode, (1, 1))
+            if image.palette:
+                pixel.putpalette(image.palette)
+            pixel.info = dict(image.info)
+            if isinstance(image.info["transparency"], bytes) or image.mode[0] == "I":
+                del pixel.info["transparency"]
+            return pixel.convert(self.mode).info
 
     def decode(self, shrink: int = 1) -> Pixels:
         """The upright image in ``mode``. A ``shrinkable`` one can be reduced by 2, 4 or 8, rounding up."""
@@ -157,14 +164,15 @@ class ImageFile(PictureFile):
         grey = self.mode == self.stored_mode == "L"
         try:
             pixels: Pixels = simplejpeg.decode_jpeg(
-                self._bytes(),
+                self.data,
                 "GRAY" if grey else "RGB",
                 buffer=np.empty(height * width * (1 if grey else 3), np.uint8),
                 **({"min_height": height, "min_width": width} if shrunk else {}),
             )
         except ValueError as error:
             # Where an end marker or zeros follow the cut, Pillow would make up the rest without a word.
-            if "premature end" in str(error).lower() and not PIL.ImageFile.LOAD_TRUNCATED_IMAGES:
+            cut = "premature end" in str(error).lower()
+            if cut and not (PIL.ImageFile.LOAD_TRUNCATED_IMAGES or self._lacks_only_its_end_marker()):
                 raise UnreadableError.of(
                     self.path,
                     "is truncated or damaged. Replace it, or set PIL.ImageFile.LOAD_TRUNCATED_IMAGES to accept it.",
@@ -173,6 +181,15 @@ class ImageFile(PictureFile):
         if self.stored_mode == "CMYK":
             return None
         return pixels if grey or self.mode == "RGB" else np.asarray(PIL.Image.fromarray(pixels).convert("L"))
+
+    def _lacks_only_its_end_marker(self) -> bool:
+        """Whether all the pixels are there without the padding that ends the file."""
+        content = self.data.rstrip(self.data[-1:])
+        try:  # In the pixel data, a zero after 0xFF is no padding.
+            simplejpeg.decode_jpeg(content + b"\0" * content.endswith(b"\xff") + b"\xff\xd9", min_height=1, min_width=1)
+        except ValueError:
+            return False
+        return not self.data.endswith(b"\xff\xd9")
 
     def _decode_with_pillow(self, shrink: int) -> Pixels:
         with self._open_for_pixels() as image:
@@ -188,12 +205,18 @@ class ImageFile(PictureFile):
         """Pillow clips deep grey at 255, which makes most of a 16-bit image white."""
         values = np.asarray(image)
         if image.mode.startswith("I;16") or (image.mode == "I" and self.format in ("PNG", "PPM")):
+            if 0 < values.max() < _DARK:
+                self._warn(
+                    "is 16-bit, but uses only 12 bits or fewer, so it is nearly black once 65535 is scaled to 255. "
+                    "Stretch its levels, or save it with 8 bits."
+                )
             return PIL.Image.fromarray(((values.astype(np.uint32) + 128) // 257).astype(np.uint8))
         low, high = values.min(), values.max()
         if not (low >= 0 and high <= 255) or (image.mode == "F" and 0 < high <= 1):
+            kind = "signed 16-bit" if getattr(image, "tag_v2", {}).get(BITSPERSAMPLE) == (16,) else "32-bit"
             raise UnreadableError.of(
                 self.path,
-                f"holds 32-bit values from {low} to {high}, and doesn't say which value is white. "
-                "Save it with 8 or 16 bits a channel.",
+                f"holds {kind} values from {low} to {high}, and doesn't say which values are black and white. "
+                "Map them to unsigned levels of 8 or 16 bits, and save those.",
             )
         return image

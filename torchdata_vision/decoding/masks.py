@@ -1,15 +1,17 @@
 """Mask files to class ids."""
 
 import operator
+import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from PIL.ImagePalette import ImagePalette
 
-from .images import PictureFile, Pixels, UnreadableError, explaining
+from ..errors import UnreadableError
+from .images import PictureFile, Pixels, explaining
 
 # Ids are held in the narrowest of these, and each byte travels through the kernels as a channel.
 ID_DTYPES: dict[int, np.dtype[Any]] = {1: np.dtype("u1"), 2: np.dtype("<u2"), 4: np.dtype("<i4")}
@@ -32,7 +34,8 @@ class LabelMap:
             self._stored, self._served = np.array(rows, np.int32).T
         except (TypeError, ValueError, OverflowError) as error:
             raise ValueError("label_map must be a dict or a list that maps stored ids to whole numbers.") from error
-        self.name, self._remedy = f"label map {xxhash.xxh3_64_hexdigest(repr(rows).encode())}", remedy
+        self.key = f"label map {xxhash.xxh3_64_hexdigest(np.array(rows, '<i4').tobytes())}"
+        self.narrow, self._remedy = all(0 <= new <= 255 for _, new in rows), remedy
         small = {old: new for old, new in rows if 0 <= old <= 255 and 0 <= new <= 255}
         self._known, self._table = bytes(small), bytes(small.get(old, 0) for old in range(256))
 
@@ -48,12 +51,30 @@ class LabelMap:
         return served
 
 
-class MaskFile(PictureFile):
-    shrinkable = False
+@dataclass(frozen=True)
+class MaskRule:
+    """How stored ids become those that are served: by ``label_map``, or by ``marked`` if a file's name has ``mark``."""
 
-    def __init__(self, path: str, exif: bool, label_map: LabelMap | None) -> None:
-        super().__init__(path, exif)
+    label_map: LabelMap | None = None
+    mark: str = ""
+    marked: LabelMap | None = None
+
+    def map_for(self, path: str) -> LabelMap | None:
+        return self.marked if self.mark and self.mark in os.path.basename(path) else self.label_map
+
+    @property
+    def key(self) -> str:
+        plain, marked = (each.key if each else "stored ids" for each in (self.label_map, self.marked))
+        return plain + (f", or {marked} for {self.mark}" if self.mark else "")
+
+
+class MaskFile(PictureFile):
+    def __init__(self, path: str, data: bytes, exif: bool, label_map: LabelMap | None) -> None:
+        super().__init__(path, data, exif)
         self._label_map = label_map
+        self.depth = 1 if self.stored_mode in ("L", "P") and (label_map is None or label_map.narrow) else 4
+        if self.format in ("JPEG", "MPO") or (self.format == "WEBP" and b"VP8 " in data[:64]):
+            self._warn("is a mask in a lossy format, which invents ids along its edges. Save the masks as PNG.")
 
     def decode(self, shrink: int = 1) -> Pixels:
         """The upright ids, mapped, `as_channels`. A palette's indices are its ids."""
@@ -62,18 +83,18 @@ class MaskFile(PictureFile):
             ids = self._upright(self._decode_with_pillow() if stored is None else stored, self._stored_size)[:, :, 0]
         return as_channels(self._label_map.apply(ids, self.path) if self._label_map else ids)
 
-    def palette(self) -> ImagePalette | None:
+    def info(self) -> dict[Any, Any]:
         with explaining(self.path), self._open() as image:
-            return image.palette if self.stored_mode == "P" else None
+            return {"palette": image.palette} if self.stored_mode == "P" else {}
 
     def _decode_with_pillow(self) -> NDArray[Any]:
         with self._open_for_pixels() as image:
             ids: NDArray[Any] = np.asarray(image)
-        if self.format == "PNG" and self.stored_mode == "L" and (bits := self._bytes()[24]) < 8:
+        if self.format == "PNG" and self.stored_mode == "L" and (bits := self.data[24]) < 8:
             ids = ids // (255 // ((1 << bits) - 1))  # Pillow stretches 2- and 4-bit grey to 0..255.
         if ids.ndim == 3:
             colours = ids[:, :, :-1] if self.stored_mode in ("LA", "PA", "RGBA") else ids
-            deep = self.format == "PNG" and self._bytes()[24] > 8  # Pillow keeps only the high byte of these.
+            deep = self.format == "PNG" and self.data[24] > 8  # Pillow keeps only the high byte of these.
             if deep or (colours != colours[:, :, :1]).any():
                 raise UnreadableError.of(
                     self.path, "holds colours, not class ids. Save the mask as a grey or palette PNG of ids."

@@ -7,7 +7,7 @@ from numba import uint64 as unsigned
 
 from . import parameters as p
 from .compiling import part
-from .parameters import Bytes, Floats
+from .parameters import Bytes, Effect
 
 
 @part
@@ -19,20 +19,20 @@ def _blend(base: float, level: float, factor: float) -> int:
 
 
 @part
-def enhance(planes: Bytes, channels: int, area: int, effect: Floats) -> None:
+def enhance(planes: Bytes, channels: int, area: int, effect: Effect) -> None:
     """Move every level towards or away from black, the mean grey, or its own pixel's grey."""
-    factor, bias = single(effect[1]), single(effect[5])
-    of_red, of_green, of_blue = single(effect[2]), single(effect[3]), single(effect[4])
+    factor, bias = single(effect.amount), single(effect.grey[3])
+    of_red, of_green, of_blue = single(effect.grey[0]), single(effect.grey[1]), single(effect.grey[2])
     apart = area if channels == 3 else 0
     red, green, blue = planes[:area], planes[apart : apart + area], planes[2 * apart : 2 * apart + area]
-    if effect[0] == p.SATURATION:
+    if effect.code == p.SATURATION:
         for i in range(area):
             r, g, b = single(red[i]), single(green[i]), single(blue[i])
             grey = np.floor(r * of_red + g * of_green + b * of_blue + bias)
             red[i], green[i], blue[i] = (_blend(grey, r, factor), _blend(grey, g, factor), _blend(grey, b, factor))
         return
     base = single(0)
-    if effect[0] == p.CONTRAST:
+    if effect.code == p.CONTRAST:
         total = 0
         for i in range(area):
             r, g, b = single(red[i]), single(green[i]), single(blue[i])

@@ -3,6 +3,8 @@
 One *pass* cuts a window out of an image, applies effects to it, and writes it out.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,8 @@ Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
+Effects = NDArray[np.void]
+Effect = Any  # One record of them, as a kernel sees it.
 
 # A window is float64 (WINDOW_FIELDS, samples, 2), the last axis being (rows, columns). On each axis:
 #
@@ -30,20 +34,24 @@ COPY, LOOKUP, GAUSSIAN, ALIASED, BILINEAR, BICUBIC, LANCZOS = range(7)
 # Borders.
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
 
-# An effect is float64 (EFFECT_FIELDS,): one of the codes below, then its arguments.
-EFFECT_FIELDS = 10
+# An effect is a code, and the fields that are named beside it. ``grey`` holds the weights of red, green and blue, and
+# what is added before their sum is floored. ``matrix`` holds Pillow's affine coefficients.
+EFFECT = np.dtype(
+    [("code", "i8"), ("amount", "f8"), ("grey", "f8", 4), ("matrix", "f8", 6), ("fill", "u1", 3), ("quantised", "?")],
+    align=True,
+)
 NOTHING = 0
-BRIGHTNESS = 1  # factor
-CONTRAST = 2  # factor, three grey weights, what is added before grey is floored
-SATURATION = 3  # as CONTRAST
-HUE = 4  # turns, 1 to pass through 8-bit HSV as Pillow does
-SHARPNESS = 5  # factor
-POSTERIZE = 6  # bits
-SOLARIZE = 7  # threshold
+BRIGHTNESS = 1  # amount
+CONTRAST = 2  # amount, grey
+SATURATION = 3  # amount, grey
+HUE = 4  # amount in turns; quantised, to pass through 8-bit HSV as Pillow does
+SHARPNESS = 5  # amount
+POSTERIZE = 6  # amount in bits
+SOLARIZE = 7  # amount, the threshold
 AUTOCONTRAST = 8
 EQUALIZE = 9
-WARP_NEAREST = 10  # Pillow's six affine coefficients, three fill levels
-WARP_BILINEAR = 11  # as WARP_NEAREST
+WARP_NEAREST = 10  # matrix, fill
+WARP_BILINEAR = 11  # matrix, fill
 
 # Output layouts: uint8 HWC, uint8 CHW, float32 CHW, and the last written past the processor's caches.
 INTERLEAVED, PLANAR, FLOAT, FLOAT_STREAMED = range(4)

@@ -1,13 +1,14 @@
 """The two kernels that Python calls. Importing this module loads or compiles them."""
 
 import numpy as np
-from numba import boolean, float32, float64, int64, uint8, void
+from numba import boolean, float32, float64, from_dtype, int64, uint8, void
 
 from . import parameters as p
+from .arena import CHANNELS, HEIGHT, LEFT, OFFSET, TOP, WIDTH
 from .color import enhance, remap, sharpen, turn_hue
-from .compiling import array, kernel
+from .compiling import array, kernel, part
 from .output import write_bytes, write_floats
-from .parameters import Bytes, Floats, Integers, Singles
+from .parameters import Bytes, Effect, Effects, Floats, Integers, Singles
 from .taps import find_taps, span
 from .vectors import BLOCK, TILE, finish_streaming, prefetch
 from .warp import warp_bilinear, warp_nearest
@@ -16,41 +17,73 @@ from .window import fill_padding, gather, is_padded, resample
 _PREFETCHED = 1 << 13  # Shuffled images up to this size end before the processor has learnt to read ahead.
 
 
+@part
+def _apply(effect: Effect, planes: Bytes, channels: int, height: int, width: int) -> None:
+    code, area = effect.code, height * width
+    if code == p.WARP_NEAREST:
+        warp_nearest(planes, channels, height, width, effect)
+    elif code == p.WARP_BILINEAR:
+        warp_bilinear(planes, channels, height, width, effect)
+    elif code >= p.POSTERIZE:
+        for channel in range(channels):
+            remap(planes[channel * area : (channel + 1) * area], code, effect.amount)
+    elif code == p.SHARPNESS:
+        for channel in range(channels):
+            sharpen(planes[channel * area :], height, width, effect.amount)
+    elif code == p.HUE:
+        turn_hue(planes, area, effect.amount, effect.quantised)
+    elif code != p.NOTHING:
+        enhance(planes, channels, area, effect)
+
+
+@part
+def _shift(starts: Integers, by: int) -> None:
+    for x in range(len(starts)):
+        starts[x] -= by
+
+
 def _run_pass(
-    images: Bytes,
-    picks: Integers,
+    pixels: Bytes,
+    frames: Integers,
     first: int,
     windows: Floats,
     lookup: Integers,
     fill: Bytes,
-    effects: Floats,
+    effects: Effects,
     order: Integers,
     levels: Singles,
     layout: int,
     out: Bytes,
+    offsets: Integers,
 ) -> None:
-    """Render sample ``first + i`` of a pass from ``images[picks[i]]`` into the bytes of ``out[i]``.
+    """Render sample ``first + i`` of a pass from picture i of an arena into ``out``, from ``offsets[i]`` on.
 
-    ``images`` is N×H×W×C. The samples of one call share their output size.
+    ``order`` gives the plane of each output channel. An order of four stands for all the planes that a picture has.
     """
-    channels = images.shape[3]
-    stride = images.shape[2] * channels
-    height, width = int(windows[p.SIZE, first, 0]), int(windows[p.SIZE, first, 1])
-    area = height * width
-    planes = np.empty(channels * area + BLOCK, np.uint8)
-    aligned = area % TILE == 0 and out.ctypes.data % 64 == 0
-    streamable = layout == p.FLOAT_STREAMED and aligned and not len(effects) and channels == 3 and width >= BLOCK
-    for i in range(len(picks)):
-        sample, image = first + i, images[picks[i]].reshape(-1)
-        if i + 1 < len(picks) and len(image) <= _PREFETCHED:
-            following = images[picks[i + 1]].reshape(-1)
-            for at in range(0, len(following), 64):
-                prefetch(following, at)
+    largest = 0
+    for i in range(len(frames)):
+        needed = frames[i, CHANNELS] * int(windows[p.SIZE, first + i, 0] * windows[p.SIZE, first + i, 1])
+        largest = needed if needed > largest else largest
+    planes = np.empty(largest + BLOCK, np.uint8)
+    for i in range(len(frames)):
+        sample, image, channels = first + i, pixels[frames[i, OFFSET] :], frames[i, CHANNELS]
+        stride, own_order = frames[i, WIDTH] * channels, order[: channels if len(order) > 3 else len(order)]
+        if i + 1 < len(frames):
+            following = frames[i + 1, HEIGHT] * frames[i + 1, WIDTH] * frames[i + 1, CHANNELS]
+            for at in range(0, following if following <= _PREFETCHED else 0, 64):
+                prefetch(pixels, frames[i + 1, OFFSET] + at)
         weighted = windows[p.FILTER, sample, 0] > p.LOOKUP
         rows = find_taps(windows, sample, int64(0), lookup, weighted)
         columns = find_taps(windows, sample, int64(1), lookup, weighted)
+        _shift(rows[0], frames[i, TOP])
+        _shift(columns[0], frames[i, LEFT])
+        height, width = len(rows[0]), len(columns[0])
+        area = height * width
+        target = out[offsets[i] : offsets[i] + len(own_order) * area * (4 if layout >= p.FLOAT else 1)]
+        aligned = area % TILE == 0 and target.ctypes.data % 64 == 0
+        streamable = layout == p.FLOAT_STREAMED and aligned and not len(effects) and channels == 3 and width >= BLOCK
         by_rows = streamable and not is_padded(rows[1], columns[1])
-        stream = order, levels, out[i][: 4 * len(order) * area * by_rows].view(np.float32)
+        stream = own_order, levels, target[: len(target) * by_rows].view(np.float32)
         if weighted:
             resample(image, stride, channels, rows, columns, windows[p.EARLY, sample, 0] > 0, planes, stream)
             fill_padding(rows[1], columns[1], fill, channels, planes)
@@ -59,39 +92,26 @@ def _run_pass(
         if by_rows:
             continue
         for number in range(len(effects)):
-            effect = effects[number, sample]
-            code = int(effect[0])
-            if code == p.WARP_NEAREST:
-                warp_nearest(planes, channels, height, width, effect)
-            elif code == p.WARP_BILINEAR:
-                warp_bilinear(planes, channels, height, width, effect)
-            elif code >= p.POSTERIZE:
-                for channel in range(channels):
-                    remap(planes[channel * area : (channel + 1) * area], code, effect[1])
-            elif code == p.SHARPNESS:
-                for channel in range(channels):
-                    sharpen(planes[channel * area :], height, width, effect[1])
-            elif code == p.HUE:
-                turn_hue(planes, area, effect[1], effect[2] > 0)
-            elif code != p.NOTHING:
-                enhance(planes, channels, area, effect)
+            _apply(effects[number, sample], planes, channels, height, width)
         if layout >= p.FLOAT:
-            write_floats(planes, area, order, levels, layout, out[i])
+            write_floats(planes, area, own_order, levels, layout, target)
         else:
-            write_bytes(planes, area, order, layout, out[i])
+            write_bytes(planes, area, own_order, layout, target)
     if layout == p.FLOAT_STREAMED:
         finish_streaming(out)
 
 
-def _find_rows(windows: Floats, lookup: Integers, out: Integers) -> None:
-    """Set ``out[i]`` to the range of source rows on which sample i depends."""
+def _find_windows(windows: Floats, lookup: Integers, out: Integers) -> None:
+    """Set ``out[i]`` to the top, left, height and width of what sample i reads. It is never empty."""
     for sample in range(len(out)):
-        rows = find_taps(windows, sample, int64(0), lookup, boolean(False))
-        out[sample, 0], out[sample, 1] = span(rows[0], rows[1])
+        for axis in range(2):
+            taps = find_taps(windows, sample, int64(axis), lookup, boolean(False))
+            begin, end = span(taps[0], taps[1])
+            out[sample, axis], out[sample, 2 + axis] = begin, end - begin if end > begin else 1
 
 
-_integers, _windows = array(int64, 1), array(float64, 3)
-_window_arguments = _windows, _integers, array(uint8, 1)
-_output_arguments = _integers, array(float32, 2), int64, array(uint8, 2, readonly=False)
-run_pass = kernel(void(array(uint8, 4), _integers, int64, *_window_arguments, _windows, *_output_arguments), _run_pass)
-find_rows = kernel(void(_windows, _integers, array(int64, 2, readonly=False)), _find_rows)
+_integers, _windows, _bytes = array(int64, 1), array(float64, 3), array(uint8, 1)
+_pass = _windows, _integers, _bytes, array(from_dtype(p.EFFECT), 2), _integers
+_output = array(float32, 2), int64, array(uint8, 1, readonly=False), _integers
+run_pass = kernel(void(_bytes, array(int64, 2), int64, *_pass, *_output), _run_pass)
+find_windows = kernel(void(_windows, _integers, array(int64, 2, readonly=False)), _find_windows)

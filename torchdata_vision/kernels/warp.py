@@ -6,14 +6,15 @@ from numba import int32, uint8, uint32
 from numba import uint64 as unsigned
 
 from .compiling import part
-from .parameters import Bytes, Floats
+from .parameters import Bytes, Effect
 
 Matrix = tuple[float, float, float, float, float, float]
 
 
 @part
-def _from_centres(effect: Floats) -> Matrix:
-    a, b, c, d, e, f = effect[1], effect[2], effect[3], effect[4], effect[5], effect[6]
+def _from_centres(effect: Effect) -> Matrix:
+    matrix = effect.matrix
+    a, b, c, d, e, f = matrix[0], matrix[1], matrix[2], matrix[3], matrix[4], matrix[5]
     return a, b, c + a * 0.5 + b * 0.5, d, e, f + d * 0.5 + e * 0.5
 
 
@@ -23,12 +24,12 @@ def _fixed(value: float) -> int:
 
 
 @part
-def warp_nearest(planes: Bytes, channels: int, height: int, width: int, effect: Floats) -> None:
+def warp_nearest(planes: Bytes, channels: int, height: int, width: int, effect: Effect) -> None:
     area, fixed_point = height * width, True
     for corner in range(4):  # Pillow works in 16.16 numbers wherever they reach.
         x, y = width * (corner & 1), height * (corner >> 1)
-        fixed_point &= abs(x * effect[1] + y * effect[2] + effect[3]) < 32768.0
-        fixed_point &= abs(x * effect[4] + y * effect[5] + effect[6]) < 32768.0
+        fixed_point &= abs(x * effect.matrix[0] + y * effect.matrix[1] + effect.matrix[2]) < 32768.0
+        fixed_point &= abs(x * effect.matrix[3] + y * effect.matrix[4] + effect.matrix[5]) < 32768.0
     a, b, c, d, e, f = _from_centres(effect)
     places = np.empty(area, np.uint32)  # Of each pixel's source; the fill lies just behind the image.
     if fixed_point:
@@ -52,7 +53,7 @@ def warp_nearest(planes: Bytes, channels: int, height: int, width: int, effect: 
     words, apart = np.empty(area + 1, np.uint32), area if channels == 3 else 0
     for i in range(area):
         words[i] = planes[i] | planes[unsigned(apart + i)] << 8 | planes[unsigned(2 * apart + i)] << 16
-    words[area] = int(effect[7]) | int(effect[8]) << 8 | int(effect[9]) << 16
+    words[area] = effect.fill[0] | effect.fill[1] << 8 | effect.fill[2] << 16
     for i in range(area):
         places[i] = words[places[i]]
     for i in range(area):  # Red comes last, for a grey image's one plane.
@@ -61,7 +62,7 @@ def warp_nearest(planes: Bytes, channels: int, height: int, width: int, effect: 
 
 
 @part
-def warp_bilinear(planes: Bytes, channels: int, height: int, width: int, effect: Floats) -> None:
+def warp_bilinear(planes: Bytes, channels: int, height: int, width: int, effect: Effect) -> None:
     area, pitch = height * width, width + 2
     apart = area if channels == 3 else 0
     # The image, packed as above, inside a frame that repeats its edge; then two rows of the fill colour.
@@ -73,7 +74,7 @@ def warp_bilinear(planes: Bytes, channels: int, height: int, width: int, effect:
             words[unsigned(to + x)] = red | green << 8 | planes[unsigned(at + 2 * apart + x)] << 16
         words[to - 1], words[to + width] = words[to], words[to + width - 1]
     for x in range(2 * pitch):
-        words[unsigned(outside + x)] = int(effect[7]) | int(effect[8]) << 8 | int(effect[9]) << 16
+        words[unsigned(outside + x)] = effect.fill[0] | effect.fill[1] << 8 | effect.fill[2] << 16
 
     a, b, c, d, e, f = _from_centres(effect)
     places, near = np.empty(width, np.uint32), np.empty(4 * width, np.uint32)

@@ -15,7 +15,7 @@ _PLAIN = torch.Tensor, tv_tensors.Image, tv_tensors.Mask
 class Collated:
     """A finished batch. Only DataLoader's own collation is ever given one, and it unwraps it."""
 
-    batch: list[Any]
+    batch: Any
 
 
 class Sample(tuple[Any, ...]):

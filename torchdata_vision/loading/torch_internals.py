@@ -67,6 +67,12 @@ def register_as_tuple(kind: type) -> None:
         register_pytree_node(kind, lambda items: (list(items), None), lambda items, _: tuple(items))
 
 
+def register_as_leaf(kind: type, shown: Callable[[Any], Any], restored: Callable[[Any], Any]) -> None:
+    """Let torchvision's steps see ``shown(value)`` in place of such a value, and return ``restored(result)``."""
+    if AVAILABLE:
+        register_pytree_node(kind, lambda value: ([shown(value)], None), lambda leaves, _: restored(*leaves))
+
+
 def send_storages_with(reduce: Callable[[torch.UntypedStorage], Any]) -> None:
     """Offer ``reduce`` every storage that this process sends to another. Every view pickles its storage."""
     global _our_reducer

@@ -1,73 +1,125 @@
-"""A batch's pictures after the fixed steps: from the cache, or decoded and put there."""
+"""A chunk's pictures after the fixed steps: from the cache, or decoded and put there."""
 
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cache import entry as cache_entry
+from ..cache import entry as entries
 from ..cache.folder import CacheFolder
-from ..decoding.images import UnreadableError, explaining
-from ..kernels.parameters import Bytes, Floats
-from ..planning.segment import Segment
-from .layers import FileLayer, Opener
-from .rendering import Renderer, canvas_for
+from ..decoding.images import PictureFile
+from ..decoding.windows import Failures
+from ..errors import UnreadableError
+from ..kernels import arena
+from ..kernels.arena import Arena
+from ..kernels.parameters import Bytes, Integers
+from ..planning.canvas import Canvas
+from ..planning.plan import Segment
+from .layers import DecodedColumn, FileLayer
+from .passes import Passes
+
+
+class Wanted(NamedTuple):
+    """A sample's entry or, where there is none, its file."""
+
+    row: int
+    key: tuple[str, int, Any]
+    size: tuple[int, int]
+    data: bytes
+    entry: entries.Entry | None
+    file: PictureFile | None
 
 
 @dataclass(frozen=True)
 class Prefix:
-    """How a file becomes a cache entry: decoding, then the leading fixed actions of a segment."""
+    """How files become entries: decoding, then the leading fixed actions of a segment."""
 
-    opener: Opener
+    decoded: DecodedColumn
     segment: Segment
-    headroom: partial[Floats] | None = None
-    of_masks: bool = False
+    of_masks: bool
 
-    def start(self, paths: Sequence[str]) -> tuple[FileLayer, Renderer]:
-        files = FileLayer(paths, self.opener, self.headroom)
-        canvas = self.segment.record(canvas_for(files, self.of_masks), None, end=self.segment.fixed)
-        return files, Renderer(canvas.masks[0] if self.of_masks else canvas.image)
+    def plan(self, files: Sequence[PictureFile]) -> tuple[FileLayer, Passes]:
+        layer = self.decoded.layer(files)
+        canvas = self.segment.record(layer.canvas(self.of_masks), None, end=len(self.segment.keys))
+        return layer, Passes(canvas.masks[0] if self.of_masks else canvas.image)
 
 
-def _identify(path: str) -> cache_entry.Identity:
-    try:
-        return cache_entry.identify(path)
-    except (OSError, ValueError):
-        with explaining(path):  # Entered only on failure: it costs as much as the call.
-            raise
+@dataclass(frozen=True)
+class CachedColumn:
+    prefix: Prefix
+    folder: CacheFolder
+
+    def open(self, indices: Integers, threads: int) -> Iterator[Wanted | UnreadableError]:
+        source, found = self.prefix.decoded.source, list[Any]()
+        # Identified before they are read: a file that changes in between is then found stale, not served.
+        for row, name, identity in zip(indices.tolist(), source.names(indices), source.identities(indices)):
+            if isinstance(identity, bytes):
+                key = *self.folder.locate(name, self.prefix.of_masks), struct.unpack_from("<qqq", identity)
+                entry = entries.read_header(*key)
+                found.append(Wanted(row, key, entry[5:] if entry else (0, 0), b"", entry, None))
+            else:
+                found.append(identity)
+        missing = [isinstance(each, Wanted) and not each.entry for each in found]
+        files = self.prefix.decoded.open(indices[missing], threads)
+        for wanted, missed in zip(found, missing):
+            if missed and isinstance(file := next(files), PictureFile):
+                yield wanted._replace(size=file.size, data=file.data, file=file)
+            else:
+                yield file if missed else wanted
+
+    def layer(self, opened: Sequence[Wanted]) -> "CachedLayer":
+        return CachedLayer(opened, self.prefix, self.folder)
 
 
 class CachedLayer:
-    def __init__(self, paths: Sequence[str], prefix: Prefix, folder: CacheFolder) -> None:
-        self._paths, self._prefix, self._folder = paths, prefix, folder
-        # Identified before they are read: a file that changes in between is then found stale, not served.
-        self._keys = [(*folder.locate(path, prefix.of_masks), _identify(path)) for path in paths]
-        self._entries = [cache_entry.read_header(*key) for key in self._keys]
-        shapes = np.array([entry[2:] if entry else (0,) * 5 for entry in self._entries], np.int64)
-        self.sizes, self.file_sizes = shapes[:, :2], shapes[:, 3:]
-        self._scratch = np.empty(shapes[:, :3].prod(1).max(), np.uint8)
-        self._makers: dict[int, Callable[[], Bytes]] = {}
-        if missing := [sample for sample, entry in enumerate(self._entries) if not entry]:
-            self.sizes[missing], self.file_sizes[missing] = self._plan(missing)
+    budget: int | None = 1 << 20  # What is read is then still in the core's own cache when the kernel runs.
 
-    def _plan(self, samples: list[int]) -> tuple[list[list[int]], list[list[int]]]:
-        files, renderer = self._prefix.start([self._paths[sample] for sample in samples])
-        for place, sample in enumerate(samples):
-            self._makers[sample] = partial(self._make, files, renderer, place, sample)
-        return renderer.sizes, files.file_sizes.tolist()
+    def __init__(self, wanted: Sequence[Wanted], prefix: Prefix, folder: CacheFolder) -> None:
+        self._wanted, self._prefix, self._folder = wanted, prefix, folder
+        self.sizes: Integers = np.array([each.entry[2:4] if each.entry else (0, 0) for each in wanted], np.int64)
+        if files := {sample: each.file for sample, each in enumerate(wanted) if each.file}:
+            self.sizes[list(files)] = prefix.plan(list(files.values()))[1].sizes
 
-    def _make(self, files: FileLayer, renderer: Renderer, place: int, sample: int) -> Bytes:
-        picture = renderer.interleaved(files.read(place, 0, 0), place)
-        file, salt, identity = self._keys[sample]
-        if self._folder.may_hold(file, picture.nbytes):
-            self._folder.store(file, *cache_entry.encode(salt, identity, files.file_sizes[place].tolist(), picture))
+    def canvas(self, masked: bool) -> Canvas:
+        return Canvas(self.sizes, masked)
+
+    def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
+        wanted = self._wanted[samples]
+        channels = np.array([each.file.depth if each.file else each.entry and each.entry.channels for each in wanted])
+        frames, nbytes = arena.lay_out(arena.whole(self.sizes[samples]), channels)
+        held, failures = Arena(arena.scratch("cached", nbytes), frames), Failures()
+        for place, (each, (top, _, height, _)) in enumerate(zip(wanted, windows.tolist())):
+            if not (
+                each.entry and entries.read_rows(each.entry, top, top + height, held.pixels[frames[place, 0] :].data)
+            ):
+                try:
+                    picture = self._make(each, frames[place, arena.SIZE].tolist())
+                    frames[place, arena.CHANNELS] = picture.shape[2]
+                    held.picture(place)[...] = picture
+                except UnreadableError as error:
+                    failures[place] = error
+        return held, failures
+
+    def _file(self, wanted: Wanted) -> PictureFile:
+        file = wanted.file or next(self._prefix.decoded.open(np.array([wanted.row])))
+        if isinstance(file, UnreadableError):
+            raise file
+        return file
+
+    def _make(self, wanted: Wanted, size: list[int]) -> Bytes:
+        layer, passes = self._prefix.plan([file := self._file(wanted)])
+        if passes.sizes.tolist() != [size]:
+            raise UnreadableError.of(file.path, "changed while it was being read. Try again.")
+        decoded, failures = layer.read(slice(0, 1), passes.windows())
+        if failures:
+            raise failures[0]
+        picture = passes.interleaved(decoded, 0).picture(0)
+        name, salt, identity = wanted.key
+        if self._folder.may_hold(name, picture.nbytes):
+            self._folder.store(name, *entries.encode(salt, identity, list(file.size), picture))
         return picture
 
-    def read(self, sample: int, top: int, bottom: int) -> Bytes:
-        if entry := self._entries[sample]:
-            if cache_entry.read_rows(entry, top, bottom, self._scratch.data):
-                return np.ndarray(entry[2:5], np.uint8, self._scratch)
-            if self._plan([sample])[0] != [self.sizes[sample].tolist()]:
-                raise UnreadableError.of(self._paths[sample], "changed while it was being read. Try again.")
-        return self._makers[sample]()
+    def info(self, sample: int) -> dict[Any, Any]:
+        return self._file(self._wanted[sample]).info()

@@ -1,15 +1,52 @@
-"""A plan in words."""
+"""The route that a sample takes through a plan, and what the cache and the decoder can do for the data."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import cache
-from typing import Any
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
-from ..planning.form import Form, form_of
-from ..planning.rule import flatten
-from .engine import Engine
+import numpy as np
+
+from ..cache.folder import CacheFolder, on_disk
+from ..decoding.images import PictureFile
+from ..planning.canvas import UnfitError
+from ..planning.plan import AsWritten, Branch, Node, Plan
+from ..sources.arrays import Arrays
+from . import surveys
+from .batch import Batch
+from .layers import FileLayer
+from .pipeline import Pipeline, positions
+from .run import Run
+from .seeding import Seeder
 
 _WIDEST = 64
+_NOTHING_FUSED = (
+    "Nothing is fused. Give torchvision's own steps in a Compose, not inside a function or a subclass, "
+    "with resizing and cropping first, and leave fuse=True. Inside your own code, fuse(compose) has the kernels."
+)
+
+
+class Row(NamedTuple):
+    name: str
+    state: Literal["cached", "fused", "as written", "unknown", "each time", "one decode for all views"]
+    reason: str = ""
+    step: Any = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    heading: str
+    rows: list[Row]
+    notes: list[str]
+    cache_note: str = ""
+    cache_folder: str = ""
+
+    def __str__(self) -> str:
+        width = max((len(row.name) for row in self.rows), default=0)
+        table = [f"  {row.name:{width}}  {row.state}{': ' * bool(row.reason)}{row.reason}" for row in self.rows]
+        cache = self.cache_note + (f", in {self.cache_folder}" if self.cache_folder else "")
+        return "\n".join(filter(None, [self.heading, *table, cache, *self.notes]))
 
 
 def _name(step: Any) -> str:
@@ -19,66 +56,96 @@ def _name(step: Any) -> str:
     return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 4]}...)"
 
 
-def _rows(engine: Engine, form: Form | None, example: Callable[[], Any], cached: int) -> Iterator[tuple[str, str]]:
-    """What follows an unfused step depends on the type that it returns, so the steps are tried on an example."""
-
-    @cache
-    def before(position: int) -> Any:
-        if position == 0:
-            return example()
-        value, step = before(position - 1), engine.steps[position - 1]
-        return step(*value) if engine.paired else step(value)
-
-    position = 0
-    while position < len(engine.steps):
-        step, obstacle = engine.steps[position], "it is not given an RGB or grey PIL image or a uint8 tensor"
-        if position or form is None:
-            try:
-                form = form_of(before(position), engine.paired)
-            except Exception as error:  # People ask for the plan when something is wrong, so give what is known.
-                unknown = f"unknown: the first sample doesn't get here ({type(error).__name__}: {error})"
-                yield from ((_name(later), unknown) for later in engine.steps[position:])
-                return
-        if form and engine.has_views(position):
-            yield _name(step), "one decode for all views"
-            for number, view in enumerate(step.transforms, 1):
-                own = replace(engine, steps=flatten(view, engine.paired))
-                rows = _rows(own, form, lambda at=position: before(at), 0)  # type: ignore[misc]
-                yield from ((f"  {number}: {name}", state) for name, state in rows)
-            position += 1
-            continue
-        if form:
-            segment = engine.segment(position, form)
-            fused = position == 0 or engine.resumes(position, form)
-            for at in range(position, segment.stop):
-                yield (
-                    _name(engine.steps[at]),
-                    "cached" if at < cached else "fused" if fused else "as written: it only converts",
-                )
-            position, obstacle = segment.stop, segment.obstacle
-            if position == len(engine.steps) or engine.has_views(position):
-                continue
-        yield _name(engine.steps[position]), f"as written: {obstacle}"
-        position += 1
+def _rows(plan: Plan, taken: Mapping[tuple[Plan, int], Node], stopped: str, cached: int = 0) -> Iterator[Row]:
+    """The first ``cached`` steps are in the cache. ``stopped`` says why the route may end early."""
+    fused_until = 0
+    for position, step in enumerate(plan.steps):
+        node = taken.get((plan, position))
+        fused_until = getattr(node, "stop", fused_until)
+        if isinstance(node, AsWritten):
+            yield Row(_name(step), "as written", node.reason, step)
+        elif isinstance(node, Branch):
+            yield Row(_name(step), "one decode for all views", step=step)
+            views = enumerate((list(_rows(view, taken, stopped)) for view in node.plans), 1)
+            for _, group in itertools.groupby(views, lambda view: [(*row[:3], repr(row.step)) for row in view[1]]):
+                (first, rows), *repeats = group
+                numbers = f"{first}-{first + len(repeats)}" if repeats else first
+                yield from (row._replace(name=f"  {numbers}: {row.name}") for row in rows)
+        elif position < fused_until:
+            yield Row(_name(step), "cached" if position < cached else "fused", step=step)
+        else:
+            yield Row(_name(step), "unknown", stopped, step)
 
 
-def explain_steps(engine: Engine, form: Form | None, example: Callable[[], Any], cached: int) -> list[tuple[str, str]]:
-    """Each step's name, and how it runs. The first ``cached`` steps are in the cache."""
-    with engine.seeder.restoring():
-        engine.seeder.seed(0)
-        return list(_rows(engine, form, example, cached))
+def _route(pipeline: Pipeline, cached: int) -> list[Row]:
+    """What follows a step that runs as written depends on what it returns, so the first sample is sent through."""
+    reader = replace(pipeline.settings.reader, cache=None)  # Explaining starts no cache.
+    pipeline = replace(pipeline, settings=replace(pipeline.settings, reader=reader))
+    first, stopped = np.zeros(1, np.int64), ""
+    with Seeder(True).restoring() as seeder:
+        run = Run(pipeline.plan, Batch(1), np.zeros(1, np.uint64), seeder)
+        if not pipeline.load:
+            run.enter(pipeline.segment)
+        try:
+            if pipeline.load or pipeline.segment.then:
+                pipeline.feed(run, first, positions([0], len(pipeline.table)))
+        except Exception as error:  # People ask for the plan when something is wrong, so give what is known.
+            stopped = f"the first sample doesn't get here ({type(error).__name__}: {error})"
+    return list(_rows(pipeline.plan, run.taken, stopped, cached))
 
 
-def advice(rows: list[tuple[str, str]]) -> list[str]:
-    states = [state for _, state in rows]
-    if not states or "fused" in states or "cached" in states:
-        return []
-    return [
-        "Nothing is fused. Give torchvision's own steps in a Compose, not inside a function or a subclass, "
-        "with resizing and cropping first, and leave fuse=True. Inside your own code, fuse(compose) has the kernels."
-    ]
+def _amount(nbytes: float) -> str:
+    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:,.1f} MB"
 
 
-def table(rows: list[tuple[str, str]]) -> list[str]:
-    width = max((len(name) for name, _ in rows), default=0)
-    return [f"  {name:{width}}  {state}" for name, state in rows]
+def _survey(pipeline: Pipeline) -> tuple[float, float]:
+    """From a sample of the files: the bytes that a cache of all would take, and the share that draft shrinks."""
+    count, needed, shrunk = len(pipeline.table), 0.0, list[bool]()
+    for prefix in pipeline.settings.reader.prefixes(pipeline.table, pipeline.segment):
+        channels, sizes = 1 if prefix.of_masks else pipeline.segment.form.image.channels, []
+        for file in prefix.decoded.open(surveys.spread(count)):
+            if isinstance(file, PictureFile):
+                shrunk += [bool(FileLayer([file], pipeline.segment.headroom).shrinks[0] > 1)]
+                with contextlib.suppress(UnfitError):
+                    sizes.append(on_disk(int(prefix.plan([file])[1].sizes.prod()) * channels + 1))
+        needed += count * sum(sizes) / max(len(sizes), 1)
+    return needed, sum(shrunk) / max(len(shrunk), 1)
+
+
+def _cache_note(folder: CacheFolder | None, needed: float) -> tuple[str, str]:
+    if folder is None:
+        return "No cache. With cache=True, decoding and the leading fixed steps are done once.", ""
+    try:
+        limit = folder.limit()
+    except OSError as error:
+        return f"Cache: {folder.path} can't be used: {error.strerror}.", ""
+    share = "all" if needed <= limit else f"about {limit / needed:.0%}"
+    return f"Cache: can hold {share} of the data (about {_amount(needed)}, limit {_amount(limit)})", str(folder.path)
+
+
+def _notes(pipeline: Pipeline, rows: list[Row]) -> Iterator[str]:
+    if rows and not any(row.state in ("fused", "cached") for row in rows):
+        yield _NOTHING_FUSED
+    if pipeline.takes_turns:
+        why = "target_transform may read what a step that runs as written left" if pipeline.plan.fuse else "fuse=False"
+        yield f"Samples run one at a time: {why}."
+
+
+def explain(pipeline: Pipeline, heading: str = "", more: Sequence[str] = ()) -> Explanation:
+    segment, reader = pipeline.segment, pipeline.settings.reader
+    decodes = not (pipeline.load or isinstance(pipeline.table.images, Arrays))
+    folder = reader.folder(segment) if decodes else None
+    rows = _route(pipeline, segment.actions[len(segment.keys) - 1][0] + 1 if folder and segment.keys else 0)
+    notes = [*_notes(pipeline, rows), *more]
+    if not decodes:
+        loading = Row("loader", "as written", "only the default loader is replaced, and cached")
+        return Explanation(heading, [loading, *rows] if pipeline.load else rows, notes)
+    needed, shrunk = _survey(pipeline)
+    if reader.draft and segment.headroom:
+        notes += [f"draft=True: the decoder shrinks about {shrunk:.0%} of the images."]
+    elif shrunk >= 0.1:
+        notes += [
+            f"draft=True would decode about {shrunk:.0%} of the images faster, at reduced size, with a small error."
+        ]
+    decoding = Row("decode", "cached" if folder else "each time")
+    return Explanation(heading, [decoding, *rows], notes, *_cache_note(folder, needed))

@@ -1,63 +1,103 @@
-"""Where a batch's pixels are before the kernels run: one picture for each sample."""
+"""One field of a chunk of samples, at the moment when their sizes are known and their pixels are not."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..decoding.images import ImageFile
-from ..decoding.masks import MaskFile
-from ..kernels.parameters import Bytes, Floats, Integers
+from ..decoding.images import PictureFile
+from ..decoding.windows import Failures, decode_windows
+from ..errors import UnreadableError
+from ..kernels import arena
+from ..kernels.arena import Arena
+from ..kernels.parameters import Floats, Integers
+from ..planning.canvas import Canvas
+from ..planning.rule import Headroom
+from ..sources.source import Source
 
-Opener = Callable[[str], ImageFile | MaskFile]
+Opener = Callable[[str, bytes], PictureFile]
 
 
 class Layer(Protocol):
     sizes: Integers  # Samples × (height, width).
+    budget: int | None  # The bytes of windows to read at once. None if all is in memory, and windows don't matter.
 
-    def read(self, sample: int, top: int, bottom: int) -> Bytes:
-        """The picture, H×W×C. Only rows ``top`` to ``bottom`` need be right, and only until the next read."""
+    def canvas(self, masked: bool) -> Canvas: ...
 
+    def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
+        """At least these windows of these samples. The arena is valid until this thread reads again."""
 
-class ArrayLayer:
-    """Rows of one N×H×W×C array, which a kernel can take all at once."""
-
-    def __init__(self, data: Bytes, picks: Integers) -> None:
-        self.data, self.picks = data, picks
-        self.sizes: Integers = np.full((len(picks), 2), data.shape[1:3])
-
-    def read(self, sample: int, top: int, bottom: int) -> Bytes:
-        picture: Bytes = self.data[self.picks[sample]]
-        return picture
+    def info(self, sample: int) -> dict[Any, Any]:
+        """A PIL image's metadata, which a step that runs as written may read."""
 
 
-class ListLayer:
-    def __init__(self, pictures: Sequence[Bytes]) -> None:
-        self._pictures = pictures
-        self.sizes: Integers = np.array([picture.shape[:2] for picture in pictures])
+class Opened(Protocol):
+    """A picture that waits for the rest of its chunk."""
 
-    def read(self, sample: int, top: int, bottom: int) -> Bytes:
-        return self._pictures[sample]
+    @property
+    def size(self) -> tuple[int, int]:
+        """Of the file, upright."""
+
+    @property
+    def data(self) -> bytes:
+        """What it holds in memory meanwhile."""
+
+
+class Column(Protocol):
+    """A source, and the way in which it is read."""
+
+    def open(self, indices: Integers, threads: int) -> Iterator[Opened | UnreadableError]: ...
+
+    def layer(self, opened: Sequence[Any]) -> Layer: ...
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """A chunk's images and masks, after the first ``done`` actions of its segment."""
+
+    images: Layer
+    masks: Layer | None = None
+    done: int = 0
+
+
+class HeldLayer:
+    budget: int | None = None
+
+    def __init__(self, held: Arena, infos: Sequence[dict[Any, Any]] = ()) -> None:
+        self._held, self._infos, self.sizes = held, infos, held.frames[:, arena.SIZE]
+
+    def canvas(self, masked: bool) -> Canvas:
+        return Canvas(self.sizes, masked)
+
+    def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
+        return Arena(self._held.pixels, self._held.frames[samples]), {}
+
+    def info(self, sample: int) -> dict[Any, Any]:
+        return dict(self._infos[sample]) if self._infos else {}
 
 
 class FileLayer:
-    """Files whose headers are read at once, and whose pixels are decoded one picture at a time.
+    """With ``headroom``, a JPEG is shrunk while decoding, as far as leaves twice the needed resolution."""
 
-    With ``headroom``, a JPEG is shrunk while decoding, as far as leaves twice the needed resolution.
-    """
+    budget: int | None = 16 << 20
 
-    def __init__(self, paths: Sequence[str], opener: Opener, headroom: partial[Floats] | None = None) -> None:
-        self._files = [opener(path) for path in paths]
-        self.sizes = self.file_sizes = np.array([file.size for file in self._files], np.int64)
-        self.shrink: Integers | None = None
+    def __init__(self, files: Sequence[PictureFile], headroom: Headroom | None = None) -> None:
+        self._files, self._drafted = files, headroom is not None
+        self._full_sizes = np.array([file.size for file in files], np.int64)
+        self.shrinks = np.ones(len(files), np.int64)
         if headroom:
-            self.shrink = shrink_factors(headroom(self.sizes) * [file.shrinkable for file in self._files])
-            self.sizes = -(-self.file_sizes // self.shrink[:, None])
+            self.shrinks = shrink_factors(headroom.of(self._full_sizes) * [file.shrinkable for file in files])
+        self.sizes: Integers = -(-self._full_sizes // self.shrinks[:, None])
 
-    def read(self, sample: int, top: int, bottom: int) -> Bytes:
-        return self._files[sample].decode(1 if self.shrink is None else int(self.shrink[sample]))
+    def canvas(self, masked: bool) -> Canvas:
+        return Canvas(self._full_sizes, masked, self.shrinks if self._drafted else None)
+
+    def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
+        return decode_windows(self._files[samples], windows, self.shrinks[samples].tolist())
+
+    def info(self, sample: int) -> dict[Any, Any]:
+        return self._files[sample].info()
 
 
 def shrink_factors(headroom: Floats) -> Integers:
@@ -66,11 +106,17 @@ def shrink_factors(headroom: Floats) -> Integers:
 
 
 @dataclass(frozen=True)
-class Pictures:
-    """A batch's images and masks, after the first ``done`` actions of its plan."""
+class DecodedColumn:
+    source: Source
+    opener: Opener
+    headroom: Headroom | None = None
 
-    images: Layer
-    masks: Layer | None = None
-    done: int = 0
-    # A PIL image's metadata, which a step that runs as written may read.
-    info: Callable[[int], dict[Any, Any]] = lambda sample: {}
+    def open(self, indices: Integers, threads: int = 1) -> Iterator[PictureFile | UnreadableError]:
+        for name, data in zip(self.source.names(indices), self.source.read_many(indices, threads)):
+            try:
+                yield self.opener(name, data) if isinstance(data, bytes) else data
+            except UnreadableError as error:
+                yield error
+
+    def layer(self, opened: Sequence[PictureFile]) -> FileLayer:
+        return FileLayer(opened, self.headroom)

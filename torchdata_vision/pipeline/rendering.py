@@ -1,98 +1,180 @@
-"""Runs a track's passes on pixels."""
+"""Runs a segment on a chunk, and gives its results the types that the steps as written would have given."""
 
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import PIL.Image
+import torch
 from numpy.typing import NDArray
 
 from ..decoding.masks import ID_DTYPES
+from ..decoding.windows import Failures
+from ..errors import UnreadableError
 from ..kernels import parameters as p
-from ..kernels.parameters import Bytes, Integers, Singles
-from ..kernels.passes import find_rows, run_pass
-from ..planning.canvas import Canvas
-from ..planning.track import Pass, Track
-from .layers import ArrayLayer, FileLayer, Layer
+from ..kernels.arena import Arena
+from ..kernels.parameters import Integers
+from ..loading.buffers import Layout
+from ..planning.canvas import Patch
+from ..planning.draws import Keys
+from ..planning.form import ImageField
+from ..planning.plan import Segment
+from ..threads import in_threads
+from .batch import assemble
+from .layers import Layer, Pictures
+from .passes import Passes
 
-_FIRST = np.zeros(1, np.int64)
-_PLANES = [np.arange(count) for count in range(5)]
-_UNSCALED = np.array([[1, 1, 1], [0, 0, 0]], np.float32)
+MASK_INFO = "mask info"  # The key under which a mask's palette travels in its image's info.
 
-
-def canvas_for(layer: Layer, masked: bool) -> Canvas:
-    if isinstance(layer, FileLayer):
-        return Canvas(layer.file_sizes, masked, layer.shrink)
-    return Canvas(layer.sizes, masked)
-
-
-class _Stage:
-    """A pass with its arguments ready for the kernel."""
-
-    def __init__(self, recorded: Pass) -> None:
-        self._resizer, self.sizes = recorded.resizer, recorded.sizes.tolist()
-        effects = np.array(recorded.effects).reshape(-1, len(self.sizes), p.EFFECT_FIELDS)
-        self._arguments = recorded.windows, recorded.lookup, recorded.fill, effects
-        self._order = None if recorded.order is None else np.array(recorded.order)
-        self.uniform = not self._resizer and self.sizes.count(self.sizes[0]) == len(self.sizes)
-
-    def write(self, images: Bytes, picks: Integers, first: int, levels: Singles, layout: int, out: Bytes) -> None:
-        order = _PLANES[images.shape[3]] if self._order is None else self._order
-        run_pass(images, picks, first, *self._arguments, order, levels, layout, out)
-
-    def interleaved(self, images: Bytes, picks: Integers, first: int) -> Bytes:
-        if self._resizer:
-            return self._resizer(images[picks[0]], *self.sizes[first])[None]
-        channels = images.shape[3] if self._order is None else len(self._order)
-        out = np.empty((len(picks), *self.sizes[first], channels), np.uint8)
-        self.write(images, picks, first, _UNSCALED, p.INTERLEAVED, out.reshape(len(picks), -1))
-        return out
+_STREAMED = 1 << 20  # A batch of this many bytes would only push everything else out of a core's own cache.
+_IN_MEMORY_BUDGET = 16 << 20
+_START = np.zeros(1, np.int64)
+_UNUSED = np.zeros((0, 4), np.int64)
 
 
-class Renderer:
-    """Takes pictures through a track. A picture is H×W×C, as `Layer.read` gives it."""
+def _windows(layer: Layer, tracks: Sequence[Passes]) -> Integers:
+    """What each picture must hold for all the tracks that start from it."""
+    if layer.budget is None:
+        return _UNUSED
+    if len(tracks) == 1:
+        return tracks[0].windows()
+    each = np.array([passes.windows() for passes in tracks])
+    begin, end = each[:, :, :2].min(0), (each[:, :, :2] + each[:, :, 2:]).max(0)
+    return np.hstack([begin, end - begin])
 
-    def __init__(self, track: Track) -> None:
-        *self._earlier, self._last = map(_Stage, track.passes)
-        self.sizes, self._track, self._first = self._last.sizes, track, track.passes[0]
 
-    @cached_property
-    def _untouched(self) -> bool:
-        return self._track.untouched
+class Rendering:
+    """A segment whose parameters have been drawn for a chunk. Pixels are made on request, a slice at a time."""
 
-    def rows(self) -> Integers:
-        """For each sample, the range of rows that its picture must have."""
-        rows = np.zeros((len(self.sizes), 2), np.int64)
-        if self._first.resizer:
-            rows[:, 1] = self._first.windows[p.LENGTH, :, 0]
+    def __init__(self, segment: Segment, pictures: Pictures, keys: Keys | None, threads: int = 1) -> None:
+        self.form, self._pictures, self._threads = segment.form, pictures, threads
+        canvas = segment.record(pictures.images.canvas(bool(self.form.mask)), keys, pictures.done)
+        if (mean := self.form.output.mean_image) is not None:
+            canvas.require(canvas.sizes == mean.shape[1:], f"but the mean image is {mean.shape[1:]}. Crop to that size")
+        self._image, self._masks = Passes(canvas.image), [Passes(track) for track in canvas.masks]
+        self._patches = canvas.patches()
+        self._levels = np.array([self.form.image.scale, self.form.image.shift], np.float32)
+        self._windows = _windows(pictures.images, [self._image])
+        self._mask_windows = _windows(pictures.masks, self._masks) if pictures.masks else _UNUSED
+
+    @property
+    def stackable(self) -> bool:
+        return not self.form.image.pil and bool((self._image.sizes == self._image.sizes[0]).all())
+
+    def layouts(self, sample: int) -> list[Layout]:
+        image, mask = self.form.image, self.form.mask
+        masks = [((*mask.axes, *each.sizes[sample].tolist()), mask.dtype) for each in self._masks] if mask else []
+        return [((image.channels, *self._image.sizes[sample].tolist()), image.dtype), *masks]
+
+    def _slices(self, kept: bool) -> list[slice]:
+        """Runs of samples whose pixels fit the layer's budget, at least one for each thread.
+
+        ``kept`` results are held until they are taken, and so count too.
+        """
+        sizes, budget = self._image.sizes, self._pictures.images.budget
+        if len(sizes) == 1:
+            return [slice(0, 1)]
+        areas = self._image.areas() + sizes[:, 0] * sizes[:, 1] * (kept * self.form.image.dtype.itemsize)
+        costs = 1 + 3 * (areas + self._windows[:, 2] * self._windows[:, 3] if budget else areas)
+        spent = costs.cumsum()
+        total = int(spent[-1])
+        count = -(-total // ((budget or _IN_MEMORY_BUDGET) * self._threads)) * self._threads
+        if count == 1:
+            return [slice(0, len(sizes))]
+        begins = np.unique((spent - costs // 2 - 1) * count // total, return_index=True)[1].tolist()
+        return list(map(slice, begins, [*begins[1:], len(sizes)]))
+
+    def _write_masks(self, samples: slice, out: Callable[[int, int], NDArray[Any]]) -> Failures:
+        """``out`` gives the array for a level and a sample."""
+        if not self._pictures.masks:
+            return {}
+        held, failures = self._pictures.masks.read(samples, self._mask_windows[samples])
+        for level, passes in enumerate(self._masks):
+            rendered = passes.interleaved(held, samples.start)
+            for place in range(len(held.frames)):
+                ids = rendered.picture(place)
+                out(level, samples.start + place)[...] = ids.view(ID_DTYPES[ids.shape[2]])[:, :, 0]
+        return failures
+
+    def _write_images(self, held: Arena, first: int, images: NDArray[Any], slots: Integers) -> None:
+        layout = p.FLOAT_STREAMED if len(images) > 1 and images.nbytes >= _STREAMED else p.FLOAT
+        layout = layout if self.form.image.floating else p.PLANAR
+        out = images.reshape(-1).view(np.uint8)
+        self._image.write(held, first, self._levels, layout, out, slots * (len(out) // len(images)))
+        for patch in self._patches:
+            _overwrite(images, slots, first, patch, self.form.image)
+        if self.form.output.mean_image is not None:
+            for slot in slots.tolist():
+                images[slot] -= self.form.output.mean_image
+
+    def write(self, outs: list[NDArray[Any]], slots: Integers) -> Failures:
+        """Put each sample into its slot of the images' array and of the masks'."""
+
+        def write_slice(samples: slice) -> Failures:
+            held, failures = self._pictures.images.read(samples, self._windows[samples])
+            self._write_images(held, samples.start, outs[0], slots[samples])
+            failures = self._write_masks(samples, lambda level, sample: outs[1 + level][slots[sample]]) | failures
+            return {samples.start + place: error for place, error in failures.items()}
+
+        parts = in_threads(write_slice, self._slices(kept=False), self._threads)
+        return {sample: error for failures in parts for sample, error in failures.items()}
+
+    def values(self, mask_info: bool = False) -> Iterator[Any]:
+        """Each sample's result in memory of its own, or its `UnreadableError`."""
+        for values in in_threads(lambda samples: self._values(samples, mask_info), self._slices(True), self._threads):
+            yield from values
+
+    def _values(self, samples: slice, mask_info: bool) -> list[Any]:
+        form, first = self.form, samples.start
+        held, failures = self._pictures.images.read(samples, self._windows[samples])
+        images: list[Any]
+        if form.image.pil:
+            rendered = self._image.interleaved(held, first)
+            images = [_pil(rendered.picture(place)) for place in range(len(held.frames))]
         else:
-            find_rows(self._first.windows, self._first.lookup, rows)
-        return rows
+            images = [self._tensor(held, place, first + place) for place in range(len(held.frames))]
+        masks = [
+            [torch.empty(shape, dtype=dtype, device="cpu").as_subclass(form.mask.container) for shape, dtype in layouts]
+            if form.mask and (layouts := self.layouts(sample)[1:])
+            else []
+            for sample in range(first, samples.stop)
+        ]
+        failures = self._write_masks(samples, lambda level, sample: masks[sample - first][level].numpy()) | failures
+        for place, image in enumerate(images if form.image.pil else ()):
+            try:
+                image.info = {} if place in failures else self._info(first + place, mask_info)
+            except UnreadableError as error:
+                failures[place] = error
+        return [failures.get(place) or assemble(form, *fields) for place, fields in enumerate(zip(images, masks))]
 
-    def _before_last(self, picture: Bytes, sample: int) -> Bytes:
-        images = picture[None]
-        for stage in self._earlier:
-            images = stage.interleaved(images, _FIRST, sample)
-        return images
+    def _info(self, sample: int, mask_info: bool) -> dict[Any, Any]:
+        info, masks = self._pictures.images.info(sample), self._pictures.masks
+        return info | {MASK_INFO: masks.info(sample)} if masks and mask_info else info
 
-    def interleaved(self, picture: Bytes, sample: int) -> Bytes:
-        if self._untouched:
-            return picture
-        result: Bytes = self._last.interleaved(self._before_last(picture, sample), _FIRST, sample)[0]
-        return result
+    def _tensor(self, held: Arena, place: int, sample: int) -> torch.Tensor:
+        form = self.form
+        image = torch.empty(self.layouts(sample)[0][0], dtype=form.image.dtype, device="cpu")
+        self._write_images(Arena(held.pixels, held.frames[place : place + 1]), sample, image.numpy()[None], _START)
+        image = image.flatten() if form.output.flat else image
+        return image if form.image.container is torch.Tensor else image.as_subclass(form.image.container)
 
-    def write(self, picture: Bytes, sample: int, levels: Singles, layout: int, out: Bytes) -> None:
-        """Fill the bytes of one planar image, given as 1×bytes."""
-        self._last.write(self._before_last(picture, sample), _FIRST, sample, levels, layout, out)
 
-    def write_ids(self, picture: Bytes, sample: int, out: NDArray[Any]) -> None:
-        out[...] = self.interleaved(picture, sample).view(ID_DTYPES[picture.shape[2]])[:, :, 0]
+def _pil(pixels: NDArray[Any]) -> PIL.Image.Image:
+    return PIL.Image.frombytes("RGB" if pixels.shape[2] == 3 else "L", pixels.shape[1::-1], pixels.data)
 
-    def write_at_once(self, layer: ArrayLayer, levels: Singles, layout: int, out: Bytes) -> bool:
-        """Fill a whole batch with one kernel call a pass, unless sizes differ on the way."""
-        if not all(stage.uniform for stage in self._earlier):
-            return False
-        images, picks = layer.data, layer.picks
-        for stage in self._earlier:
-            images, picks = stage.interleaved(images, picks, 0), np.arange(len(picks))
-        self._last.write(images, picks, 0, levels, layout, out)
-        return True
+
+def _overwrite(images: NDArray[Any], slots: Integers, first: int, patch: Patch, now: ImageField) -> None:
+    """Apply a patch, whose value is in the units that the image had at its step."""
+    then, channels = patch.value.image, slice(now.channels)
+    gain = np.divide(now.scale, then.scale)[channels, None, None]
+    offset = np.array(now.shift)[channels, None, None] - np.array(then.shift)[channels, None, None] * gain
+    boxes = np.hstack([patch.begin, patch.end])[first : first + len(slots)]
+    for place in np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1)).tolist():
+        top, left, bottom, right = boxes[place].tolist()
+        area = images[slots[place], :, top:bottom, left:right]
+        if patch.value.numbers is None:
+            assert patch.seeds is not None
+            values = np.random.default_rng(patch.seeds[first + place]).standard_normal(area.shape, np.float32)
+        else:
+            values = np.array(patch.value.numbers)[channels, None, None]
+        area[...] = (values * gain + offset).astype(images.dtype)

@@ -4,18 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 import PIL
+from numpy.typing import ArrayLike
 
 from ..kernels import parameters as p
 from ..kernels.parameters import Floats, Integers
 from .draws import Flags, Keys
-from .form import Form
+from .form import ImageField
 from .track import Track
 
 _PILLOW = tuple(int(number) for number in PIL.__version__.split(".")[:2])
+_FILTER_KEYS = {p.ALIASED: "aliased", p.BILINEAR: "bilinear", p.BICUBIC: "bicubic", p.LANCZOS: "lanczos"}
+_BORDER_KEYS = {p.CONSTANT: "constant", p.EDGE: "edge", p.REFLECT: "reflect", p.SYMMETRIC: "symmetric"}
+
+
+def spelled(*numbers: float) -> str:
+    """For a cache's key. Nine digits tell all float32 values apart, whatever type holds them."""
+    return " ".join(f"{number:.9g}" for number in numbers)
 
 
 class UnfitError(ValueError):
     """A step can't be applied to an image of this size."""
+
+    def __init__(self, message: str, sample: int = 0) -> None:
+        super().__init__(message)
+        self.sample = sample
 
 
 @dataclass(frozen=True)
@@ -25,13 +37,19 @@ class Resampling:
     pillow: bool = False  # Take the axes in Pillow's order, which decides how levels are rounded.
     short: bool = False  # Round the weights to 16 bits, as torch does for uint8.
 
+    @property
+    def key(self) -> str:
+        arithmetic = "Pillow's order" if self.pillow else "16-bit weights" if self.short else "width first"
+        image = f"nearest {self.image}" if isinstance(self.image, str) else _FILTER_KEYS[self.image]
+        return f"{image}, {arithmetic}, mask {self.mask}"
+
 
 @dataclass(frozen=True)
 class Value:
-    """Numbers in the units that the image had in ``form``. None stands for standard normal noise."""
+    """Numbers in the units that the image had as ``image``. None stands for standard normal noise."""
 
     numbers: tuple[float, ...] | None
-    form: Form
+    image: ImageField
 
 
 @dataclass(frozen=True)
@@ -39,6 +57,11 @@ class Padding:
     border: int
     fill: tuple[int, ...] | Value  # Levels, or a value that no level stands for.
     mask_fill: int
+
+    @property
+    def key(self) -> str:
+        levels = "late" if isinstance(self.fill, Value) else spelled(*self.fill)
+        return f"{_BORDER_KEYS[self.border]} {levels}, mask {self.mask_fill}"
 
 
 @dataclass(frozen=True)
@@ -77,8 +100,8 @@ class Canvas:
 
     def require(self, satisfied: Flags, problem: str) -> None:
         if not satisfied.all() and (unfit := self.active & ~satisfied.all(1)).any():
-            height, width = self.sizes[unfit.argmax()]
-            raise UnfitError(f"at this step the image is {height} high and {width} wide, {problem}")
+            height, width = self.sizes[sample := int(unfit.argmax())]
+            raise UnfitError(f"at this step the image is {height} high and {width} wide, {problem}", sample)
 
     def _if_active(self, new: Integers, old: Integers | int) -> Integers:
         return np.where(self.active[:, None], new, old)
@@ -124,10 +147,12 @@ class Canvas:
         windows = self.image.resample(self.sizes, p.GAUSSIAN, self.active)
         windows[p.DETAIL], windows[p.RADIUS] = sigmas[:, None], self._if_active(radii, 0)
 
-    def add_effect(self, code: int | Integers, *arguments: float | Floats) -> None:
-        effects = np.zeros((len(self.active), p.EFFECT_FIELDS))
-        for column, values in enumerate((code * self.active, *arguments)):
-            effects[:, column] = values
+    def add_effect(self, code: int | Integers, **fields: ArrayLike) -> None:
+        """``fields`` are those of `parameters.EFFECT`, for all samples or for each."""
+        effects = np.zeros(len(self.active), p.EFFECT)
+        effects["code"] = code * self.active
+        for name, values in fields.items():
+            effects[name] = values
         self.image.add_effect(effects)
 
     def overwrite(self, corners: Integers, sizes: Integers, value: Value, seeds: Keys) -> None:

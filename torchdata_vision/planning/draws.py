@@ -3,23 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ..kernels.mixing import fill_uniform, mix
 from ..kernels.parameters import Floats, Integers
 
 Keys = NDArray[np.uint64]
 Flags = NDArray[np.bool_]
 
-# SplitMix64's increment and multipliers.
-_GOLDEN, _FIRST, _SECOND = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
-
 
 def derive(keys: Keys, counters: int | Keys) -> Keys:
-    """Well-mixed keys, one for each pair of a key and a counter."""
-    mixed: Keys = keys + np.array(counters, np.uint64, ndmin=1) * _GOLDEN
-    mixed ^= mixed >> 30
-    mixed *= _FIRST
-    mixed ^= mixed >> 27
-    mixed *= _SECOND
-    mixed ^= mixed >> 31
+    """Well-mixed keys, one for each pair of a key and a counter. One key, or one counter, serves for all."""
+    counted = np.array(counters, np.uint64, ndmin=1)
+    mixed = np.empty(len(counted) if len(keys) == 1 else len(keys), np.uint64)
+    mix(np.ascontiguousarray(keys), counted, mixed)
     return mixed
 
 
@@ -29,12 +24,15 @@ class Draws:
     def __init__(self, keys: Keys, position: int) -> None:
         self._keys, self._used = keys, (position + 1) << 32
 
-    def bits(self, count: int) -> Keys:
-        self._used += count
-        return derive(self._keys[:, None], np.arange(self._used - count, self._used, dtype=np.uint64))
+    def seeds(self) -> Keys:
+        self._used += 1
+        return derive(self._keys, self._used - 1)
 
     def uniform(self, count: int) -> Floats:
-        return (self.bits(count) >> 11) * 2.0**-53
+        numbers = np.empty((len(self._keys), count))
+        fill_uniform(self._keys, self._used, numbers)
+        self._used += count
+        return numbers
 
     def between(self, low: float, high: float) -> Floats:
         return low + (high - low) * self.uniform(1)[:, 0]

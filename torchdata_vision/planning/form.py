@@ -1,8 +1,7 @@
 """What a sample is between two steps. torchvision treats each form differently, so the rules do too."""
 
-from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import PIL.Image
 import torch
@@ -11,6 +10,9 @@ from torchvision import tv_tensors
 from ..kernels.parameters import Singles
 
 MASK_DTYPES = torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32
+
+Fields = tuple[str, ...]  # The names of the values that each step takes as its arguments.
+IMAGE, IMAGE_AND_MASK = ("image",), ("image", "mask")
 
 
 class Stage(IntEnum):
@@ -22,8 +24,7 @@ class Stage(IntEnum):
     FINISHED = 3
 
 
-@dataclass(frozen=True)
-class Form:
+class ImageField(NamedTuple):
     """Kernels work on levels from 0 to 255 throughout. A float image is ``level * scale + shift``."""
 
     channels: int
@@ -31,13 +32,6 @@ class Form:
     dtype: torch.dtype = torch.uint8
     scale: tuple[float, ...] = (1.0, 1.0, 1.0)
     shift: tuple[float, ...] = (0.0, 0.0, 0.0)
-    mean_image: Singles | None = field(default=None, compare=False)
-    flat: bool = False
-    mask_dtype: torch.dtype | None = None  # None where there is no mask.
-    mask_axes: tuple[int, ...] = ()  # (1,) for a mask with a channel, as Mask makes of a PIL image.
-    mask_container: type = tv_tensors.Mask
-    mask_reduced: bool = False  # The mask has become a tuple of masks.
-    stage: Stage = Stage.OPEN
 
     @property
     def pil(self) -> bool:
@@ -47,16 +41,46 @@ class Form:
     def floating(self) -> bool:
         return self.dtype == torch.float32
 
+
+class MaskField(NamedTuple):
+    dtype: torch.dtype = torch.int64
+    axes: tuple[int, ...] = ()  # (1,) for a mask with a channel, as Mask makes of a PIL image.
+    container: type = tv_tensors.Mask
+    reduced: bool = False  # It has become a tuple of masks.
+
+
+class Output(NamedTuple):
+    """What is done to the finished pixels."""
+
+    stage: Stage = Stage.OPEN
+    mean_image: Singles | None = None
+    flat: bool = False
+
+
+class Form(NamedTuple):
+    image: ImageField
+    mask: MaskField | None = None
+    output: Output = Output()
+
     @property
-    def masked(self) -> bool:
-        return self.mask_dtype is not None
+    def fields(self) -> Fields:
+        return IMAGE_AND_MASK if self.mask else IMAGE
+
+    def with_image(self, **changes: Any) -> "Form":
+        return self._replace(image=self.image._replace(**changes))
+
+    def with_mask(self, **changes: Any) -> "Form":
+        return self._replace(mask=self.mask and self.mask._replace(**changes))
+
+    def at(self, stage: Stage, **changes: Any) -> "Form":
+        return self._replace(output=self.output._replace(stage=stage, **changes))
 
 
-def form_of(value: Any, paired: bool) -> Form | None:
+def form_of(value: Any, fields: Fields) -> Form | None:
     """The form of an image, or of an image and its mask. None if the kernels can't take it."""
-    if paired and not (isinstance(value, tuple | list) and len(value) == 2):
+    if fields != IMAGE and not (isinstance(value, tuple | list) and len(value) == len(fields)):
         return None
-    image = value[0] if paired else value
+    image = value if fields == IMAGE else value[0]
     if isinstance(image, PIL.Image.Image) and image.mode in ("RGB", "L"):
         container, channels, size = PIL.Image.Image, len(image.mode), (image.height, image.width)
     elif type(image) in (torch.Tensor, tv_tensors.Image) and image.dtype == torch.uint8 and image.ndim == 3:
@@ -65,12 +89,12 @@ def form_of(value: Any, paired: bool) -> Form | None:
         return None
     if channels not in (1, 3) or 0 in size or not getattr(image, "is_cpu", True):
         return None
-    if not paired:
-        return Form(channels, container)
+    if fields == IMAGE:
+        return Form(ImageField(channels, container))
     mask = value[1]
     whole = type(mask) is tv_tensors.Mask and mask.dtype in MASK_DTYPES and not mask.is_floating_point()
     if not (whole and mask.is_cpu and mask.shape in (size, (1, *size))):
         return None
     if mask.dtype == torch.int64 and not -(2**31) <= mask.numpy().min() <= mask.numpy().max() < 2**31:
         return None  # The kernels move four bytes a pixel at most.
-    return Form(channels, container, mask_dtype=mask.dtype, mask_axes=tuple(mask.shape[:-2]))
+    return Form(ImageField(channels, container), MaskField(mask.dtype, tuple(mask.shape[:-2])))

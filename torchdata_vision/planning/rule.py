@@ -2,22 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
+from torch.nn import ModuleList
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from ..kernels.parameters import Floats
+from ..kernels.parameters import Floats, Integers
 from .canvas import Canvas
 from .draws import Draws
-from .form import Form, Stage
+from .form import IMAGE, Fields, Form, Stage
 
 
 class Unfusable(Exception):
     """The kernels don't reproduce this step. The message tells the user why."""
+
+
+class Headroom(NamedTuple):
+    """From image sizes to the fewest source pixels that go into one output pixel along an axis."""
+
+    of: Callable[[Integers], Floats]
+    key: str
 
 
 @dataclass(frozen=True)
@@ -25,11 +32,11 @@ class Fused:
     """A step as the kernels run it."""
 
     form: Form  # After the step.
-    # Called with a Canvas and, if random, its Draws. Its keywords are plain values: they name a cache.
-    action: partial[None] | None = None
-    kind: Literal["fixed", "random", "late"] = "fixed"  # Only fixed actions are cached.
-    # From image sizes to the fewest source pixels that go into one output pixel along an axis.
-    headroom: partial[Floats] | None = None
+    action: Callable[..., None] | None = None  # Called with a Canvas and, if random, its Draws.
+    kind: Literal["fixed", "random", "late"] = "fixed"
+    headroom: Headroom | None = None
+    # Names a cache, so it must spell out all that a fixed action's bytes depend on. Without one, nothing is cached.
+    key: str = ""
     optional: bool = True  # The action leaves inactive samples alone, so RandomApply may hold it.
 
     def draw(self, canvas: Canvas, draws: Draws | None) -> None:
@@ -39,6 +46,7 @@ class Fused:
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Form], Fused])
 _RULES: dict[type, tuple[Callable[[Any, Form], Fused], Stage]] = {}
+BRANCHING: dict[type, Callable[[Any], list[Any]]] = {}  # Steps that give a list of views, and their branches.
 SEQUENCES = {v1.Compose, v2.Compose, torch.nn.Sequential}
 
 
@@ -65,12 +73,24 @@ def is_hooked(step: Any) -> bool:
     return patched or bool(own.get("_forward_hooks") or own.get("_forward_pre_hooks"))
 
 
-def flatten(transform: Any, paired: bool = False) -> list[Any]:
+def is_known(step: Any) -> bool:
+    """Whether a plan reads its settings."""
+    return type(step) in _RULES or type(step) in SEQUENCES or type(step) in BRANCHING or type(step) is ModuleList
+
+
+def branches_of(step: Any, form: Form) -> list[Any] | None:
+    """The transforms that a branching step applies to one input. Floats reach them as written."""
+    if type(step) not in BRANCHING or is_hooked(step) or form.image.floating or form.output.stage is Stage.FINISHED:
+        return None
+    return None if form.mask and form.mask.reduced else BRANCHING[type(step)](step)
+
+
+def flatten(transform: Any, fields: Fields = IMAGE) -> list[Any]:
     """The steps of a transform, nested sequences opened. Only v2's pass a mask along."""
     kind = type(transform)
-    if kind in SEQUENCES and (is_v2(transform) or not paired) and not is_hooked(transform):
+    if kind in SEQUENCES and (is_v2(transform) or fields == IMAGE) and not is_hooked(transform):
         members = transform if kind is torch.nn.Sequential else transform.transforms
-        return [step for member in members for step in flatten(member, paired)]
+        return [step for member in members for step in flatten(member, fields)]
     return [] if transform is None else [transform]
 
 
@@ -84,9 +104,9 @@ def fuse_step(step: Any, form: Form) -> Fused:
     function, until = _RULES[type(step)]
     if is_hooked(step):
         raise Unfusable("it has a hook or a replaced method")
-    if not is_v2(step) and (form.masked or form.container is tv_tensors.Image):
+    if not is_v2(step) and (form.mask or form.image.container is tv_tensors.Image):
         raise Unfusable("a v1 step is given v2's types; use its v2 form")
-    if form.stage > until:
+    if form.output.stage > until:
         raise Unfusable("it follows a step that is applied to the finished output; move it earlier")
     try:
         return function(step, form)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from ..kernels import parameters as p
-from ..kernels.parameters import Bytes, Floats, Integers
+from ..kernels.parameters import Bytes, Effects, Floats, Integers
 from . import nearest
 from .draws import Flags
 
@@ -22,7 +22,7 @@ class Pass:
     windows: Floats
     lookup: Integers = field(default_factory=lambda: np.zeros(1, np.int64))
     fill: Bytes = field(default_factory=lambda: np.zeros(4, np.uint8))
-    effects: list[Floats] = field(default_factory=list)
+    effects: list[Effects] = field(default_factory=list)
     order: tuple[int, ...] | None = None  # The plane of each output channel; None keeps them as they are.
     resizer: Resizer | None = None
     resampled: bool = False
@@ -123,7 +123,7 @@ class Track:
         last.resizer, last.windows[p.SIZE] = resizer, sizes
         self.passes.append(Pass.whole(sizes))
 
-    def add_effect(self, effects: Floats) -> None:
+    def add_effect(self, effects: Effects) -> None:
         if self.passes[-1].order is not None:
             self._current(spent=True)
         self.passes[-1].effects.append(effects)

@@ -1,35 +1,44 @@
-"""A list of paths that holds no Python object for each."""
+"""Sequences of paths."""
 
 import itertools
 import os
 import sys
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, Self, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .table import state_to_pickle
+
 PathLike = str | os.PathLike[str]
 _CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+_CHUNK = 65536  # Names that exist as Python objects at one time.
 
 
-class PackedPaths(Sequence[str]):
-    """Read-only paths in two arrays, so that reading them in a forked worker copies no page.
+class Paths(Sequence[str]):
+    """Read-only. Relative names are joined to ``root``, which is absolute: a later ``chdir`` changes nothing."""
 
-    Relative names are joined to ``root``, which is made absolute at once: a later ``chdir`` changes nothing.
-    """
+    root: str
 
-    def __init__(self, names: Iterable[PathLike], root: PathLike = ".") -> None:
-        self.root = os.path.join(os.path.abspath(root), "")
-        text, lengths, remaining = bytearray(), [np.zeros(1, np.int64)], iter(names)
-        while chunk := [os.fspath(name).encode(*_CODEC) for name in itertools.islice(remaining, 65536)]:
-            text += b"".join(chunk)
-            lengths.append(np.fromiter(map(len, chunk), np.int64, len(chunk)))
-        self.text = np.frombuffer(text, np.uint8)
-        self.offsets = np.concatenate(lengths).cumsum()
+    @abstractmethod
+    def names(self, indices: ArrayLike) -> list[str]:
+        """The paths at ``indices``, which count from 0, as they were given."""
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
+    def at(self, indices: ArrayLike) -> list[str]:
+        root = self.root
+        return [name if os.path.isabs(name) else root + name for name in self.names(indices)]
+
+    def take(self, indices: ArrayLike) -> "PackedPaths":
+        positions = np.asarray(indices)
+        chunks = (self.names(positions[at : at + _CHUNK]) for at in range(0, len(positions), _CHUNK))
+        return PackedPaths(itertools.chain.from_iterable(chunks), self.root)
+
+    @property
+    def home(self) -> str:
+        """A folder that stands for these paths, whatever their order: the one that holds them all."""
+        return self.take(np.arange(len(self))).home
 
     @overload
     def __getitem__(self, index: int) -> str: ...
@@ -37,9 +46,7 @@ class PackedPaths(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         position = range(len(self))[index]
-        if isinstance(position, range):
-            return [self[each] for each in position]
-        return self.at([position])[0]
+        return self.at(np.array(position, np.int64)) if isinstance(position, range) else self.at([position])[0]
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
@@ -47,15 +54,37 @@ class PackedPaths(Sequence[str]):
     def __repr__(self) -> str:
         return f"<{len(self):,} paths{f', from {self[0]!r}' if self else ''}>"
 
+
+class PackedPaths(Paths):
+    """Held in two arrays, so that reading them in a forked worker copies no page."""
+
+    __getstate__ = state_to_pickle
+
+    def __init__(self, names: Iterable[PathLike], root: PathLike = ".") -> None:
+        self.root = os.path.join(os.path.abspath(root), "")
+        text, lengths, remaining = bytearray(), [np.zeros(1, np.int64)], iter(names)
+        while chunk := [os.fspath(name).encode(*_CODEC) for name in itertools.islice(remaining, _CHUNK)]:
+            text += b"".join(chunk)
+            lengths.append(np.fromiter(map(len, chunk), np.int64, len(chunk)))
+        self.text = np.frombuffer(text, np.uint8)
+        self.offsets = np.concatenate(lengths).cumsum()
+
     @classmethod
     def of(cls, paths: Iterable[PathLike]) -> "PackedPaths":
         if isinstance(paths, str | os.PathLike):
             raise TypeError(f"Expected a sequence of paths, but got the one path {paths}. Put it in a list.")
         return paths if isinstance(paths, PackedPaths) else cls(paths)
 
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def names(self, indices: ArrayLike) -> list[str]:
+        positions, text = np.asarray(indices), self.text.data
+        bounds = zip(self.offsets[positions].tolist(), self.offsets[positions + 1].tolist())
+        return [str(text[begin:end], *_CODEC) for begin, end in bounds]
+
     @property
     def home(self) -> str:
-        """A folder that stands for these paths, whatever their order: the one that holds them all."""
         if not self:
             return self.root
         shortest = int(np.diff(self.offsets).min())
@@ -63,18 +92,3 @@ class PackedPaths(Sequence[str]):
         while shared < shortest and not np.ptp(self.text[self.offsets[:-1] + shared]):
             shared += 1
         return os.path.normpath(os.path.join(self.root, os.path.dirname(os.fsdecode(self.text[:shared].tobytes()))))
-
-    def at(self, indices: ArrayLike) -> list[str]:
-        """The paths at ``indices``, which count from 0."""
-        positions, text, root = np.asarray(indices), self.text.data, self.root
-        bounds = zip(self.offsets[positions].tolist(), self.offsets[positions + 1].tolist())
-        names = (str(text[begin:end], *_CODEC) for begin, end in bounds)
-        return [name if os.path.isabs(name) else root + name for name in names]
-
-    def take(self, indices: ArrayLike) -> Self:
-        """The same as `at`, packed."""
-        return type(self)(map(self.name, np.asarray(indices).flat), self.root)
-
-    def name(self, position: int) -> str:
-        """A path as it was given."""
-        return str(self.text[self.offsets[position] : self.offsets[position + 1]].data, *_CODEC)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..cache.folder import CacheSummary, default_root, list_caches
+from ..datasets.base import pipeline_of
 from ..datasets.files import ImageFiles
-from ..pipeline.seeding import Seeder
 from .selection import Selection
 
 
@@ -18,7 +18,8 @@ def fill_cache(selection: Selection, download: bool) -> dict[str, Any]:
 
 
 def _fill(dataset: ImageFiles) -> CacheSummary | None:
-    folder = dataset._folder(dataset._engine(Seeder(False)).segment(0, dataset._form()))
+    pipeline = pipeline_of(dataset)
+    folder = pipeline.settings.reader.folder(pipeline.segment)
     if folder is None:
         warnings.warn("The cache is off. To fill it, add 'cache: true' under the config's dataset.", stacklevel=1)
         return None
@@ -30,5 +31,5 @@ def caches_of(selection: Selection, folder: Path | None) -> tuple[Path, list[Cac
     """Where the data's caches are kept, and those made from its files by any recipe."""
     dataset, setting = selection.open(transform=None), selection.split.dataset.get("cache")
     folder = folder or (Path(setting) if setting and setting is not True else default_root())
-    home = dataset._held_paths.home if isinstance(dataset, ImageFiles) else None
+    home = pipeline_of(dataset).table.images.home
     return folder, [each for each in list_caches(folder) if each.source == home]

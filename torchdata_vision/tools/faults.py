@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from ..datasets.base import pipeline_of
 from ..datasets.cityscapes import CityscapesMultiScale
-from ..datasets.files import ImageFiles
+from ..datasets.files import ImageFiles, paths_of
 from ..datasets.segmentation import MaskedFiles
-from ..datasets.surveys import in_parallel
-from ..decoding.images import PictureFile
+from ..decoding.images import ImageFile
+from ..pipeline.layers import DecodedColumn
+from ..pipeline.surveys import in_parallel
 from ..sources.list_rows import ListText
 from .classes import class_name, class_report, count_pixels, has_masks
 from .selection import Selection
@@ -40,7 +42,7 @@ def find_faults(selection: Selection, new_list: Path | None) -> dict[str, Any]:
     return selection.about(dataset) | {
         "faults": [fault._asdict() for fault in faults],
         "rotated": rotated,
-        "exif": isinstance(dataset, ImageFiles) and dataset._reader.exif,
+        "exif": isinstance(dataset, ImageFiles) and pipeline_of(dataset).settings.reader.exif,
         **class_report(dataset, sound, pixels),
         "list": new_list and str(new_list),
         "listed": listed,
@@ -49,9 +51,11 @@ def find_faults(selection: Selection, new_list: Path | None) -> dict[str, Any]:
 
 def _survey(dataset: ImageFiles, indices: list[int]) -> tuple[list[str], Counter[int]]:
     """The images that EXIF turns, and the number of pixels of each class in the masks."""
+    images = DecodedColumn(pipeline_of(dataset).table.images, lambda *file: ImageFile(*file, "RGB", exif=True))
 
     def look(place: int) -> tuple[int, Counter[int]]:
-        orientation = PictureFile(dataset.paths[indices[place]], exif=True).orientation
+        (file,) = images.open(np.array([indices[place]]))
+        orientation = file.orientation if isinstance(file, ImageFile) else 1
         return orientation, count_pixels(dataset[indices[place]][1]) if has_masks(dataset) else Counter()
 
     rotated, pixels = [], Counter[int]()
@@ -64,13 +68,14 @@ def _survey(dataset: ImageFiles, indices: list[int]) -> tuple[list[str], Counter
 def _write_list(selection: Selection, dataset: ImageFiles, sound: list[int], path: Path) -> int:
     if not sound:
         warnings.warn(f"No sample can be read, so {path} lists none.", stacklevel=1)
-    if dataset._listing:
-        original, lines = dataset._listing
+    table = pipeline_of(dataset).table
+    if table.lines is not None:
+        original, lines = table.list_file, table.lines
         dropped = set(lines.tolist()) - set(lines[sound].tolist())
         given = selection.split.dataset
         source = ListText(
             original,
-            dataset._held_paths.root,
+            paths_of(table.images).root,
             given.get("suffix", ""),
             given.get("encoding", "utf-8"),
             given.get("image_pattern"),

@@ -10,8 +10,8 @@ import torch
 
 from .. import paddle
 from ..datasets.arrays import ImageArrays
-from ..datasets.surveys import in_parallel
-from ..decoding.images import UnreadableError
+from ..errors import UnreadableError
+from ..pipeline.surveys import in_parallel
 from ..sources.means import write_mean
 from .classes import class_report, count_pixels, has_masks
 from .selection import Selection, report_faulty, shuffled

@@ -14,7 +14,7 @@ import numpy as np
 from .. import config
 from ..config import document, recipes, sources
 from ..config.checking import checked, choose
-from ..datasets.base import ImageSource
+from ..datasets.base import ImageSource, pipeline_of
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
 from ..sources.list_columns import Table
@@ -58,7 +58,7 @@ class Selection:
         if path.exists():
             inputs: list[Iterable[str]] = [[self.name]]
             if isinstance(dataset, ImageFiles):
-                inputs += dataset.paths, dataset._listing[:1] if dataset._listing else []
+                inputs += dataset.paths, [pipeline_of(dataset).table.list_file]
             if isinstance(dataset, MaskedFiles):
                 inputs += [dataset.targets or []]
             candidates = (name for names in inputs for name in names if os.path.basename(name) == path.resolve().name)
@@ -181,8 +181,7 @@ def readable(dataset: ImageSource, count: int, seed: int = 0, warn: bool = True)
 
 
 def report_faulty(dataset: ImageSource, faulty: list[int], any_left: bool) -> None:
-    assert isinstance(dataset, ImageFiles)
-    fault = dataset._fault(faulty[0])
+    fault = pipeline_of(dataset).fault(faulty[0])
     example = fault.reason if fault else ""
     if not any_left:
         raise ValueError(f"None of the {len(faulty):,} samples tried can be read. {example}")

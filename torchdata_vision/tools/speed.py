@@ -1,18 +1,19 @@
 """Timing the selected data beside torchvision."""
 
-import re
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..datasets.base import ImageSource
+from ..datasets.base import ImageSource, explanation_of, pipeline_of
 from ..datasets.files import ImageFiles
 from ..machine import usable_cpus
+from ..pipeline.explanation import Explanation
 from ..planning.rule import flatten
 from .classes import has_masks
 from .selection import Selection, readable
@@ -52,14 +53,14 @@ def compare(
             "torchvision": Plain(dataset.subset(np.resize(chosen, baseline))),
             **{name: source.subset(np.resize(chosen, epoch_length(costs[name]))) for name, source in ours.items()},
         }
-        plan = re.sub(rf", in {re.escape(folder)}\S*", "", ours.get("cached", dataset).explain())
+        plan = replace(explanation_of(ours.get("cached", dataset)), cache_folder="")
         with trying_recipe():
             rates = _rates(epochs, batch_size, workers, settings.get("collate_fn"), seconds, rounds)
     return selection.about(dataset) | {
         "timed_samples": len(chosen),
         "batch_size": batch_size,
         "workers": workers,
-        "plan": plan,
+        "plan": str(plan),
         "images_per_second": rates,
         "torchvision_steps": [{"step": name, "milliseconds": cost * 1000} for name, cost in steps],
         "advice": _advice(plan, steps, costs, workers),
@@ -93,7 +94,7 @@ def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def _step_costs(probe: ImageSource) -> list[tuple[str, float]]:
     """Seconds an image that torchvision spends on decoding and on each step."""
-    paired, plain, steps = has_masks(probe), Plain(probe.with_transform(None)), flatten(probe._transform_to_run())
+    paired, plain, steps = has_masks(probe), Plain(probe.with_transform(None)), flatten(pipeline_of(probe).transform)
     costs = np.zeros((len(probe), len(steps) + 1))
     for index in range(len(probe)):
         sample, costs[index, 0] = _timed(plain.__getitem__, index)
@@ -111,11 +112,12 @@ def _batch_cost(probe: ImageSource, batch_size: int) -> float:
     return _timed(lambda: next(iter(loader)))[1] / batch_size
 
 
-def _advice(plan: str, steps: list[tuple[str, float]], costs: dict[str, float], workers: int) -> list[str]:
+def _advice(plan: Explanation, steps: list[tuple[str, float]], costs: dict[str, float], workers: int) -> list[str]:
     name, cost = max(steps, key=lambda step: step[1])
     advice = [f"In torchvision, {name} costs most: {cost / sum(cost for _, cost in steps):.0%} of an image's time."]
     least = min(costs.values())
-    unfused = [step for step in steps if re.search(rf"^ +{step[0]}\b.*  as written", plan, re.MULTILINE)]
+    as_written = {type(row.step).__name__ for row in plan.rows if row.state == "as written"}
+    unfused = [step for step in steps if step[0] in as_written]
     name, cost = max(unfused, key=lambda step: step[1], default=("", 0.0))
     if cost > least / 4:
         advice += [

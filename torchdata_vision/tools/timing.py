@@ -13,8 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import tv_tensors
 
 from ..datasets.arrays import ImageArrays
-from ..datasets.base import ImageSource
-from ..datasets.files import ImageFiles
+from ..datasets.base import ImageSource, pipeline_of
 from ..datasets.segmentation import MaskedFiles
 
 
@@ -22,7 +21,9 @@ class Plain(Dataset[Any]):
     """A source's samples as torchvision's data sets serve them: Pillow decodes, and the transform is called."""
 
     def __init__(self, source: ImageSource) -> None:
-        self.source = source
+        pipeline = pipeline_of(source)
+        self.source, self._images, self._transform = source, pipeline.table.images, pipeline.transform
+        self._mode = pipeline.settings.reader.mode
 
     def __len__(self) -> int:
         return len(self.source)
@@ -32,9 +33,8 @@ class Plain(Dataset[Any]):
         if isinstance(source, ImageArrays):
             image = PIL.Image.fromarray(source.data[index].squeeze())
         else:
-            assert isinstance(source, ImageFiles)
-            image = PIL.Image.open(source._paths_at(np.array([index]))[0]).convert(source._reader.mode)
-        transform = source._transform_to_run() or (lambda *values: values if len(values) > 1 else values[0])
+            image = PIL.Image.open(self._images.names(np.array([index]))[0]).convert(self._mode)
+        transform = self._transform or (lambda *values: values if len(values) > 1 else values[0])
         if isinstance(source, MaskedFiles) and source.targets is not None:
             # The stored ids, unmapped and in their own narrow type: the least work that a baseline could do.
             return transform(image, tv_tensors.Mask(np.array(PIL.Image.open(source.targets[index]))))

@@ -1,7 +1,6 @@
 """Steps that choose among operations: RandomApply, RandAugment and TrivialAugmentWide."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,12 +23,12 @@ _KNOWN = {*_PLAIN, *_BLENDS, "Solarize", "ShearX", "ShearY", "TranslateX", "Tran
 @rule("RandomApply", until=Stage.PATCHED)
 def random_apply(step: Any, form: Form) -> Fused:
     members = []
-    for member in [each for transform in step.transforms for each in flatten(transform, form.masked)]:
+    for member in [each for transform in step.transforms for each in flatten(transform, form.fields)]:
         try:
             members.append(fused := fuse_step(member, form))
         except Unfusable as obstacle:
             raise Unfusable(f"of its {type(member).__name__}: {obstacle}") from obstacle
-        if not fused.optional or replace(fused.form, stage=form.stage) != form:
+        if not fused.optional or fused.form.at(form.output.stage) != form:
             raise Unfusable(f"its {type(member).__name__} changes the type, the channels or the units")
         form = fused.form
     return Fused(form, partial(_apply, members=members, probability=float(step.p)), "random")
@@ -69,23 +68,26 @@ def _augment(canvas: Canvas, draws: Draws, step: Any, count: int, form: Form, wa
     sizes = [(height, width) for height, width in canvas.sizes.tolist()]
     spaces = {size: _space(step, *size) for size in set(sizes)}
     for _ in range(getattr(step, "num_ops", 1)):
-        effects = np.zeros((len(sizes), p.EFFECT_FIELDS))
+        effects = np.zeros(len(sizes), p.EFFECT)
         chosen = choices.operations(draws, count, step.num_magnitude_bins).tolist()
         for effect, size, (operation, level, negated) in zip(effects, sizes, chosen):
             name, magnitudes, signed = spaces[size][operation]
             magnitude = magnitudes[getattr(step, "magnitude", level)] * (-1 if signed and negated else 1)
             if name in _PLAIN:
-                effect[:2] = _PLAIN[name], magnitude
+                effect["code"], effect["amount"] = _PLAIN[name], magnitude
             elif name == "Solarize":
-                effect[:2] = p.SOLARIZE, 255.0 * magnitude if is_v2(step) else magnitude
+                effect["code"], effect["amount"] = p.SOLARIZE, 255.0 * magnitude if is_v2(step) else magnitude
             elif name in _BLENDS:
-                effect[:6] = _BLENDS[name], 1.0 + magnitude, *grey_of(form)
+                effect["code"], effect["amount"] = _BLENDS[name], 1.0 + magnitude
             else:  # A shift by whole pixels needs no interpolation.
-                effect[:] = (p.WARP_NEAREST if "Translate" in name else warp, *_affine(name, magnitude, size), *fill)
-        canvas.add_effect(effects[:, 0].astype(np.int64), *effects.T[1:])
+                effect["code"] = p.WARP_NEAREST if "Translate" in name else warp
+                effect["matrix"] = _affine(name, magnitude, size)
+        canvas.add_effect(
+            effects["code"], amount=effects["amount"], matrix=effects["matrix"], grey=grey_of(form), fill=fill
+        )
 
 
-def _affine(name: str, magnitude: float, size: tuple[int, int]) -> tuple[Any, ...]:
+def _affine(name: str, magnitude: float, size: tuple[int, int]) -> Any:
     if name == "Rotate":
         return rotation(np.array(magnitude), np.array(size) / 2)
     if name.startswith("Translate"):

@@ -1,6 +1,5 @@
 """Colour, blur and erasing."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ...kernels import parameters as p
 from .. import choices
-from ..canvas import Canvas, Value
+from ..canvas import Canvas, Value, spelled
 from ..choices import Range
 from ..draws import Draws
 from ..form import Form, Stage
@@ -22,11 +21,11 @@ Grey = tuple[float, float, float, float]
 
 def grey_of(form: Form) -> Grey:
     """The weights of red, green and blue, and what is added before the sum is floored."""
-    if form.floating:
+    if form.image.floating:
         raise Unfusable("it is fused on a PIL image or a uint8 tensor; move it before the conversion to float")
-    if form.pil:
+    if form.image.pil:
         return 19595 / 65536, 38470 / 65536, 7471 / 65536, 0.5
-    return (0.2989, 0.587, 0.114, 0.0) if form.channels == 3 else (1.0, 0.0, 0.0, 0.0)
+    return (0.2989, 0.587, 0.114, 0.0) if form.image.channels == 3 else (1.0, 0.0, 0.0, 0.0)
 
 
 @rule("Grayscale")
@@ -34,39 +33,44 @@ def grayscale(step: Any, form: Form) -> Fused:
     if step.num_output_channels not in (1, 3):
         raise Unfusable("torchvision refuses this number of channels")
     # v1 leaves a grey tensor its one channel, whatever is asked.
-    channels = step.num_output_channels if is_v2(step) or form.pil or form.channels == 3 else 1
-    action = partial(_grayscale, grey=grey_of(form), before=form.channels, after=channels)
-    return Fused(replace(form, channels=channels), action)
+    channels = step.num_output_channels if is_v2(step) or form.image.pil or form.image.channels == 3 else 1
+    action = partial(_grayscale, grey=grey_of(form), before=form.image.channels, after=channels)
+    key = f"grey({spelled(*grey_of(form))}, {form.image.channels} to {channels} channels)"
+    return Fused(form.with_image(channels=channels), action, key=key)
 
 
 def _grayscale(canvas: Canvas, grey: Grey, before: int, after: int) -> None:
     if before == 3:
-        canvas.add_effect(p.SATURATION, 0, *grey)
+        canvas.add_effect(p.SATURATION, grey=grey)
     if before != after:
         canvas.image.reorder((0,) * after)
 
 
 @rule("RandomGrayscale")
 def random_grayscale(step: Any, form: Form) -> Fused:
-    probability = float(step.p) if form.channels == 3 else 0.0
+    probability = float(step.p) if form.image.channels == 3 else 0.0
     return Fused(form, partial(_random_grayscale, grey=grey_of(form), probability=probability), "random")
 
 
 def _random_grayscale(canvas: Canvas, draws: Draws, grey: Grey, probability: float) -> None:
-    canvas.add_effect(p.SATURATION * draws.chance(probability).astype(np.int64), 0, *grey)
+    canvas.add_effect(p.SATURATION * draws.chance(probability).astype(np.int64), grey=grey)
 
 
 @rule("ColorJitter")
 def color_jitter(step: Any, form: Form) -> Fused:
-    ranges = (step.brightness, step.contrast, *((step.saturation, step.hue) if form.channels == 3 else (None, None)))
-    return Fused(form, partial(_jitter, ranges=ranges, grey=grey_of(form), pillow=form.pil), "random")
+    ranges = (
+        step.brightness,
+        step.contrast,
+        *((step.saturation, step.hue) if form.image.channels == 3 else (None, None)),
+    )
+    return Fused(form, partial(_jitter, ranges=ranges, grey=grey_of(form), pillow=form.image.pil), "random")
 
 
 def _jitter(canvas: Canvas, draws: Draws, ranges: tuple[Range | None, ...], grey: Grey, pillow: bool) -> None:
     order, factors = choices.jitter(draws, ranges)
     codes = np.array([p.BRIGHTNESS, p.CONTRAST, p.SATURATION, p.HUE]) * [each is not None for each in ranges]
     for code, factor in zip(codes[order].T, np.take_along_axis(factors, order, 1).T):
-        canvas.add_effect(code, factor, np.where(code == p.HUE, pillow, grey[0]), *grey[1:])
+        canvas.add_effect(code, amount=factor, grey=grey, quantised=pillow)
 
 
 @rule("GaussianBlur")
@@ -85,15 +89,15 @@ def _blur(canvas: Canvas, draws: Draws, radii: Pair, sigma: Range) -> None:
 @rule("RandomErasing", until=Stage.PATCHED)
 def random_erasing(step: Any, form: Form) -> Fused:
     noise = step.value is None if is_v2(step) else isinstance(step.value, str)
-    if form.pil or (noise and not form.floating):
+    if form.image.pil or (noise and not form.image.floating):
         raise Unfusable("it is fused on a tensor, and with random values on a float tensor")
-    numbers = None if noise else (per_channel if form.floating else levels_of)(step.value, form)
-    value, scale = Value(numbers, form), tuple(step.scale)
+    numbers = None if noise else (per_channel if form.image.floating else levels_of)(step.value, form)
+    value, scale = Value(numbers, form.image), tuple(step.scale)
     action = partial(_erase, value=value, probability=float(step.p), scale=scale, log_ratio=log_ratio_of(step))
-    return Fused(replace(form, stage=Stage.PATCHED), action, "random")
+    return Fused(form.at(Stage.PATCHED), action, "random")
 
 
 def _erase(canvas: Canvas, draws: Draws, value: Value, probability: float, scale: Range, log_ratio: Range) -> None:
     chosen = draws.chance(probability)
     corners, sizes = choices.erased_boxes(draws, canvas.sizes, scale, log_ratio)
-    canvas.overwrite(corners, sizes * chosen[:, None], value, draws.bits(1)[:, 0])
+    canvas.overwrite(corners, sizes * chosen[:, None], value, draws.seeds())

@@ -1,6 +1,5 @@
 """Steps that change the type or the units, and no level."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,39 +12,41 @@ from .options import per_channel
 
 
 def to_float(form: Form, scaled: bool) -> Form:
-    return form if form.floating else replace(form, dtype=torch.float32, scale=(1 / 255 if scaled else 1.0,) * 3)
+    return (
+        form if form.image.floating else form.with_image(dtype=torch.float32, scale=(1 / 255 if scaled else 1.0,) * 3)
+    )
 
 
 def _converted(form: Form, dtype: torch.dtype | None, scaled: bool) -> Form:
-    if form.pil:
+    if form.image.pil:
         raise Unfusable("it is given a PIL image; put ToImage() before it")
-    if dtype not in (None, form.dtype, torch.float32):
+    if dtype not in (None, form.image.dtype, torch.float32):
         raise Unfusable(f"the kernels write float32, or uint8 that has never been float; this is {dtype}")
     return to_float(form, scaled) if dtype == torch.float32 else form
 
 
 @rule("ToTensor", "PILToTensor", until=Stage.FINISHED)
 def to_tensor(step: Any, form: Form) -> Fused:
-    if not form.pil:
+    if not form.image.pil:
         if not is_v2(step):
             raise Unfusable("it is given a tensor")
         return Fused(form)
-    form = replace(form, container=torch.Tensor)
+    form = form.with_image(container=torch.Tensor)
     scaled = type(step).__name__ == "ToTensor"
     return Fused(_converted(form, torch.get_default_dtype(), scaled) if scaled else form)
 
 
 @rule(v2.ToImage, until=Stage.PATCHED)
 def to_image(step: Any, form: Form) -> Fused:
-    return Fused(replace(form, container=tv_tensors.Image))
+    return Fused(form.with_image(container=tv_tensors.Image))
 
 
 @rule(v2.ToPureTensor, until=Stage.FINISHED)
 def to_pure_tensor(step: Any, form: Form) -> Fused:
     # Later steps pass over a mask that is a plain tensor.
-    stage = Stage.FINISHED if form.masked else form.stage
-    container = form.container if form.pil else torch.Tensor
-    return Fused(replace(form, container=container, mask_container=torch.Tensor, stage=stage))
+    stage = Stage.FINISHED if form.mask else form.output.stage
+    container = form.image.container if form.image.pil else torch.Tensor
+    return Fused(form.with_image(container=container).with_mask(container=torch.Tensor).at(stage))
 
 
 @rule(v2.ToDtype, until=Stage.PATCHED)
@@ -59,16 +60,16 @@ def to_dtype(step: Any, form: Form) -> Fused:
         dtype: torch.dtype | None = step.dtype.get(container, step.dtype.get("others"))
         return dtype
 
-    if form.masked and (mask_dtype := wanted(tv_tensors.Mask)) not in (None, form.mask_dtype):
-        if mask_dtype not in MASK_DTYPES or form.mask_dtype not in (torch.int64, torch.uint8):
-            raise Unfusable(f"the kernels don't turn a {form.mask_dtype} mask into {mask_dtype}")
-        form = replace(form, mask_dtype=mask_dtype)
-    return Fused(form if form.pil else _converted(form, wanted(form.container), step.scale))
+    if form.mask and (mask_dtype := wanted(tv_tensors.Mask)) not in (None, form.mask.dtype):
+        if mask_dtype not in MASK_DTYPES or form.mask.dtype not in (torch.int64, torch.uint8):
+            raise Unfusable(f"the kernels don't turn a {form.mask.dtype} mask into {mask_dtype}")
+        form = form.with_mask(dtype=mask_dtype)
+    return Fused(form if form.image.pil else _converted(form, wanted(form.image.container), step.scale))
 
 
 @rule("ConvertImageDtype", until=Stage.PATCHED)
 def convert_image_dtype(step: Any, form: Form) -> Fused:
-    if form.masked:
+    if form.mask:
         raise Unfusable("it converts the mask too; use ToDtype")
     return Fused(_converted(form, step.dtype, scaled=True))
 
@@ -76,8 +77,8 @@ def convert_image_dtype(step: Any, form: Form) -> Fused:
 @rule("Normalize", until=Stage.PATCHED)
 def normalize(step: Any, form: Form) -> Fused:
     mean, std = per_channel(step.mean, form), per_channel(step.std, form)
-    if not form.floating or 0 in std:
+    if not form.image.floating or 0 in std:
         raise Unfusable("it needs a float tensor, and deviations other than 0")
-    scale = tuple(scale / deviation for scale, deviation in zip(form.scale, std))
-    shift = tuple((shift - centre) / deviation for shift, centre, deviation in zip(form.shift, mean, std))
-    return Fused(replace(form, scale=scale, shift=shift))
+    scale = tuple(scale / deviation for scale, deviation in zip(form.image.scale, std))
+    shift = tuple((shift - centre) / deviation for shift, centre, deviation in zip(form.image.shift, mean, std))
+    return Fused(form.with_image(scale=scale, shift=shift))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...kernels import parameters as p
 from ...kernels.parameters import Floats, Integers
-from ..canvas import Canvas, Padding
+from ..canvas import Canvas, Padding, spelled
 from ..draws import Draws
 from ..form import Form, Stage
 from ..rule import Fused, Unfusable, is_v2, rule
@@ -17,7 +17,7 @@ Pair = tuple[int, int]
 
 
 def unless_late(form: Form) -> Literal["fixed", "late"]:
-    return "late" if form.stage else "fixed"
+    return "late" if form.output.stage else "fixed"
 
 
 @rule("RandomHorizontalFlip", "RandomVerticalFlip", until=Stage.PADDED)
@@ -41,7 +41,9 @@ def _margins(padding: Any) -> tuple[Pair, Pair]:
 @rule("Pad")
 def pad(step: Any, form: Form) -> Fused:
     form, padding = step_padding(step, form)
-    return Fused(form, partial(_pad, margins=_margins(step.padding), padding=padding), unless_late(form))
+    before, after = margins = _margins(step.padding)
+    key = f"pad({spelled(*before, *after)}, {padding.key})"
+    return Fused(form, partial(_pad, margins=margins, padding=padding), unless_late(form), key=key)
 
 
 def _pad(canvas: Canvas, margins: tuple[Pair, Pair], padding: Padding) -> None:
@@ -50,11 +52,16 @@ def _pad(canvas: Canvas, margins: tuple[Pair, Pair], padding: Padding) -> None:
 
 @rule("CenterCrop")
 def center_crop(step: Any, form: Form) -> Fused:
+    return centre_cropping(size_of(step.size), form)
+
+
+def centre_cropping(size: Pair, form: Form, floored: bool = False) -> Fused:
     form, padding = padding_of(form, 0, 0)
-    return Fused(form, partial(crop_centre, size=size_of(step.size), padding=padding), unless_late(form))
+    key = f"centre_crop({spelled(*size)}, {'floored' if floored else 'rounded'}, {padding.key})"
+    return Fused(form, partial(_crop_centre, size=size, padding=padding, floored=floored), unless_late(form), key=key)
 
 
-def crop_centre(canvas: Canvas, size: Pair, padding: Padding, floored: bool = False) -> None:
+def _crop_centre(canvas: Canvas, size: Pair, padding: Padding, floored: bool) -> None:
     lacking = np.maximum(size - canvas.sizes, 0)
     canvas.pad(lacking // 2, lacking - lacking // 2, padding)
     margins = canvas.sizes - size
@@ -98,21 +105,21 @@ def _random_crop(canvas: Canvas, draws: Draws, size: Pair) -> None:
 
 def warp_of(step: Any, form: Form) -> tuple[int, tuple[int, ...]]:
     """The effect and the fill with which a step warps."""
-    if not form.pil or form.masked:
-        raise Unfusable(
-            "it warps a mask" if form.masked else "it is fused on a PIL image; move it before the conversion"
-        )
+    if not form.image.pil or form.mask:
+        raise Unfusable("it warps a mask" if form.mask else "it is fused on a PIL image; move it before the conversion")
     mode = interpolation_of(step)
     if mode not in ("nearest", "bilinear"):
         raise Unfusable(f"it is fused with nearest or bilinear interpolation, not {mode}")
-    return p.WARP_NEAREST if mode == "nearest" else p.WARP_BILINEAR, levels_of(fill_of(step, form.container), form)
+    return p.WARP_NEAREST if mode == "nearest" else p.WARP_BILINEAR, levels_of(
+        fill_of(step, form.image.container), form
+    )
 
 
-def rotation(degrees: Floats, centres: Floats | Integers) -> tuple[Floats, ...]:
+def rotation(degrees: Floats, centres: Floats | Integers) -> Floats:
     """The affine coefficients with which Pillow turns an image anticlockwise about (row, column)."""
     angle = -np.radians(degrees % 360.0)
     cosine, sine, (y, x) = np.cos(angle).round(15), np.sin(angle).round(15), centres.T
-    return cosine, sine, -cosine * x - sine * y + x, -sine, cosine, sine * x - cosine * y + y
+    return np.array([cosine, sine, -cosine * x - sine * y + x, -sine, cosine, sine * x - cosine * y + y]).T
 
 
 @rule("RandomRotation")
@@ -124,4 +131,4 @@ def random_rotation(step: Any, form: Form) -> Fused:
 
 
 def _rotate(canvas: Canvas, draws: Draws, degrees: tuple[float, float], code: int, fill: tuple[int, ...]) -> None:
-    canvas.add_effect(code, *rotation(draws.between(*degrees), canvas.sizes / 2), *fill)
+    canvas.add_effect(code, matrix=rotation(draws.between(*degrees), canvas.sizes / 2), fill=fill)

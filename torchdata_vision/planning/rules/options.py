@@ -1,7 +1,6 @@
 """Reads the options that several steps share."""
 
 import numbers
-from dataclasses import replace
 from typing import Any
 
 from torchvision import tv_tensors
@@ -32,8 +31,8 @@ def size_of(value: Any) -> tuple[int, int]:
 
 def per_channel(value: Any, form: Form) -> tuple[float, ...]:
     values = [value] if isinstance(value, numbers.Real) else list(value)
-    if len(values) not in (1, form.channels):
-        raise Unfusable(f"it has {len(values)} values for {form.channels} channels")
+    if len(values) not in (1, form.image.channels):
+        raise Unfusable(f"it has {len(values)} values for {form.image.channels} channels")
     return tuple(map(float, values * 3))[:3]
 
 
@@ -46,12 +45,12 @@ def resampling_of(step: Any, form: Form, mask_backend: str = "mask") -> Resampli
     mode = interpolation_of(step)
     mask = f"{mask_backend}:{'nearest-exact' if mode == 'nearest-exact' else 'nearest'}"
     if mode in ("nearest", "nearest-exact"):
-        return Resampling("pillow" if form.pil else f"tensor:{mode}", mask)
+        return Resampling("pillow" if form.image.pil else f"tensor:{mode}", mask)
     if mode not in _FILTERS:
         raise Unfusable(f"{mode} interpolation has no kernel")
-    if form.pil:
+    if form.image.pil:
         return Resampling(_FILTERS[mode], mask, pillow=True)
-    short = is_v2(step) and not form.floating  # v1 goes through floats.
+    short = is_v2(step) and not form.image.floating  # v1 goes through floats.
     if mode == "bilinear":
         return Resampling(p.BILINEAR if step.antialias else p.ALIASED, mask, short=short)
     if mode == "bicubic" and step.antialias and short:
@@ -73,19 +72,21 @@ def levels_of(fill: Any, form: Form) -> tuple[int, ...]:
 
 def padding_of(form: Form, fill: Any, mask_fill: Any, mode: str = "constant") -> tuple[Form, Padding]:
     """How to pad, and the form afterwards."""
-    if mode not in _BORDERS or form.stage > Stage.OPEN:
-        raise Unfusable("it pads an image that was padded as floats" if form.stage else f"{mode} is no padding mode")
-    if form.masked and mask_fill not in range(256):
+    if mode not in _BORDERS or form.output.stage > Stage.OPEN:
+        raise Unfusable(
+            "it pads an image that was padded as floats" if form.output.stage else f"{mode} is no padding mode"
+        )
+    if form.mask and mask_fill not in range(256):
         raise Unfusable(f"the mask's fill {mask_fill} is not a whole number from 0 to 255")
-    border, mask_fill = _BORDERS[mode], int(mask_fill) if form.masked else 0
-    if not form.floating or border != p.CONSTANT:
+    border, mask_fill = _BORDERS[mode], int(mask_fill) if form.mask else 0
+    if not form.image.floating or border != p.CONSTANT:
         return form, Padding(border, levels_of(fill, form), mask_fill)
     values = per_channel(fill, form)
-    levels = [(value - shift) / scale for value, scale, shift in zip(values, form.scale, form.shift)]
+    levels = [(value - shift) / scale for value, scale, shift in zip(values, form.image.scale, form.image.shift)]
     if all(level.is_integer() and 0 <= level <= 255 for level in levels):
         return form, Padding(border, tuple(map(int, levels)), mask_fill)
-    return replace(form, stage=Stage.PADDED), Padding(border, Value(values, form), mask_fill)
+    return form.at(Stage.PADDED), Padding(border, Value(values, form.image), mask_fill)
 
 
 def step_padding(step: Any, form: Form) -> tuple[Form, Padding]:
-    return padding_of(form, fill_of(step, form.container), fill_of(step, tv_tensors.Mask), step.padding_mode)
+    return padding_of(form, fill_of(step, form.image.container), fill_of(step, tv_tensors.Mask), step.padding_mode)

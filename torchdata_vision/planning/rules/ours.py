@@ -1,21 +1,22 @@
 """The steps that the presets and the Paddle recipes need and torchvision lacks."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 
 from ...kernels import parameters as p
-from ...transforms import geometry, layout, opencv
-from ..canvas import Canvas, Padding, Resampling
+from ...transforms import MultiView, geometry, layout, opencv
+from ..canvas import Canvas, Padding, Resampling, spelled
 from ..choices import Range
 from ..draws import Draws
 from ..form import Form, Stage
-from ..rule import Fused, Unfusable, rule
-from .geometry import Pair, crop_centre, rotation, unless_late
+from ..rule import BRANCHING, Fused, Unfusable, rule
+from .geometry import Pair, centre_cropping, rotation, unless_late
 from .options import padding_of, size_of
 from .resizing import resized_sizes
+
+BRANCHING[MultiView] = lambda step: list(step.transforms)
 
 
 @rule(geometry.RandomScale, opencv.RandomLinearScale)
@@ -23,7 +24,9 @@ def random_scale(step: geometry.RandomScale, form: Form) -> Fused:
     if type(step) is opencv.RandomLinearScale:
         resampling = Resampling(p.ALIASED, "opencv")
     else:
-        resampling = Resampling(p.BILINEAR, "tensor:nearest-exact", form.pil, short=not (form.pil or form.floating))
+        resampling = Resampling(
+            p.BILINEAR, "tensor:nearest-exact", form.image.pil, short=not (form.image.pil or form.image.floating)
+        )
     return Fused(form, partial(_scale, scale=step.scale, resampling=resampling), "random")
 
 
@@ -33,9 +36,9 @@ def _scale(canvas: Canvas, draws: Draws, scale: Range, resampling: Resampling) -
 
 @rule(opencv.CubicResize)
 def cubic_resize(step: opencv.CubicResize, form: Form) -> Fused:
-    if form.floating or form.masked:
+    if form.image.floating or form.mask:
         raise Unfusable("it is fused on levels, without a mask")
-    return Fused(form, partial(_cubic_resize, short=step.size), optional=False)
+    return Fused(form, partial(_cubic_resize, short=step.size), key=f"opencv_cubic({step.size})", optional=False)
 
 
 def _cubic_resize(canvas: Canvas, short: int) -> None:
@@ -47,7 +50,8 @@ def _cubic_resize(canvas: Canvas, short: int) -> None:
 def pad_to(step: geometry.PadTo, form: Form) -> Fused:
     form, padding = padding_of(form, 0, step.mask_fill)
     action = partial(_pad_to, size=size_of(step.size), centred=step.centred, padding=padding)
-    return Fused(form, action, unless_late(form))
+    key = f"pad_to({spelled(*size_of(step.size))}, {'centred' if step.centred else 'top left'}, {padding.key})"
+    return Fused(form, action, unless_late(form), key=key)
 
 
 def _pad_to(canvas: Canvas, size: Pair, centred: bool, padding: Padding) -> None:
@@ -58,29 +62,28 @@ def _pad_to(canvas: Canvas, size: Pair, centred: bool, padding: Padding) -> None
 
 @rule(geometry.FlooredCenterCrop)
 def floored_center_crop(step: geometry.FlooredCenterCrop, form: Form) -> Fused:
-    form, padding = padding_of(form, 0, 0)
-    return Fused(form, partial(crop_centre, size=size_of(step.size), padding=padding, floored=True), unless_late(form))
+    return centre_cropping(size_of(step.size), form, floored=True)
 
 
 @rule(geometry.RandomWholeRotation)
 def whole_rotation(step: geometry.RandomWholeRotation, form: Form) -> Fused:
-    if not form.pil or form.masked:
+    if not form.image.pil or form.mask:
         raise Unfusable("it is fused on a PIL image without a mask")
     return Fused(form, partial(_rotate, low=step.low, high=step.high), "random")
 
 
 def _rotate(canvas: Canvas, draws: Draws, low: int, high: int) -> None:
-    canvas.add_effect(p.WARP_NEAREST, *rotation(np.floor(draws.between(low, high)), canvas.sizes / 2))
+    canvas.add_effect(p.WARP_NEAREST, matrix=rotation(np.floor(draws.between(low, high)), canvas.sizes / 2))
 
 
 @rule(layout.ReduceMask, until=Stage.PATCHED)
 def reduce_mask(step: layout.ReduceMask, form: Form) -> Fused:
-    if not form.masked:
+    if not form.mask:
         return Fused(form)
-    if form.mask_reduced:
+    if form.mask.reduced:
         raise Unfusable("the mask is reduced already")
     action = partial(_reduce_mask, strides=step.strides, centres=step.centres)
-    return Fused(replace(form, mask_reduced=True, stage=Stage.PATCHED), action, "late")
+    return Fused(form.with_mask(reduced=True).at(Stage.PATCHED), action, "late")
 
 
 def _reduce_mask(canvas: Canvas, strides: tuple[int, ...], centres: bool) -> None:
@@ -90,9 +93,9 @@ def _reduce_mask(canvas: Canvas, strides: tuple[int, ...], centres: bool) -> Non
 
 @rule(layout.ReorderChannels)
 def reorder_channels(step: layout.ReorderChannels, form: Form) -> Fused:
-    if form.pil or form.floating or sorted(step.order) != list(range(form.channels)):
+    if form.image.pil or form.image.floating or sorted(step.order) != list(range(form.image.channels)):
         raise Unfusable("it is fused on a uint8 tensor whose channels it permutes")
-    return Fused(form, partial(_reorder, order=step.order), optional=False)
+    return Fused(form, partial(_reorder, order=step.order), key=f"reorder({spelled(*step.order)})", optional=False)
 
 
 def _reorder(canvas: Canvas, order: tuple[int, ...]) -> None:
@@ -101,13 +104,13 @@ def _reorder(canvas: Canvas, order: tuple[int, ...]) -> None:
 
 @rule(layout.SubtractMeanImage, until=Stage.PATCHED)
 def subtract_mean_image(step: layout.SubtractMeanImage, form: Form) -> Fused:
-    if not form.floating:
+    if not form.image.floating:
         raise Unfusable("it needs a float tensor")
-    return Fused(replace(form, mean_image=step.mean.numpy(), stage=Stage.FINISHED), optional=False)
+    return Fused(form.at(Stage.FINISHED, mean_image=step.mean.numpy()), optional=False)
 
 
 @rule(layout.Flatten, until=Stage.FINISHED)
 def flatten(step: layout.Flatten, form: Form) -> Fused:
-    if form.container is not torch.Tensor or form.masked:
+    if form.image.container is not torch.Tensor or form.mask:
         raise Unfusable("it is fused on a plain tensor without a mask")
-    return Fused(replace(form, flat=True, stage=Stage.FINISHED))
+    return Fused(form.at(Stage.FINISHED, flat=True))

@@ -1,7 +1,6 @@
 """Steps that resample."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,14 +10,14 @@ from torchvision.transforms import v2
 from torchvision.transforms._presets import ImageClassification
 
 from ...kernels.parameters import ALIASED, Floats, Integers
-from ..canvas import Canvas, Padding, Resampling
+from ..canvas import Canvas, Resampling, spelled
 from ..choices import Range, resized_crop_boxes
 from ..draws import Draws
 from ..form import Form
-from ..rule import Fused, Unfusable, is_v2, rule
+from ..rule import Fused, Headroom, Unfusable, is_v2, rule
 from .conversion import normalize, to_float
-from .geometry import Pair, crop_centre
-from .options import padding_of, resampling_of, size_of, whole_numbers
+from .geometry import Pair, centre_cropping
+from .options import resampling_of, size_of, whole_numbers
 
 
 def resized_sizes(sizes: Integers, size: tuple[Any, ...], max_size: int | None = None) -> Integers:
@@ -51,9 +50,17 @@ def resize(step: Any, form: Form) -> Fused:
     max_size = None if step.max_size is None else whole_numbers(step.max_size)[0]
     if len(size) > 2 or 0 in size or (max_size is not None and size and (len(size) == 2 or max_size <= size[0])):
         raise Unfusable("torchvision refuses this size")
-    resampling = resampling_of(step, form)
-    headroom = partial(_resize_headroom, size=size, max_size=max_size) if _smooth(resampling) else None
-    return Fused(form, partial(_resize, size=size, max_size=max_size, resampling=resampling), headroom=headroom)
+    return _resizing(size, max_size, resampling_of(step, form), form)
+
+
+def _resizing(size: tuple[int, ...], max_size: int | None, resampling: Resampling, form: Form) -> Fused:
+    target = spelled(*size) + ("" if max_size is None else f" up to {max_size}")
+    headroom = Headroom(partial(_resize_headroom, size=size, max_size=max_size), f"resize({target})")
+    action, key = (
+        partial(_resize, size=size, max_size=max_size, resampling=resampling),
+        f"resize({target}, {resampling.key})",
+    )
+    return Fused(form, action, headroom=headroom if _smooth(resampling) else None, key=key)
 
 
 def _resize(canvas: Canvas, size: tuple[int, ...], max_size: int | None, resampling: Resampling) -> None:
@@ -72,8 +79,9 @@ def random_resized_crop(step: Any, form: Form) -> Fused:
     resampling = resampling_of(step, form, "cropped-mask")
     size, scale, log_ratio, ratio = size_of(step.size), tuple(step.scale), log_ratio_of(step), tuple(step.ratio)
     action = partial(_resized_crop, size=size, scale=scale, log_ratio=log_ratio, ratio=ratio, resampling=resampling)
-    headroom = partial(_crop_headroom, size=size, scale=scale, log_ratio=log_ratio) if _smooth(resampling) else None
-    return Fused(form, action, "random", headroom)
+    key = f"resized_crop({spelled(*size, min(scale), *log_ratio)})"
+    headroom = Headroom(partial(_crop_headroom, size=size, scale=scale, log_ratio=log_ratio), key)
+    return Fused(form, action, "random", headroom if _smooth(resampling) else None)
 
 
 def _resized_crop(
@@ -119,18 +127,15 @@ def _scale_jitter(canvas: Canvas, draws: Draws, target: Pair, scale: Range, resa
 @rule(ImageClassification)
 def classification_preset(step: Any, form: Form) -> Fused:
     """What ``weights.transforms()`` returns for a classifier."""
-    if not form.pil:
+    if not form.image.pil:
         raise Unfusable("it is fused on a PIL image")
-    size, resampling = whole_numbers(step.resize_size), resampling_of(step, form)
-    crop, padding = size_of(step.crop_size), padding_of(form, 0, 0)[1]
-    action = partial(_resize_and_crop, size=size, resampling=resampling, crop=crop, padding=padding)
-    form = normalize(step, to_float(replace(form, container=torch.Tensor), scaled=True)).form
-    headroom = partial(_resize_headroom, size=size) if _smooth(resampling) else None
-    return Fused(form, action, headroom=headroom)
+    resizing = _resizing(whole_numbers(step.resize_size), None, resampling_of(step, form), form)
+    parts = resizing, centre_cropping(size_of(step.crop_size), form)
+    form = normalize(step, to_float(form.with_image(container=torch.Tensor), scaled=True)).form
+    key = ", ".join(part.key for part in parts)
+    return Fused(form, partial(_in_turn, parts=parts), headroom=resizing.headroom, key=key)
 
 
-def _resize_and_crop(
-    canvas: Canvas, size: tuple[int, ...], resampling: Resampling, crop: Pair, padding: Padding
-) -> None:
-    _resize(canvas, size, None, resampling)
-    crop_centre(canvas, crop, padding)
+def _in_turn(canvas: Canvas, parts: tuple[Fused, ...]) -> None:
+    for part in parts:
+        part.draw(canvas, None)

@@ -16,6 +16,23 @@ def int_list(labels: NDArray[Any]) -> list[int]:
     return list(distinct.astype(object)[places])
 
 
+class Labels(np.ndarray[Any, Any]):
+    """Whole numbers that refuse fractions: NumPy would cut a soft label to 0 without a word."""
+
+    def __setitem__(self, where: Any, values: Any) -> None:
+        given = np.asarray(values)
+        if self.dtype.kind in "bui" and given.dtype.kind == "f" and (given != given.astype(self.dtype)).any():
+            raise ValueError(
+                f"targets holds {self.dtype}, which would cut these values. "
+                "First assign dataset.targets = dataset.targets.astype('float32')."
+            )
+        super().__setitem__(where, values)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from them is plain."""
+        return array[()] if return_scalar else array
+
+
 def positional(targets: Any) -> Any:
     """Targets that are indexed by position; pandas would use its own row labels."""
     if isinstance(targets, Mapping | Set | str):
@@ -36,7 +53,9 @@ def pack(targets: Any) -> Any:
         return list(targets)
     if numbers.dtype.kind not in "buif":
         return targets.tolist() if isinstance(targets, np.ndarray) else targets
-    return int_list(numbers) if numbers.ndim == 1 and numbers.dtype.kind in "ui" else numbers
+    if numbers.ndim == 1:
+        return int_list(numbers) if numbers.dtype.kind in "ui" else numbers
+    return numbers if numbers.dtype.kind == "f" else numbers.view(Labels)
 
 
 def has_rows(value: Any, count: int) -> bool:

@@ -1,0 +1,37 @@
+"""The keywords that data sets share, and checks of them."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
+
+from ..pipeline.pipeline import Transform
+from ..sources.paths import PathLike
+
+
+class FileOptions(TypedDict, total=False):
+    """The keywords of every source that reads image files; `ImageFiles` describes them."""
+
+    cache: bool | PathLike
+    cache_limit: float | str | None
+    image_mode: Literal["RGB", "L"]
+    exif: bool
+    on_error: Literal["raise", "replace"]
+    draft: bool
+    fuse: bool
+    threads: int
+
+
+def check_options(dataset: object, options: Mapping[str, Any]) -> None:
+    """Before any work, and in the name of the class that was called."""
+    for name in options.keys() - FileOptions.__annotations__.keys():
+        raise TypeError(f"{type(dataset).__name__}() got an unexpected keyword argument {name!r}")
+
+
+def check_choice(name: str, value: Any, *choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}. Pass {' or '.join(map(repr, choices))}.")
+
+
+def checked(name: str, transform: Transform | None) -> Transform | None:
+    if not (transform is None or callable(transform)):
+        raise TypeError(f"{name} is a {type(transform).__name__}. Pass a callable, such as v2.Compose([...]).")
+    return transform

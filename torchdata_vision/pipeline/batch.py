@@ -1,0 +1,71 @@
+"""Where a batch's results gather: in one tensor for each field while they are alike, or else one by one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from ..loading import buffers
+from ..loading.collation import Collated, Sample, collate
+from ..planning.form import Form
+
+
+def wrapped(array: NDArray[Any], container: type) -> torch.Tensor:
+    tensor = torch.from_numpy(array)  # A storage of its own: saving one sample doesn't save its batch.
+    return tensor if container is torch.Tensor else tensor.as_subclass(container)
+
+
+def assemble(form: Form, image: Any, masks: Sequence[Any], group: type = tuple) -> Any:
+    if not form.mask:
+        return image
+    return image, group(masks) if form.mask.reduced else masks[0]
+
+
+class Batch:
+    """A *slot* is a sample's place in it. ``collated`` says that it goes straight to ``default_collate``."""
+
+    def __init__(self, count: int, collated: bool = False) -> None:
+        self.count, self._collated = count, collated
+        self._values: dict[int, Any] = {}
+        self._stack: tuple[Form, list[torch.Tensor]] | None = None
+        self._kind: tuple[Any, ...] = ()
+
+    def room(self, form: Form, layouts: list[buffers.Layout]) -> list[NDArray[Any]] | None:
+        """The arrays into which such samples are written, by slot. None if they don't match those already there."""
+        kind = form.image.container, form.mask, form.output.flat, layouts
+        if self._stack is None:
+            stacked = [((self.count, *shape), dtype) for shape, dtype in layouts]
+            self._stack, self._kind = (form, buffers.allocate(stacked, outgoing=self._collated)), kind
+        return [tensor.numpy() for tensor in self._stack[1]] if kind == self._kind else None
+
+    def put(self, slot: int, value: Any) -> None:
+        self._values[slot] = value
+
+    def _stacked(self) -> tuple[Form, torch.Tensor, list[torch.Tensor]]:
+        assert self._stack
+        form, (images, *masks) = self._stack
+        return form, images.flatten(1) if form.output.flat else images, masks
+
+    def values(self) -> list[Any]:
+        if self._stack is None:
+            return [self._values[slot] for slot in range(self.count)]
+        form, images, masks = self._stacked()
+        values: list[Any] = [wrapped(image, form.image.container) for image in images.numpy()]
+        if form.mask:
+            levels = [[wrapped(mask, form.mask.container) for mask in level.numpy()] for level in masks]
+            values = [assemble(form, image, own) for image, own in zip(values, zip(*levels))]
+        for slot, value in self._values.items():
+            values[slot] = value
+        return values
+
+    def samples(self, targets: list[Any] | None) -> list[Any]:
+        """What ``__getitems__`` returns. There are no ``targets`` where masks stand for them."""
+        if self._collated and not self._values:  # Making sample objects would cost CIFAR more than its pixels do.
+            form, images, masks = self._stacked()
+            return [
+                Collated(list(assemble(form, images, masks, list)) if targets is None else [images, collate(targets)])
+            ]
+        if targets is not None:
+            return list(map(Sample, zip(self.values(), targets)))
+        return [Sample(value) if type(value) is tuple else value for value in self.values()]

@@ -1,0 +1,210 @@
+"""A table, its transforms and its settings: all that it takes to serve a batch."""
+
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..decoding.images import explaining
+from ..errors import UnreadableError
+from ..kernels import arena
+from ..kernels.parameters import Integers
+from ..loading.keys import draw_keys
+from ..planning.canvas import UnfitError
+from ..planning.draws import Keys, derive
+from ..planning.form import Form, ImageField, MaskField
+from ..planning.plan import Planner, Segment
+from ..sources.arrays import Arrays
+from ..sources.table import Table
+from . import surveys
+from .batch import Batch
+from .layers import HeldLayer, Pictures
+from .reading import Reader
+from .run import Run
+from .seeding import Seeder
+
+Transform = Callable[..., Any]
+
+_REPLACEMENT_TRIES = 100
+_REPORTS_A_SURVEY = 50
+
+
+class Fault(NamedTuple):
+    """A sample that can't be read."""
+
+    index: int  # type: ignore[assignment]
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a data set keeps from one call to the next."""
+
+    reader: Reader = field(default_factory=Reader)
+    fuse: bool = True
+    threads: int = 1
+    replacing: bool = False
+    planner: Planner = field(default_factory=Planner, init=False)
+    reported: set[str] = field(default_factory=set, init=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.threads, int | np.integer) or self.threads < 1:
+            raise ValueError(f"threads is {self.threads!r}. Pass a whole number, 1 or more.")
+
+
+def positions(asked: Sequence[Any], count: int) -> Integers:
+    """Indices of any integer type, counted from 0."""
+    indices = list(map(operator.index, asked))
+    if indices and (min(indices) < 0 or max(indices) >= count):
+        if outside := [index for index in indices if not -count <= index < count]:
+            raise IndexError(f"Index {outside[0]} is outside this data set of {count:,} samples.")
+        indices = [index % count for index in indices]
+    return np.array(indices, np.int64)
+
+
+@dataclass
+class Pipeline:
+    """A data set makes one for each call, from its attributes as they are then. ``load`` replaces reading."""
+
+    table: Table
+    transform: Transform | None
+    target_transform: Transform | None
+    settings: Settings
+    load: Callable[[int], Any] | None = None
+
+    def __post_init__(self) -> None:
+        images, masked = self.table.images, self.table.masks is not None
+        channels = images.channels if isinstance(images, Arrays) else len(self.settings.reader.mode)
+        self.form = Form(ImageField(channels), MaskField() if masked else None)
+        self.plan = self.settings.planner.plan(self.transform, self.form.fields, self.settings.fuse)
+
+    @property
+    def segment(self) -> Segment:
+        """The steps that are fused with reading."""
+        return self.plan.segment(0, self.form)
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether to finish each sample before the next: users' code may leave state for ``target_transform``."""
+        return not self.settings.fuse or (self.target_transform is not None and self.segment.then is not None)
+
+    def fetch(self, asked: Sequence[Any], parent_rank: int | None, collated: bool = False) -> list[Any]:
+        return self.serve(positions(asked, len(self.table)), *draw_keys(asked, parent_rank), collated)
+
+    def serve(self, indices: Integers, keys: Keys, seeded: bool, collated: bool = False) -> list[Any]:
+        batch = Batch(len(indices), collated)
+        with Seeder(seeded).restoring() as seeder:
+            served = self.fill(batch, np.arange(len(indices)), indices, keys, seeder)
+            return batch.samples(self.targets(served, keys, seeder))
+
+    def fill(self, batch: Batch, slots: Integers, indices: Integers, keys: Keys, seeder: Seeder) -> Integers:
+        """Put the samples at ``indices[slots]`` into those slots. Returns the indices with any replacements."""
+        failed: list[int] = []
+        tries = 0
+
+        def fail(slot: int, error: UnreadableError | UnfitError) -> None:
+            self.raise_or_report(error, int(indices[slot]), hopeless=tries >= _REPLACEMENT_TRIES)
+            failed.append(slot)
+
+        run = Run(self.plan, batch, keys, seeder, fail, self.settings.threads)
+        self.feed(run, slots, indices[slots])
+        while failed:  # The replacement follows from the key, so a repeated run makes the same choice.
+            slots, indices, tries = np.array(failed), indices.copy(), tries + 1
+            failed.clear()
+            indices[slots] = derive(keys[slots], tries + (1 << 30)) % len(self.table)
+            self.feed(run, slots, indices[slots])
+        return indices
+
+    def feed(self, run: Run, slots: Integers, indices: Integers) -> None:
+        if self.load:
+            seeds = run.seeder.seeds(run.keys[slots], -2)
+            run.resume(0, self._loaded(indices, lambda place: run.seeder.seed(seeds[place])), slots)
+        elif isinstance(self.table.images, Arrays):
+            run.render(self.segment, Pictures(HeldLayer(self.table.images.arena(indices))), slots)
+        else:
+            fail = lambda place, error: run.fail(int(slots[place]), error)  # noqa: E731
+            for pictures, places in self.settings.reader.chunks(self.table, self.segment, indices, fail, run.threads):
+                run.render(self.segment, pictures, slots[places])
+
+    def _loaded(self, indices: Integers, prepare: Callable[[int], Any] = int) -> Iterator[Any]:
+        assert self.load
+        for place, (index, name) in enumerate(zip(indices.tolist(), self.table.images.names(indices))):
+            prepare(place)
+            try:
+                with explaining(name):
+                    value = self.load(index)
+            except UnreadableError as error:
+                value = error
+            yield value
+
+    def targets(self, indices: Integers, keys: Keys, seeder: Seeder) -> list[Any] | None:
+        if self.table.masks is not None:
+            return None
+        targets = self.table.labels_at(indices)
+        if self.target_transform is not None:
+            for sample, seed in enumerate(seeder.seeds(keys, -1)):
+                seeder.seed(seed)
+                targets[sample] = self.target_transform(targets[sample])
+        return targets
+
+    def raise_or_report(self, error: UnreadableError | UnfitError, index: int, hopeless: bool = False) -> None:
+        where, reported = self.table.where(index), self.settings.reported
+        if isinstance(error, UnfitError):
+            name = self.table.images.names(np.array([index]))[0]
+            raise ValueError(f"{': '.join(filter(None, (where, name)))}: {error}.") from None
+        if not self.settings.replacing:
+            raise type(error)(
+                f'{where}: {error} verify() lists all such files; on_error="replace" passes over them.'
+            ) from error
+        new = error.path not in reported
+        due = new and len(reported) % _REPORTS_A_SURVEY == 0  # Storage can also fail in the middle of a run.
+        if hopeless or (due and surveys.mostly_faulty(self.fault, len(self.table))):
+            raise type(error)(f"Most samples can't be read, so none is replaced. {where}: {error}") from error
+        if new:
+            reported.add(error.path)
+            warnings.warn(f"{where}: {error} Another sample takes its place.", stacklevel=1)
+
+    def read_whole(self, indices: Integers, reader: Reader) -> dict[int, UnreadableError]:
+        """Read every pixel of these samples, which fills the reader's cache. Returns the errors, by index."""
+        errors: dict[int, Any] = {}
+        if self.load:
+            errors = {place: each for place, each in enumerate(self._loaded(indices)) if isinstance(each, Exception)}
+        elif not isinstance(self.table.images, Arrays):
+            for pictures, places in reader.chunks(self.table, self.segment, indices, errors.__setitem__):
+                for layer in filter(None, (pictures.masks, pictures.images)):
+                    for sample, window in enumerate(arena.whole(layer.sizes)):
+                        for error in layer.read(slice(sample, sample + 1), window[None])[1].values():
+                            errors[int(places[sample])] = error
+        return {int(indices[place]): error for place, error in sorted(errors.items())}
+
+    def identities(self, indices: Integers) -> list[Any]:
+        """For each sample, a value that changes whenever one of its pictures may have."""
+        images, masks = self.table.images.identities(indices), self.table.masks
+        return list(images if masks is None else zip(images, masks.identities(indices)))
+
+    def fault(self, index: int) -> Fault | None:
+        error = self.read_whole(np.array([index]), replace(self.settings.reader, cache=None, draft=False)).get(index)
+        return Fault(index, error.path, f"{self.table.where(index)}: {error}") if error else None
+
+    def verify(self) -> list[Fault]:
+        if isinstance(self.table.images, Arrays):
+            return []
+        return [fault for fault in surveys.in_parallel(self.fault, len(self.table), "Verifying") if fault]
+
+    def prepare(self) -> None:
+        if isinstance(self.table.images, Arrays):
+            return
+        reader, count = self.settings.reader, len(self.table)
+        if self.load or (folder := reader.folder(self.segment)) is None:
+            raise ValueError("This data set has no cache to prepare. Pass cache=True, or a folder.")
+        results = surveys.in_parallel(lambda index: self.read_whole(np.array([index]), reader), count, "Caching")
+        for index, errors in enumerate(results):
+            if errors:
+                self.raise_or_report(errors[index], index)
+            if folder.full:
+                warnings.warn(f"The cache {folder.path} took about {index / count:.0%} of the samples.", stacklevel=3)
+                break

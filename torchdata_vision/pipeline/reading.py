@@ -1,0 +1,123 @@
+"""From a table's encoded pictures to chunks: the decoder's options, the cache, and the budget."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.ImageFile
+
+from ..cache.folder import CacheFolder, default_root, parse_limit
+from ..decoding.images import ImageFile
+from ..decoding.masks import MaskFile, MaskRule
+from ..errors import UnreadableError
+from ..kernels.parameters import Integers
+from ..planning.plan import Segment
+from ..sources.paths import PathLike
+from ..sources.table import Table
+from .cached import CachedColumn, Prefix
+from .layers import Column, DecodedColumn, Pictures
+from .run import Fail
+
+_CHUNK_BYTES = 48 << 20  # Files wait for the rest of their chunk up to this total.
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Data sets with the same ``home`` and steps share a folder under ``root``."""
+
+    root: Path
+    home: str
+    limit: int | None
+    _folders: dict[tuple[str, ...], CacheFolder] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, cache: bool | PathLike, limit: float | str | None, table: Table) -> "Cache | None":
+        nbytes = parse_limit(limit)
+        if cache and sys.platform == "win32":
+            warnings.warn("The cache needs Linux or macOS. Images are decoded each time.", stacklevel=4)
+        elif cache:
+            root = default_root() if cache is True else Path(cache).expanduser().absolute()
+            return cls(root, table.images.home, nbytes)
+        return None
+
+    def folder(self, recipe: tuple[str, ...]) -> CacheFolder:
+        if recipe not in self._folders:
+            self._folders[recipe] = CacheFolder(self.root, self.home, list(recipe), self.limit)
+        return self._folders[recipe]
+
+
+@dataclass(frozen=True)
+class Reader:
+    mode: str = "RGB"
+    exif: bool = False
+    draft: bool = False
+    cache: Cache | None = None
+    mask_rule: MaskRule = field(default_factory=MaskRule)
+
+    def _open_image(self, name: str, data: bytes) -> ImageFile:
+        return ImageFile(name, data, self.mode, self.exif)
+
+    def _open_mask(self, name: str, data: bytes) -> MaskFile:
+        return MaskFile(name, data, self.exif, self.mask_rule.map_for(name))
+
+    def folder(self, segment: Segment) -> CacheFolder | None:
+        if self.cache is None:
+            return None
+        turned, tolerant = "upright" if self.exif else "as stored", PIL.ImageFile.LOAD_TRUNCATED_IMAGES
+        recipe = (
+            f"decode({self.mode}, {turned}, Pillow {PIL.__version__}{', truncated files allowed' if tolerant else ''})",
+            *([f"masks({self.mask_rule.key})"] if segment.form.mask else []),
+            *([f"draft for {segment.headroom.key}"] if self.draft and segment.headroom else []),
+            *segment.keys,
+        )
+        return self.cache.folder(recipe)
+
+    def prefixes(self, table: Table, segment: Segment) -> list[Prefix]:
+        """How the images, and then any masks, are decoded."""
+        images = DecodedColumn(table.images, self._open_image, segment.headroom if self.draft else None)
+        masks = [] if table.masks is None else [DecodedColumn(table.masks, self._open_mask)]
+        return [Prefix(column, segment, of_masks=column is not images) for column in (images, *masks)]
+
+    def chunks(
+        self, table: Table, segment: Segment, indices: Integers, fail: Fail, threads: int = 1
+    ) -> Iterator[tuple[Pictures, Integers]]:
+        """Pictures whose sizes are known, with their places in ``indices``. ``fail`` hears of the other places."""
+        folder = self.folder(segment)
+        columns: list[Column] = [
+            CachedColumn(prefix, folder) if folder else prefix.decoded for prefix in self.prefixes(table, segment)
+        ]
+
+        def chunk(rows: dict[int, Sequence[Any]]) -> tuple[Pictures, Integers]:
+            images, *masks = (column.layer(opened) for column, opened in zip(columns, zip(*rows.values())))
+            return Pictures(images, masks[0] if masks else None, len(segment.keys) if folder else 0), np.array([*rows])
+
+        rows: dict[int, Sequence[Any]] = {}
+        held = 0
+        row: Sequence[Any]
+        for place, row in enumerate(zip(*(column.open(indices, threads) for column in columns))):
+            image, mask = row[0], row[-1]
+            if isinstance(image, UnreadableError) or isinstance(mask, UnreadableError):
+                fail(place, image if isinstance(image, UnreadableError) else mask)
+            elif image.size != mask.size:
+                fail(place, self._mismatch(table, indices[place : place + 1], image.size, mask.size))
+            else:
+                rows[place] = row
+                held += len(image.data) + (mask is not image and len(mask.data))
+                if held > _CHUNK_BYTES:
+                    yield chunk(rows)
+                    rows, held = {}, 0
+        if rows:
+            yield chunk(rows)
+
+    def _mismatch(self, table: Table, index: Integers, image: Sequence[int], mask: Sequence[int]) -> UnreadableError:
+        assert table.masks
+        turned = self.exif and tuple(mask) == tuple(image[::-1])
+        return UnreadableError.of(
+            table.masks.names(index)[0],
+            f"is {mask[1]}×{mask[0]}, but its image {table.images.names(index)[0]} is {image[1]}×{image[0]}. "
+            + ("If EXIF turns only the image, pass exif=False." if turned else "Give both the same size."),
+        )

@@ -1,0 +1,121 @@
+"""A transform as nodes: runs of fused steps, branches, and steps that run as written."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from . import rules  # noqa: F401
+from .canvas import Canvas
+from .draws import Draws, Keys
+from .form import IMAGE, Fields, Form, Output
+from .rule import Fused, Headroom, Unfusable, branches_of, flatten, fuse_step, is_known
+from .snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class AsWritten:
+    position: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A step that gives a list with the result of each plan on the same input."""
+
+    position: int
+    form: Form
+    plans: list["Plan"]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The longest run of steps that the kernels can take in one go."""
+
+    position: int
+    stop: int
+    form: Form  # After the last step.
+    actions: list[tuple[int, Fused]]  # The steps that move or change levels, with their positions.
+    then: AsWritten | Branch | None = None  # How the step at ``stop`` runs, if there is one.
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Those of the leading actions that give the same bytes every time, and so can be cached."""
+        keys = [fused.key if fused.kind == "fixed" else "" for _, fused in self.actions]
+        return keys[: [*keys, ""].index("")]
+
+    @property
+    def headroom(self) -> Headroom | None:
+        return self.actions[0][1].headroom if self.actions and not self.form.mask else None
+
+    def record(self, canvas: Canvas, keys: Keys | None, begin: int = 0, end: int | None = None) -> Canvas:
+        """Draw actions ``begin`` to ``end`` on the canvas. Only random ones need keys."""
+        for position, fused in self.actions[begin:end]:
+            fused.draw(canvas, None if keys is None else Draws(keys, position))
+        return canvas
+
+
+Node = Segment | Branch | AsWritten
+
+
+class Plan:
+    """What follows a step that runs as written depends on what it returns, so nodes are made as samples reach them."""
+
+    def __init__(self, transform: Any, fields: Fields = IMAGE, fuse: bool = True) -> None:
+        self.steps = flatten(transform, fields) if fuse or transform is None else [transform]
+        self.fields, self.fuse = fields, fuse
+        self._segments: dict[tuple[int, Form], Segment] = {}
+
+    def call(self, position: int, value: Any) -> Any:
+        return self.steps[position](value) if self.fields == IMAGE else self.steps[position](*value)
+
+    def segment(self, position: int, form: Form) -> Segment:
+        """For pixels that must go through the kernels in any case. It may hold no step."""
+        if (segment := self._segments.get((position, form))) is None:
+            segment = self._segments[position, form] = self._fuse(position, form)
+        return segment
+
+    def node(self, position: int, form: Form | None) -> Node:
+        """For a value that exists already, and is fused only if that does more than copy it there and back."""
+        if form is None:
+            reason = "it is not given an RGB or grey PIL image or a uint8 tensor"
+            return AsWritten(position, reason if self.fuse else "fuse=False")
+        segment = self.segment(position, form)
+        if segment.stop == position and segment.then:
+            return segment.then
+        worthwhile = segment.actions or segment.form.image.floating or not segment.then
+        return segment if worthwhile else AsWritten(position, "it only converts")
+
+    def _fuse(self, start: int, form: Form) -> Segment:
+        actions: list[tuple[int, Fused]] = []
+        for position, step in enumerate(self.steps[start:], start):
+            try:
+                if not self.fuse:
+                    raise Unfusable("fuse=False")
+                if (branches := branches_of(step, form)) is not None:
+                    plans = [Plan(branch, self.fields) for branch in branches]
+                    return Segment(
+                        start, position, form, actions, Branch(position, form._replace(output=Output()), plans)
+                    )
+                fused = fuse_step(step, form)
+            except Unfusable as obstacle:
+                return Segment(start, position, form, actions, AsWritten(position, str(obstacle)))
+            form = fused.form
+            if fused.action:
+                actions.append((position, fused))
+        return Segment(start, len(self.steps), form, actions)
+
+
+class Planner:
+    """Keeps a plan until its transform is edited, however deep inside."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Snapshot, Plan] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def plan(self, transform: Any, fields: Fields, fuse: bool = True) -> Plan:
+        latest = self._latest
+        if latest is None or latest[1].fields != fields or not latest[0].unchanged(transform):
+            latest = self._latest = Snapshot(transform, is_known), Plan(transform, fields, fuse)
+        return latest[1]

@@ -1,0 +1,28 @@
+"""What the pipeline asks of the place where pictures are kept."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol, Self
+
+from ..errors import UnreadableError
+from ..kernels.parameters import Integers
+
+
+class Source(Protocol):
+    """One column of pictures. A sample that can't be had gives an error in its place, and troubles no other."""
+
+    @property
+    def home(self) -> str:
+        """The place that holds them all."""
+
+    def __len__(self) -> int: ...
+
+    def names(self, indices: Integers) -> list[str]:
+        """As messages show them."""
+
+    def identities(self, indices: Integers) -> Sequence[bytes | UnreadableError]:
+        """Bytes that differ between pictures and change whenever one may have, found without reading it."""
+
+    def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
+        """Each picture's bytes, in order. Only a few are read before they are taken, which bounds memory."""
+
+    def take(self, indices: Integers) -> Self: ...
