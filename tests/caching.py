@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 
 from torchdata_vision import ListFileImages
 from torchdata_vision.decoding.images import ImageFile
+from torchdata_vision.pipeline import layers
 
 COUNT = 24
 ENTRY_BYTES = 20480  # On disk, for a picture that `recipe` has resized to 64×96 or 96×64.
@@ -48,14 +49,14 @@ def epoch(dataset, seed=0, workers=0):
 @contextlib.contextmanager
 def counting_decodes():
     """Gives a shared number that counts the decodes of this process and of those that it forks."""
-    count, decode = FORK.Value("q"), ImageFile.decode
+    count, decode = FORK.Value("q"), layers.decode_windows
 
-    def counted(*arguments, **options):
+    def counted(files, *arguments):
         with count.get_lock():
-            count.value += 1
-        return decode(*arguments, **options)
+            count.value += sum(isinstance(file, ImageFile) for file in files)
+        return decode(files, *arguments)
 
-    with mock.patch.object(ImageFile, "decode", counted):
+    with mock.patch.object(layers, "decode_windows", counted):
         yield count
 
 

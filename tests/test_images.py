@@ -77,14 +77,11 @@ def test_content_decides_whatever_the_name(tmp_path, kind, stored, options):
         assert_read_as(path, meaning(path, mode), image_mode=mode)
 
 
-def test_the_fast_decoders_take_the_common_files(tmp_path, monkeypatch):
-    decoded = []
-    for module, name in (simplejpeg, "decode_jpeg"), (imagecodecs, "spng_decode"):
-        real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *a, real=real, **k: decoded.append(real(*a, **k)) or decoded[-1])
-    for name in "a.jpg", "a.png":
-        PHOTO.save(tmp_path / name)
-        assert np.array_equal(ImageFiles([tmp_path / name])[0][0], decoded.pop())
+def test_the_fast_library_takes_the_common_jpegs(tmp_path, monkeypatch):
+    decoded, real = [], simplejpeg.decode_jpeg
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", lambda *a, **k: decoded.append(real(*a, **k)) or decoded[-1])
+    PHOTO.save(tmp_path / "a.jpg")
+    assert np.array_equal(ImageFiles([tmp_path / "a.jpg"])[0][0], decoded.pop())
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])

@@ -10,9 +10,12 @@ import zlib
 import fuzzing
 import numpy as np
 import pytest
+import torch
 from fakes import png_chunk
-from PIL import Image
+from PIL import Image, ImageOps, PngImagePlugin
+from torchvision.transforms import v2
 
+from torchdata_vision import ImageFiles, ListFileSegmentation
 from torchdata_vision.decoding import png
 
 COLOUR_TYPES = {"L": 0, "RGB": 2, "P": 3, "LA": 4, "RGBA": 6}
@@ -129,6 +132,69 @@ def test_memory_is_bounded_by_both_the_header_and_the_file():
 def test_a_window_past_an_edge_is_refused(window):
     with pytest.raises(ValueError, match=r"lie within \(40, 50\)"):
         ours(SOUND, (40, 50, 3), window)
+
+
+CROP = v2.Compose([v2.CenterCrop((20, 30)), v2.PILToTensor()])
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """The (height, width) of each window that our decoder has delivered."""
+    delivered, real = [], png.read_window
+
+    def read_window(*arguments):
+        if taken := real(*arguments):
+            delivered.append(arguments[-1].shape[:2])
+        return taken
+
+    monkeypatch.setattr(png, "read_window", read_window)
+    return delivered
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("stored", COLOUR_TYPES)
+def test_a_data_set_decodes_only_the_crop(tmp_path, windows, stored, mode):
+    (path := tmp_path / "a.png").write_bytes(file_of(stored, 40, 50, rows_of(random.Random(0), stored, 40, 50)))
+    expected = CROP(Image.open(path).convert(mode))
+    assert torch.equal(ImageFiles([path], transform=CROP, image_mode=mode)[0][0], expected)
+    assert windows == [(20, 30)]
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_palette_image_without_a_palette_is_pillows_to_read(tmp_path, mode):
+    header, _, *rest = chunks_of("P", 40, 50, zlib.compress(rows_of(random.Random(0), "P", 40, 50)))
+    (path := tmp_path / "a.png").write_bytes(joined([header, *rest]))
+    assert np.array_equal(ImageFiles([path], image_mode=mode)[0][0], Image.open(path).convert(mode))
+
+
+def test_an_orientation_in_text_turns_the_crop(tmp_path, windows):
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", '<x tiff:Orientation="6"/>')
+    Image.open(io.BytesIO(SOUND)).save(path := tmp_path / "a.png", pnginfo=text)
+    upright = ImageOps.exif_transpose(Image.open(path))
+    assert upright.size == (40, 50)
+    assert torch.equal(ImageFiles([path], transform=CROP, exif=True)[0][0], CROP(upright))
+    assert windows == [(40, 50)]
+
+
+@pytest.mark.parametrize("stored", ["L", "P"])
+def test_masks_are_cropped_and_an_unknown_id_is_found_outside_the_crop(tmp_path, windows, stored):
+    ids = np.random.default_rng(0).integers(0, 200, (41, 4), np.uint8).repeat([1, 26, 3, 21], 1)
+    table = np.arange(255, 55, -1)
+    Image.new("RGB", (51, 41)).save(tmp_path / "image.bmp")
+    (pairs := tmp_path / "pairs.txt").write_text("image.bmp mask.png\n")
+
+    def served(ids, **options):
+        (tmp_path / "mask.png").write_bytes(file_of(stored, 41, 51, np.pad(ids, [(0, 0), (1, 0)])))
+        return ListFileSegmentation(pairs, **options)[0][1]
+
+    assert np.array_equal(served(ids, transforms=CROP), ids[10:30, 10:40]) and windows == [(20, 30)]
+    assert np.array_equal(served(ids, label_map=table.tolist()), table[ids])
+    for place in (0, 0), (3, 10), (40, 50):
+        stray = ids.copy()
+        stray[place] = 200
+        with pytest.raises(ValueError, match="not in the table: 200"):
+            served(stray, transforms=CROP, label_map=table.tolist())
 
 
 def fuzz_case(rng):

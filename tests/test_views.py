@@ -2,12 +2,12 @@
 
 import copy
 import pickle
-from unittest import mock
 
 import numpy as np
 import PIL.Image
 import pytest
 import torch
+from caching import counting_decodes
 from replay import Gallery, assert_same, fused_batch, keyed, replay, replay_key, steps_called
 from torch.utils.data import DataLoader, default_collate
 from torchvision import transforms as v1
@@ -15,7 +15,6 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, fuse, presets
-from torchdata_vision.decoding.images import ImageFile
 from torchdata_vision.loading.keys import draw_keys
 from torchdata_vision.transforms import MultiView
 from torchdata_vision.transforms.opencv import RandomLinearScale
@@ -136,9 +135,9 @@ def test_views_match_torchvision(gallery, transform, cache):
 
 def test_views_share_one_decode_and_no_draw(gallery):
     dataset = ImageFiles(gallery.paths, transform=MultiView([simclr(16)] * 4))
-    with mock.patch.object(ImageFile, "decode", autospec=True, side_effect=ImageFile.decode) as decode:
+    with counting_decodes() as decodes:
         batch = fused_batch(dataset, [0, 1, 2])
-    assert decode.call_count == 3
+    assert decodes.value == 3
     assert len({view.numpy().tobytes() for views, _ in batch for view in views}) == 12
     text = dataset.explain()
     assert "one decode for all views" in text and "4: RandomResizedCrop" in text and "as written" not in text

@@ -4,12 +4,10 @@ import contextlib
 import io
 import os
 import warnings
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-import imagecodecs
 import numpy as np
 import PIL.Image
 import PIL.ImageFile
@@ -19,6 +17,7 @@ from PIL.Image import Transpose
 from PIL.TiffImagePlugin import BITSPERSAMPLE
 
 from ..errors import UnreadableError, blame
+from . import png
 
 Pixels = NDArray[np.uint8]  # Height × width × channels.
 
@@ -66,12 +65,19 @@ class PictureFile(ABC):
             raise UnreadableError.of(path, "is empty. Replace it, or leave it out.")
         with explaining(path), self._open() as image:
             self.format, self.stored_mode, self._stored_size = image.format, image.mode, (image.height, image.width)
-            self._keyed = "transparency" in image.info or "default_image" in image.info
             self.orientation = self._find_orientation(image) if exif else 1
         self.size = self._stored_size[::-1] if self.orientation > 4 else self._stored_size
 
     @abstractmethod
     def decode(self, shrink: int = 1) -> Pixels: ...
+
+    def write_window(self, top: int, left: int, out: Pixels) -> bool:
+        """Fill ``out`` with a part of what `decode` gives. False if that takes decoding the whole."""
+        return self.format == "PNG" and self.orientation == 1 and self._write_png(top, left, out)
+
+    @abstractmethod
+    def _write_png(self, top: int, left: int, out: Pixels) -> bool:
+        """A window of the picture as it is stored, unless our decoder declines."""
 
     @abstractmethod
     def info(self) -> dict[Any, Any]:
@@ -96,25 +102,13 @@ class PictureFile(ABC):
     def _find_orientation(self, image: PIL.Image.Image) -> int:
         if self.format == "TIFF":  # Pillow turns these itself.
             return 1
-        if self.format == "PNG" and not any(map(self.data.__contains__, _PNG_EXIF_MARKS)):
+        if self.format == "PNG" and not any(map(png.without_pixels(self.data).__contains__, _PNG_EXIF_MARKS)):
             return 1  # Pillow would decode the whole file to look behind the pixels.
         try:
             orientation = image.getexif().get(_ORIENTATION)
             return int(orientation) if orientation in _TRANSPOSITIONS else 1
         except Exception:  # Viewers show a photograph whose metadata is damaged, as it is stored.
             return 1
-
-    def _decode_plain_png(self, channels: int) -> Pixels | None:
-        """The pixels of an opaque 8-bit PNG in the mode that it is stored in, faster than Pillow gives them."""
-        if self.format != "PNG" or self._keyed:
-            return None
-        data, pixels = self.data, np.empty((*self._stored_size, channels), np.uint8)
-        if data[24] != 8 or not data.endswith(b"IEND" + zlib.crc32(b"IEND").to_bytes(4, "big")):
-            return None
-        with contextlib.suppress(imagecodecs.SpngError, ValueError):
-            imagecodecs.spng_decode(data, out=pixels[:, :, 0] if channels == 1 else pixels)
-            return pixels
-        return None
 
     def _upright(self, pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
         if pixels.shape[:2] != size:
@@ -153,11 +147,26 @@ class ImageFile(PictureFile):
         with explaining(self.path):
             if self.format in _JPEG:
                 pixels = self._decode_jpeg(*size, shrunk=shrink > 1)
-            elif self.stored_mode == self.mode:
-                pixels = self._decode_plain_png(len(self.mode))
+            elif self.format == "PNG" and self._write_png(0, 0, whole := np.empty((*size, self.depth), np.uint8)):
+                pixels = whole
             if pixels is None or pixels.shape[:2] != size:
                 pixels = self._decode_with_pillow(shrink)
             return self._upright(pixels, size)
+
+    def _write_png(self, top: int, left: int, out: Pixels) -> bool:
+        if self.stored_mode == self.mode:
+            return png.read_window(self.data, self._stored_size, top, left, out)
+        samples = np.empty((*out.shape[:2], PIL.Image.getmodebands(self.stored_mode)), np.uint8)
+        if not png.read_window(self.data, self._stored_size, top, left, samples):
+            return False
+        window = PIL.Image.frombuffer(self.stored_mode, out.shape[1::-1], samples, "raw", self.stored_mode, 0, 1)
+        if self.stored_mode == "P":
+            with self._open() as image:
+                if not image.palette:
+                    return False
+                window.putpalette(image.palette)
+        out[...] = np.atleast_3d(window.convert(self.mode))
+        return True
 
     def _decode_jpeg(self, height: int, width: int, shrunk: bool) -> Pixels | None:
         """None where Pillow must decode: it converts CMYK differently, and reads some files that this refuses."""

@@ -11,6 +11,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from ..errors import UnreadableError
+from ..kernels.labels import relabel
+from . import png
 from .images import PictureFile, Pixels, explaining
 
 # Ids are held in the narrowest of these, and each byte travels through the kernels as a channel.
@@ -37,12 +39,11 @@ class LabelMap:
         self.key = f"label map {xxhash.xxh3_64_hexdigest(np.array(rows, '<i4').tobytes())}"
         self.narrow, self._remedy = all(0 <= new <= 255 for _, new in rows), remedy
         small = {old: new for old, new in rows if 0 <= old <= 255 and 0 <= new <= 255}
-        self._known, self._table = bytes(small), bytes(small.get(old, 0) for old in range(256))
+        self._table = np.array([small.get(old, -1) for old in range(256)], np.int64)
 
     def apply(self, ids: NDArray[Any], path: str) -> NDArray[Any]:
-        # translate is several times faster than indexing, which widens every id first.
-        if ids.dtype == np.uint8 and not (data := ids.tobytes()).translate(None, self._known):
-            return np.frombuffer(data.translate(self._table), np.uint8).reshape(ids.shape)
+        if ids.dtype == np.uint8 and relabel(ids.ravel(), self._table, mapped := np.empty(ids.size, np.uint8)):
+            return mapped.reshape(ids.shape)
         places = np.searchsorted(self._stored, ids).clip(max=len(self._stored) - 1)
         if len(unknown := np.unique(ids[self._stored[places] != ids])):
             listed = ", ".join(map(str, unknown[:8])) + (", ..." if len(unknown) > 8 else "")
@@ -79,9 +80,18 @@ class MaskFile(PictureFile):
     def decode(self, shrink: int = 1) -> Pixels:
         """The upright ids, mapped, `as_channels`. A palette's indices are its ids."""
         with explaining(self.path):
-            stored = self._decode_plain_png(1) if self.stored_mode == "L" else None
-            ids = self._upright(self._decode_with_pillow() if stored is None else stored, self._stored_size)[:, :, 0]
+            stored = np.empty((*self._stored_size, 1), np.uint8)
+            if not self._write_png(0, 0, stored):
+                stored = self._decode_with_pillow()
+            ids = self._upright(stored, self._stored_size)[:, :, 0]
         return as_channels(self._label_map.apply(ids, self.path) if self._label_map else ids)
+
+    def write_window(self, top: int, left: int, out: Pixels) -> bool:
+        # An id that the map lacks is an error wherever it lies.
+        return self._label_map is None and self.depth == 1 and super().write_window(top, left, out)
+
+    def _write_png(self, top: int, left: int, out: Pixels) -> bool:
+        return png.read_window(self.data, self._stored_size, top, left, out)
 
     def info(self) -> dict[Any, Any]:
         with explaining(self.path), self._open() as image:

@@ -19,6 +19,8 @@ def decode_windows(files: Sequence[PictureFile], windows: Integers, shrinks: Seq
     decoded, failures = Arena(arena.scratch("decoded", nbytes), frames), Failures()
     for place, (file, (top, left, height, width)) in enumerate(zip(files, windows.tolist())):
         try:
+            if file.write_window(top, left, decoded.picture(place)):
+                continue
             pixels = file.decode(shrinks[place])[top : top + height, left : left + width]
         except UnreadableError as error:
             failures[place] = error

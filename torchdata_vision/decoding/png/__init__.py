@@ -8,8 +8,11 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from .chunks import read_chunks
+from ...kernels.arena import scratch
+from .chunks import read_chunks, without_pixels
 from .filters import unfilter
+
+__all__ = ["read_window", "without_pixels"]
 
 _WIDEST = 1 << 16  # Unfiltering takes memory for 65 rows, however few the picture has.
 _BEST_RATIO = 1032  # Deflate needs two bits for 258 bytes.
@@ -26,9 +29,9 @@ def read_window(data: bytes, size: tuple[int, int], top: int, left: int, out: ND
         raise ValueError(f"A window of {out.shape} at {top, left} must be contiguous, and lie within {size}.")
     stream = read_chunks(data, *size, channels)
     length = size[0] * (1 + size[1] * channels)
-    if size[1] > _WIDEST or not 0 < length <= _BEST_RATIO * len(stream):
+    if not out.size or size[1] > _WIDEST or length > _BEST_RATIO * len(stream):
         return False
-    rows = np.empty(length, np.uint8)
+    rows = scratch("inflated", length)
     try:  # This checks the Adler sum, writes nothing past the end of rows, and releases the GIL.
         if len(imagecodecs.deflate_decode(stream, out=rows.data)) != length:
             return False

@@ -38,6 +38,17 @@ def read_chunks(data: bytes, height: int, width: int, channels: int) -> bytes | 
     return b""
 
 
+def without_pixels(data: bytes) -> bytes:
+    """A file's other chunks, unchecked. They are much quicker to search than the file."""
+    at, others = len(_SIGNATURE), []
+    while at + _CHUNK.size <= len(data):
+        length, kind = _CHUNK.unpack_from(data, at)
+        start, at = at, at + _CHUNK.size + length + 4
+        if kind != b"IDAT":
+            others.append(data[start:at])
+    return b"".join(others)
+
+
 def _is_metadata(kind: bytes) -> bool:
     """Whether a chunk has no bearing on the samples (5.4)."""
     return kind.isalpha() and kind[:1].islower() and kind not in _ANIMATION
