@@ -15,6 +15,7 @@ from torch.utils.data import Dataset, get_worker_info
 from ..loading import sharing, torch_internals
 from ..loading.collation import Collated, Sample, collate
 from ..loading.keys import current_rank
+from ..loading.outer_keys import with_keys
 from ..loading.pool import process_pool
 from ..pipeline.ahead import Ahead
 from ..pipeline.explanation import Explanation, explain
@@ -101,7 +102,7 @@ class ImageSource(Dataset[Any]):
         return Joined([self, other])
 
     def __getitem__(self, index: int) -> Any:
-        owner, ahead = _ahead.get()
+        (index,), (owner, ahead) = with_keys([index]), _ahead.get()
         pipeline = self._make_pipeline()
         sample = ahead.fetch(pipeline, index) if owner is self else pipeline.fetch([index], self._parent_rank)[0]
         # In a worker it is probably on its way to default_collate, through a wrapper or a subclass.
@@ -109,7 +110,7 @@ class ImageSource(Dataset[Any]):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """The samples of a batch. DataLoader calls this."""
-        collated = torch_internals.feeds_default_collate()
+        indices, collated = with_keys(indices), torch_internals.feeds_default_collate()
         if len(indices) > 1 and is_subclassed(self):
             samples = self._through_subclass(indices)
             return [Collated(collate(samples))] if collated else samples

@@ -9,6 +9,7 @@ from torch.utils.data import ConcatDataset, Dataset
 from ..kernels.parameters import Integers
 from ..loading import torch_internals
 from ..loading.keys import InnerIndex, KeyedIndex, draw_keys
+from ..loading.outer_keys import with_keys
 from ..pipeline.batch import Batch
 from ..pipeline.pipeline import positions
 from ..pipeline.seeding import Seeder
@@ -32,6 +33,7 @@ class Joined(ConcatDataset[Any]):
                 yield member, slots[own], indices[own] - starts[owner]
 
     def __getitems__(self, asked: Sequence[int]) -> list[Any]:
+        asked = with_keys(asked)
         indices = positions(asked, len(self))
         members = list(self._members(np.arange(len(asked)), indices))
         ours = [each for each, _, _ in members if isinstance(each, ImageSource) and not is_subclassed(each)]

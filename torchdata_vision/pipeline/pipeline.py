@@ -12,6 +12,7 @@ from ..decoding.images import explaining
 from ..errors import UnreadableError
 from ..kernels import arena
 from ..kernels.parameters import Integers
+from ..loading import own_generators
 from ..loading.keys import draw_keys
 from ..planning.canvas import UnfitError
 from ..planning.draws import Keys, derive
@@ -22,6 +23,7 @@ from ..sources.table import Table
 from . import surveys
 from .batch import Batch
 from .layers import HeldLayer, Pictures
+from .pairs import OnPILImages
 from .reading import Reader
 from .run import Run
 from .seeding import Seeder
@@ -103,6 +105,8 @@ class Pipeline:
 
     def fill(self, batch: Batch, slots: Integers, indices: Integers, keys: Keys, seeder: Seeder) -> Integers:
         """Put the samples at ``indices[slots]`` into those slots. Returns the indices with any replacements."""
+        users = self.transform.function if isinstance(self.transform, OnPILImages) else self.transform
+        own_generators.renew((users, self.target_transform), keys[0])
         failed: list[int] = []
         tries = 0
 
