@@ -1,3 +1,3 @@
 """One small rule for each type of step. Importing this package registers them all."""
 
-from . import augment, color, conversion, geometry, ours, resizing  # noqa: F401
+from . import ours, torchvision  # noqa: F401

@@ -12,9 +12,9 @@ from ..choices import Range
 from ..draws import Draws
 from ..form import Form, Stage
 from ..rule import BRANCHING, Fused, Unfusable, rule
-from .geometry import Pair, centre_cropping, rotation, unless_late
-from .options import padding_of, size_of
-from .resizing import resized_sizes
+from .torchvision.geometry import Pair, centre_cropping, rotation, unless_late
+from .torchvision.options import padding_of, size_of
+from .torchvision.resizing import resized_sizes
 
 BRANCHING[MultiView] = lambda step: list(step.transforms)
 

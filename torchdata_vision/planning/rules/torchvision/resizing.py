@@ -9,12 +9,12 @@ import torch
 from torchvision.transforms import v2
 from torchvision.transforms._presets import ImageClassification
 
-from ...kernels.parameters import ALIASED, Floats, Integers
-from ..canvas import Canvas, Resampling, spelled
-from ..choices import Range, resized_crop_boxes
-from ..draws import Draws
-from ..form import Form
-from ..rule import Fused, Headroom, Unfusable, is_v2, rule
+from ....kernels.parameters import ALIASED, Floats, Integers
+from ...canvas import Canvas, Resampling, spelled
+from ...choices import Range, resized_crop_boxes
+from ...draws import Draws
+from ...form import Form
+from ...rule import Fused, Headroom, Unfusable, is_v2, rule
 from .conversion import normalize, to_float
 from .geometry import Pair, centre_cropping
 from .options import resampling_of, size_of, whole_numbers

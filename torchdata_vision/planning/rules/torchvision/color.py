@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels import parameters as p
-from .. import choices
-from ..canvas import Canvas, Value, spelled
-from ..choices import Range
-from ..draws import Draws
-from ..form import Form, Stage
-from ..rule import Fused, Unfusable, is_v2, rule
+from ....kernels import parameters as p
+from ... import choices
+from ...canvas import Canvas, Value, spelled
+from ...choices import Range
+from ...draws import Draws
+from ...form import Form, Stage
+from ...rule import Fused, Unfusable, is_v2, rule
 from .geometry import Pair
 from .options import levels_of, per_channel, size_of
 from .resizing import log_ratio_of

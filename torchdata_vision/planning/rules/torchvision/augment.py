@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels import parameters as p
-from .. import choices
-from ..canvas import Canvas
-from ..draws import Draws
-from ..form import Form, Stage
-from ..rule import Fused, Unfusable, flatten, fuse_step, is_v2, rule
+from ....kernels import parameters as p
+from ... import choices
+from ...canvas import Canvas
+from ...draws import Draws
+from ...form import Form, Stage
+from ...rule import Fused, Unfusable, flatten, fuse_step, is_v2, rule
 from .color import grey_of
 from .geometry import rotation, warp_of
 

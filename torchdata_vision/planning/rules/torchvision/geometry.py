@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...kernels import parameters as p
-from ...kernels.parameters import Floats, Integers
-from ..canvas import Canvas, Padding, spelled
-from ..draws import Draws
-from ..form import Form, Stage
-from ..rule import Fused, Unfusable, is_v2, rule
+from ....kernels import parameters as p
+from ....kernels.parameters import Floats, Integers
+from ...canvas import Canvas, Padding, spelled
+from ...draws import Draws
+from ...form import Form, Stage
+from ...rule import Fused, Unfusable, is_v2, rule
 from .options import fill_of, interpolation_of, levels_of, padding_of, size_of, step_padding, whole_numbers
 
 Pair = tuple[int, int]

@@ -5,10 +5,10 @@ from typing import Any
 
 from torchvision import tv_tensors
 
-from ...kernels import parameters as p
-from ..canvas import Padding, Resampling, Value
-from ..form import Form, Stage
-from ..rule import Unfusable, is_v2
+from ....kernels import parameters as p
+from ...canvas import Padding, Resampling, Value
+from ...form import Form, Stage
+from ...rule import Unfusable, is_v2
 
 _PILLOW_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 _FILTERS = {"bilinear": p.BILINEAR, "bicubic": p.BICUBIC, "lanczos": p.LANCZOS}
