@@ -5,7 +5,7 @@ import io
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,14 @@ from PIL.Image import Transpose
 from PIL.TiffImagePlugin import BITSPERSAMPLE
 
 from ..errors import UnreadableError, blame
-from . import png
+from . import jpeg, png
 
 Pixels = NDArray[np.uint8]  # Height × width × channels.
+Window = tuple[int, int, int, int]  # Top, left, height, width.
 
 _DARK = 4096  # 16-bit levels that all lie below this come from a sensor of 8 to 12 bits.
 _JPEG = "JPEG", "MPO"
+_FEWEST_PIXELS = 160 * 160  # For a smaller JPEG, making our decoder's tables costs more than they save.
 _ORIENTATION = 0x0112
 _PNG_EXIF_MARKS = b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"
 _TRANSPOSITIONS = {
@@ -58,15 +60,44 @@ class PictureFile(ABC):
 
     depth: int  # The most bytes that a decoded pixel takes.
     shrinkable = False
+    ordinary_jpeg: jpeg.Header | None = None  # Set if our own decoder is to try it.
 
     def __init__(self, path: str, data: bytes, exif: bool) -> None:
         self.path, self.data = path, data
         if not data:
             raise UnreadableError.of(path, "is empty. Replace it, or leave it out.")
-        with explaining(path), self._open() as image:
+        self._read_header(exif)
+        self.size = self._stored_size[::-1] if self.orientation > 4 else self._stored_size
+
+    def _read_header(self, exif: bool) -> None:
+        with explaining(self.path), self._open() as image:
             self.format, self.stored_mode, self._stored_size = image.format, image.mode, (image.height, image.width)
             self.orientation = self._find_orientation(image) if exif else 1
-        self.size = self._stored_size[::-1] if self.orientation > 4 else self._stored_size
+
+    @property
+    def decoder(self) -> str:
+        """Which decoder takes the file. For a JPEG, that goes by its header."""
+        if self.format == "PNG" and self._write_png(0, 0, np.empty((1, 1, self.depth), np.uint8)):
+            return "PNG"
+        return "JPEG" if self.ordinary_jpeg else "libraries"
+
+    def stored_window(self, window: Sequence[int]) -> Window:
+        """Where a window of the upright picture lies in the file."""
+        top, left, height, width = window
+        if self.orientation > 4:
+            top, left, height, width = left, top, width, height
+        if self.orientation in (3, 4, 6, 7):
+            top = self._stored_size[0] - top - height
+        if self.orientation in (2, 3, 7, 8):
+            left = self._stored_size[1] - left - width
+        return top, left, height, width
+
+    def turned(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """Stored pixels, upright and with an axis for channels."""
+        if self.orientation > 1:
+            stored = PIL.Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
+            pixels = np.asarray(stored.transpose(_TRANSPOSITIONS[self.orientation]))
+        return np.atleast_3d(pixels)
 
     @abstractmethod
     def decode(self, shrink: int = 1) -> Pixels: ...
@@ -113,17 +144,25 @@ class PictureFile(ABC):
     def _upright(self, pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
         if pixels.shape[:2] != size:
             raise UnreadableError.of(self.path, "has another size than its header gave. Was it being written?")
-        if self.orientation > 1:
-            stored = PIL.Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
-            pixels = np.asarray(stored.transpose(_TRANSPOSITIONS[self.orientation]))
-        return np.atleast_3d(pixels)
+        return self.turned(pixels)
 
 
 class ImageFile(PictureFile):
-    def __init__(self, path: str, data: bytes, mode: str, exif: bool) -> None:
+    def __init__(self, path: str, data: bytes, mode: str, exif: bool, own_decoder: bool = True) -> None:
+        self._own_decoder = own_decoder
         super().__init__(path, data, exif)
         self.mode, self.depth = mode, len(mode)
         self.shrinkable = self.format in _JPEG and self.stored_mode in ("RGB", "L")
+
+    def _read_header(self, exif: bool) -> None:
+        header = jpeg.read_header(self.data) if self._own_decoder else None
+        if header is None or header.annotated:
+            super()._read_header(exif)
+        else:
+            self.format, self.stored_mode = "JPEG", "RGB" if header.components == 3 else "L"
+            self._stored_size, self.orientation = (header.height, header.width), 1
+        if header and header.height * header.width >= _FEWEST_PIXELS:
+            self.ordinary_jpeg = header
 
     def info(self) -> dict[Any, Any]:
         if self.orientation > 1:  # Or a later exif_transpose would turn the image again.

@@ -1,5 +1,6 @@
 """Parts of several pictures, decoded into one arena."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..errors import UnreadableError
 from ..kernels import arena
 from ..kernels.arena import Arena
 from ..kernels.parameters import Integers
+from . import jpeg
 from .images import PictureFile
 
 Failures = dict[int, UnreadableError]  # By place. What the arena holds for these is arbitrary.
@@ -17,7 +19,10 @@ def decode_windows(files: Sequence[PictureFile], windows: Integers, shrinks: Seq
     """Windows are of the upright pictures, after shrinking. The arena is valid until this thread decodes again."""
     frames, nbytes = arena.lay_out(windows, np.array([file.depth for file in files]))
     decoded, failures = Arena(arena.scratch("decoded", nbytes), frames), Failures()
+    done = _decode_jpegs(files, shrinks, decoded)
     for place, (file, (top, left, height, width)) in enumerate(zip(files, windows.tolist())):
+        if place in done:
+            continue
         try:
             if file.write_window(top, left, decoded.picture(place)):
                 continue
@@ -28,3 +33,20 @@ def decode_windows(files: Sequence[PictureFile], windows: Integers, shrinks: Seq
         frames[place, arena.CHANNELS] = pixels.shape[2]
         decoded.picture(place)[...] = pixels
     return decoded, failures
+
+
+def _decode_jpegs(files: Sequence[PictureFile], shrinks: Sequence[int], decoded: Arena) -> set[int]:
+    """Give our own decoder all the files that it may take, in one call. Returns the places that it filled."""
+    requests = {
+        place: jpeg.Request(
+            file.ordinary_jpeg, *file.stored_window(frame[arena.WINDOW]), file.depth, frame[arena.OFFSET]
+        )
+        for place, (file, shrink, frame) in enumerate(zip(files, shrinks, decoded.frames.tolist()))
+        if file.ordinary_jpeg and shrink == 1 and all(frame[arena.SIZE])
+    }
+    done = set(itertools.compress(requests, jpeg.decode_windows([*requests.values()], decoded.pixels)))
+    for place in done:
+        if files[place].orientation > 1:
+            picture, request = decoded.picture(place), requests[place]
+            picture[...] = files[place].turned(picture.reshape(request.height, request.width, -1))
+    return done

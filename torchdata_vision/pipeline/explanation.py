@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -98,18 +99,27 @@ def _amount(nbytes: float) -> str:
     return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:,.1f} MB"
 
 
-def _survey(pipeline: Pipeline) -> tuple[float, float]:
-    """From a sample of the files: the bytes that a cache of all would take, and the share that draft shrinks."""
-    count, needed, shrunk = len(pipeline.table), 0.0, list[bool]()
+def _survey(pipeline: Pipeline) -> tuple[float, float, Counter[str]]:
+    """From a sample of the files: the bytes that a cache of all would take, the share that draft shrinks, decoders."""
+    count, needed, shrunk, decoders = len(pipeline.table), 0.0, list[bool](), Counter[str]()
     for prefix in pipeline.settings.reader.prefixes(pipeline.table, pipeline.segment):
         channels, sizes = 1 if prefix.of_masks else pipeline.segment.form.image.channels, []
         for file in prefix.decoded.open(surveys.spread(count)):
             if isinstance(file, PictureFile):
                 shrunk += [bool(FileLayer([file], pipeline.segment.headroom).shrinks[0] > 1)]
+                decoders["libraries" if shrunk[-1] and prefix.decoded.headroom else file.decoder] += 1
                 with contextlib.suppress(UnfitError):
                     sizes.append(on_disk(int(prefix.plan([file])[1].sizes.prod()) * channels + 1))
         needed += count * sum(sizes) / max(len(sizes), 1)
-    return needed, sum(shrunk) / max(len(shrunk), 1)
+    return needed, sum(shrunk) / max(len(shrunk), 1), decoders
+
+
+def _decoder_note(decoders: Counter[str]) -> str:
+    shares = (
+        f"{count / decoders.total():.0%} by {name if name == 'libraries' else f'our {name} decoder'}"
+        for name, count in decoders.most_common()
+    )
+    return f"Files are read {', '.join(shares)}."
 
 
 def _cache_note(folder: CacheFolder | None, needed: float) -> tuple[str, str]:
@@ -140,7 +150,8 @@ def explain(pipeline: Pipeline, heading: str = "", more: Sequence[str] = ()) -> 
     if not decodes:
         loading = Row("loader", "as written", "only the default loader is replaced, and cached")
         return Explanation(heading, [loading, *rows] if pipeline.load else rows, notes)
-    needed, shrunk = _survey(pipeline)
+    needed, shrunk, decoders = _survey(pipeline)
+    notes += [_decoder_note(decoders)] if decoders else []
     if reader.draft and segment.headroom:
         notes += [f"draft=True: the decoder shrinks about {shrunk:.0%} of the images."]
     elif shrunk >= 0.1:

@@ -191,7 +191,8 @@ class Pipeline:
         return list(images if masks is None else zip(images, masks.identities(indices)))
 
     def fault(self, index: int) -> Fault | None:
-        error = self.read_whole(np.array([index]), replace(self.settings.reader, cache=None, draft=False)).get(index)
+        reader = replace(self.settings.reader, cache=None, draft=False, verifying=True)
+        error = self.read_whole(np.array([index]), reader).get(index)
         return Fault(index, error.path, f"{self.table.where(index)}: {error}") if error else None
 
     def verify(self) -> list[Fault]:

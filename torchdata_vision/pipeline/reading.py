@@ -57,9 +57,10 @@ class Reader:
     draft: bool = False
     cache: Cache | None = None
     mask_rule: MaskRule = field(default_factory=MaskRule)
+    verifying: bool = False  # Then only libraries judge a JPEG.
 
     def _open_image(self, name: str, data: bytes) -> ImageFile:
-        return ImageFile(name, data, self.mode, self.exif)
+        return ImageFile(name, data, self.mode, self.exif, own_decoder=not self.verifying)
 
     def _open_mask(self, name: str, data: bytes) -> MaskFile:
         return MaskFile(name, data, self.exif, self.mask_rule.map_for(name))
