@@ -13,7 +13,7 @@ import PIL.Image
 import psutil
 
 from torchdata_vision import ListFileImages, presets
-from torchdata_vision.cache.folder import list_caches
+from torchdata_vision.cache.listing import list_caches
 from torchdata_vision.datasets.base import pipeline_of
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader
 

@@ -3,11 +3,13 @@
 import json
 import os
 import pickle
+import shutil
 import struct
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import PIL.Image
@@ -23,14 +25,19 @@ from caching import (
     decodes_in_a_right_epoch,
     entries,
     epoch,
+    files_under,
+    packed_bytes,
     recipe,
+    room_for,
     write_photos,
 )
 from fakes import fake_cityscapes
 from torchvision.transforms import v2
 
 from torchdata_vision import CityscapesMultiScale, ImageFiles, ListFileImages, presets
-from torchdata_vision.cache import folder as cache_folder
+from torchdata_vision.cache.budget import default_root
+from torchdata_vision.cache.listing import list_caches
+from torchdata_vision.pipeline import layers
 from torchdata_vision.tools import synthetic
 
 
@@ -44,7 +51,7 @@ def test_the_first_epoch_fills_it(listing, tmp_path, workers):
     cached, plain = dataset_of(listing, tmp_path), dataset_of(listing)
     assert not list(tmp_path.iterdir())
     assert [decodes_in_a_right_epoch(cached, plain, seed, workers) for seed in range(3)] == [COUNT, 0, 0]
-    assert bytes_on_disk(tmp_path) == COUNT * ENTRY_BYTES
+    assert packed_bytes(tmp_path) == COUNT * ENTRY_BYTES
 
 
 NEXT_PROCESS = """
@@ -58,7 +65,7 @@ pickle.dump((count.value, served), sys.stdout.buffer)
 
 def test_the_next_process_decodes_nothing(listing):
     expected = epoch(dataset_of(listing, True))
-    assert len(entries(cache_folder.default_root())) == COUNT
+    assert len(entries(default_root())) == COUNT
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "random"}
     output = subprocess.check_output([sys.executable, "-c", NEXT_PROCESS], cwd=listing.parent, env=environment)
     assert pickle.loads(output) == (0, expected)
@@ -95,9 +102,9 @@ def test_masks_are_cached_beside_their_images(tmp_path):
         return [each.numpy().tobytes() for image, masks in batch for each in (image, *masks)]
 
     assert samples(tmp_path, 0) == samples(False, 0)
-    written = {entry: entry.stat().st_mtime_ns for entry in entries(tmp_path)}
+    written = entries(tmp_path)
     assert samples(tmp_path, 1) == samples(False, 1)
-    assert len(written) == 10 and written == {entry: entry.stat().st_mtime_ns for entry in entries(tmp_path)}
+    assert len(written) == 10 and written == entries(tmp_path)
 
 
 def test_a_step_that_is_not_ours_is_never_assumed_to_be_fixed(listing, tmp_path):
@@ -132,7 +139,7 @@ def test_prepare_needs_a_cache(listing):
 
 def test_prepare_stops_at_the_limit_and_says_so(listing, tmp_path):
     with pytest.warns(UserWarning, match=r"took about \d+% of the samples"):
-        dataset_of(listing, tmp_path, cache_limit=6 * ENTRY_BYTES).prepare()
+        dataset_of(listing, tmp_path, cache_limit=room_for(6)).prepare()
     assert len(entries(tmp_path)) == 6
 
 
@@ -147,7 +154,7 @@ def test_subsets_and_other_transforms_share_it(listing, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("limit", "held"), [(0, 0), (ENTRY_BYTES - 1, 0), (ENTRY_BYTES, 1), ("100kB", 4), ("100 KiB", 5), ("0.2MB", 9)]
+    ("limit", "held"), [(0, 0), (room_for(0), 0), (room_for(1), 1), ("106kB", 4), ("106 KiB", 5), ("0.2MB", 9)]
 )
 def test_the_limit_holds_and_nothing_is_evicted(listing, tmp_path, limit, held):
     cached, plain = dataset_of(listing, tmp_path, cache_limit=limit), dataset_of(listing)
@@ -155,11 +162,12 @@ def test_the_limit_holds_and_nothing_is_evicted(listing, tmp_path, limit, held):
     first = entries(tmp_path)
     assert decodes_in_a_right_epoch(cached, plain, seed=1) == COUNT - held
     assert len(first) == held and entries(tmp_path) == first
+    assert bytes_on_disk(tmp_path) <= room_for(held) and bool(files_under(tmp_path)) == bool(held)
 
 
 def test_a_raised_limit_is_used_and_a_lowered_one_deletes_nothing(listing, tmp_path):
     for limit, held in (4, 4), (10, 10), (2, 10):
-        epoch(dataset_of(listing, tmp_path, cache_limit=limit * ENTRY_BYTES))
+        epoch(dataset_of(listing, tmp_path, cache_limit=room_for(limit)))
         assert len(entries(tmp_path)) == held
 
 
@@ -171,9 +179,9 @@ def test_a_limit_that_is_not_a_size_is_refused(listing, limit):
 
 @pytest.mark.parametrize(("scarce", "name"), [("psutil.virtual_memory", "total"), ("shutil.disk_usage", "free")])
 def test_the_default_limit_is_half_the_memory_or_half_the_free_disk(listing, tmp_path, monkeypatch, scarce, name):
-    monkeypatch.setattr(scarce, lambda *path: SimpleNamespace(**{name: 12 * ENTRY_BYTES}))
+    monkeypatch.setattr(scarce, lambda *path: SimpleNamespace(**{name: 2 * room_for(6)}))
     dataset = dataset_of(listing, tmp_path)
-    assert "about 25% of the data" in dataset.explain()
+    assert "about 30% of the data" in dataset.explain()
     epoch(dataset)
     assert len(entries(tmp_path)) == 6
 
@@ -186,7 +194,8 @@ def test_the_default_limit_is_half_the_memory_or_half_the_free_disk(listing, tmp
     ],
 )
 def test_the_default_limit_minds_a_containers_memory(listing, tmp_path, monkeypatch, groups, limit_file):
-    files = {"/proc/self/cgroup": groups, limit_file: f"{8 * ENTRY_BYTES}\n", "/sys/fs/cgroup/jobs/7/memory.max": "max"}
+    files = {"/proc/self/cgroup": groups, "/sys/fs/cgroup/jobs/7/memory.max": "max"}
+    files[limit_file] = f"{2 * room_for(4)}\n"
     read_text = Path.read_text
     monkeypatch.setattr(Path, "read_text", lambda path, **given: files.get(str(path)) or read_text(path, **given))
     epoch(dataset_of(listing, tmp_path))
@@ -196,36 +205,44 @@ def test_the_default_limit_minds_a_containers_memory(listing, tmp_path, monkeypa
 def test_listing_finds_caches_and_nothing_else(listing, tmp_path):
     epoch(dataset_of(listing, tmp_path))
     (tmp_path / "pixels-vacation").mkdir()
-    (found,) = cache_folder.list_caches(tmp_path)
-    assert (found.source, found.entries, found.nbytes) == (str(listing.parent), COUNT, COUNT * ENTRY_BYTES)
+    (found,) = list_caches(tmp_path)
+    assert (found.source, found.entries) == (str(listing.parent), COUNT)
+    assert found.nbytes == sum(file.stat().st_size for file in files_under(tmp_path))
     assert found.recipe[1].startswith("resize(")
 
 
 def test_the_files_are_as_documented_and_hold_no_pickles(listing, tmp_path):
     """A reader written from docs/cache.md accounts for every byte."""
-    source = listing.parent / "1.jpg"
-    served = dataset_of(listing, tmp_path, recipe(v2.Resize(60)))[1][0]
+    source, digest = listing.parent / "1.jpg", xxhash.xxh3_64_intdigest
+    served = dataset_of(listing, tmp_path, recipe(v2.Resize(100)))[1][0]
     (folder,) = tmp_path.iterdir()
-    about = (folder / "about.json").read_bytes()
-    salt = xxhash.xxh3_64_intdigest(about)
-    assert folder.name == f"pixels-v1-{salt:016x}" and list(json.loads(about)) == ["version", "source", "recipe"]
-    key = xxhash.xxh3_128_intdigest(bytes(source), salt)
-    entry = folder / f"{key:032x}"[:2] / f"{key:032x}"[2:]
-    assert {path for path in folder.rglob("*") if path.is_file()} == {folder / "about.json", folder / "usage", entry}
+    about = json.loads((folder / "about.json").read_bytes())
+    assert about == {"version": 2, "source": str(listing.parent), "recipe": about["recipe"]}
+    salt, place = (
+        digest(json.dumps([2, about["recipe"]]).encode()),
+        digest(bytes(source.parent), source.parent.stat().st_ino),
+    )
+    assert folder.name == f"pixels-v2-{salt >> 32:08x}{place >> 32:08x}"
+    (pack,) = folder.glob("*.pack")
+    log = pack.with_suffix(".log")
+    assert {file for file in files_under(tmp_path) if file.stat().st_size} == {folder / "about.json", pack, log}
 
-    data, status = entry.read_bytes(), source.stat()
-    identity = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    *fields, seal = struct.unpack_from("<4sIqqq5I4xQ", data)
-    assert fields == [b"TDVC", 1, *identity, 90, 60, 3, 120, 80]
-    assert seal == xxhash.xxh3_64_intdigest(data[:56], key % 2**64)
-    pixels, band = data[64 + 6 * 8 :], 16 * 60 * 3
-    assert pixels == served.permute(1, 2, 0).numpy().tobytes()
-    sums = [xxhash.xxh3_64_intdigest(pixels[at : at + band], seal ^ at) for at in range(0, len(pixels), band)]
-    assert list(struct.unpack_from("<6Q", data, 64)) == sums
+    key, seal = divmod(xxhash.xxh3_128_intdigest(source.read_bytes(), salt), 2**64)
+    status, where = source.stat(), (seal, int(pack.stem, 16), 0, 150, 100, 3, 120, 80, 1)
+    identity = digest(
+        struct.pack("<2Q2q", status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) + bytes(source)
+    )
+    records = [
+        struct.pack("<3Q8I", *keys, *where) for keys in [(key | 1, seal), (digest(bytes(source), salt) & ~1, identity)]
+    ]
+    assert log.read_bytes() == b"".join(record + xxhash.xxh3_64_digest(record) for record in records)
 
-    usage = (folder / "usage").read_bytes()
-    assert struct.unpack_from("<qd", usage)[0] == bytes_on_disk(tmp_path)
-    assert usage[16:] == xxhash.xxh3_64_digest(usage[:16])
+    pixels = served.permute(1, 2, 0).numpy().tobytes()
+    bands = [
+        xxhash.xxh3_64_digest(band, seal + number) + bytes(56) + band
+        for number, band in enumerate([pixels[:32768], pixels[32768:]])
+    ]
+    assert pack.read_bytes() == b"".join(bands) + bytes(-len(pixels) % 64)
 
 
 def test_explaining_starts_no_cache(tmp_path):
@@ -233,3 +250,43 @@ def test_explaining_starts_no_cache(tmp_path):
     transform = v2.Compose([v2.Resize(32), v2.Lambda(lambda image: image), v2.ToImage()])
     assert "as written" in ListFileImages(listed, transform=transform, cache=tmp_path / "cache").explain()
     assert not (tmp_path / "cache").exists()
+
+
+def test_an_entry_too_large_for_one_system_call(listing, tmp_path):
+    steps = recipe(v2.Pad(1150), v2.RandomVerticalFlip(1))  # 17 MB.
+    cached, plain = (dataset_of(listing, cache, steps) for cache in (tmp_path, False))
+    cached[0]
+    with counting_decodes() as count:
+        served = cached[0][0]
+    assert count.value == 0 and torch.equal(served, plain[0][0])
+
+
+def test_a_batch_of_large_files_with_small_entries_is_decoded_in_parts(listing, tmp_path, monkeypatch):
+    monkeypatch.setattr(layers.FileLayer, "budget", 4 * 90 * 135 * 3)
+    cached, plain = (dataset_of(listing, cache, recipe(v2.Resize(8), v2.RandomCrop(6))) for cache in (tmp_path, False))
+    cached[3]
+    with mock.patch.object(layers, "decode_windows", wraps=layers.decode_windows) as decode:
+        served = epoch(cached)
+    assert served == epoch(plain) and {len(call.args[0]) for call in decode.call_args_list} == {2, 3}
+    assert decodes_in_a_right_epoch(cached, plain) == 0
+
+
+@pytest.mark.parametrize("held", [COUNT, 8])
+def test_threads_fill_and_read_it(listing, tmp_path, held):
+    whole = recipe(v2.RandomResizedCrop(30))
+    cached = dataset_of(listing, tmp_path, whole, threads=3, cache_limit=room_for(held, 90 * 135 * 3 + 192))
+    counts = [decodes_in_a_right_epoch(cached, dataset_of(listing, False, whole), seed) for seed in range(2)]
+    assert counts[0] == COUNT and COUNT - held - 3 <= counts[1] <= COUNT - held
+
+
+def test_the_same_bytes_as_an_image_and_as_each_kind_of_mask_have_their_own_entries(tmp_path):
+    root = fake_cityscapes(tmp_path / "data")
+    mask = next(root.rglob("*labelIds.png"))
+    twin = shutil.copy(mask, mask.with_name(mask.name.replace("labelIds", "labelTrainIds")))
+    (tmp_path / "pairs.txt").write_text(f"{mask} {mask}\n{mask} {twin}\n")
+
+    def samples(cache):
+        dataset = CityscapesMultiScale(root, transforms=v2.PILToTensor(), list_file=tmp_path / "pairs.txt", cache=cache)
+        return [np.asarray(field).tobytes() for sample in range(2) for field in dataset[sample]]
+
+    assert samples(tmp_path) == samples(tmp_path) == samples(False) and len(set(samples(False))) == 3

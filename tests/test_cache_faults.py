@@ -1,45 +1,52 @@
 """Damage to the cache costs time and at most a warning, never a wrong pixel."""
 
 import contextlib
+import copy
 import ctypes
-import fcntl
-import itertools
+import errno
 import os
 import resource
 import shutil
 import signal
-import struct
 import sys
 import time
 import warnings
+from unittest import mock
 
 import numpy as np
 import PIL.Image
+import psutil
 import pytest
 import torch
-import xxhash
 from caching import (
     COUNT,
     ENTRY_BYTES,
+    TABLES,
     bytes_on_disk,
     dataset_of,
     decodes_in_a_right_epoch,
     entries,
     epoch,
+    files_under,
+    packed_bytes,
     recipe,
+    room_for,
+    settle,
     write_photos,
 )
-from processes import FORK, PATIENCE, Child, in_child, mount_tmpfs
+from processes import FORK, PATIENCE, Child, in_child, mount_tmpfs, wait_until
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageFiles
-from torchdata_vision.cache import folder as cache_folder
+from torchdata_vision.cache import index, store, writer
+from torchdata_vision.cache.listing import list_caches
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="The faults are caused by Linux's means."),
     pytest.mark.filterwarnings("error:Can't write to the cache"),
 ]
-WHOLE = recipe(v2.Resize((64, 96)))  # Reads every row, so that it meets any damage.
+WHOLE = recipe(v2.Resize((128, 192)))  # Three bands, all of which are read.
+STRIDE = 64 + 32768
 
 
 @pytest.fixture
@@ -70,60 +77,91 @@ def flip_a_bit(file, offset):
     overwrite(file, offset, bytes([file.read_bytes()[offset] ^ 4]))
 
 
-def swap_two_bands(file):
+def swap_two_bands(entry):
     """With their checksums, so that each is sound in itself."""
-    data, band = file.read_bytes(), 16 * 96 * 3
-    overwrite(file, 64, data[72:80] + data[64:72])
-    overwrite(file, 96, data[96 + band : 96 + 2 * band] + data[96 : 96 + band])
+    data = entry.read()
+    overwrite(entry.pack, entry.offset, data[STRIDE : 2 * STRIDE] + data[:STRIDE])
 
 
 DAMAGE = {
-    "emptied": lambda file, other: os.truncate(file, 0),
-    "cut in the header": lambda file, other: os.truncate(file, 30),
-    "cut in the checksums": lambda file, other: os.truncate(file, 70),
-    "one byte short": lambda file, other: os.truncate(file, file.stat().st_size - 1),
-    "a wrong height": lambda file, other: flip_a_bit(file, 32),
-    "a wrong checksum": lambda file, other: flip_a_bit(file, 80),
-    "a wrong last pixel": lambda file, other: flip_a_bit(file, file.stat().st_size - 1),
-    "a page of zeros": lambda file, other: overwrite(file, 4096, bytes(4096)),
-    "bands swapped": lambda file, other: swap_two_bands(file),
-    "another entry": lambda file, other: file.write_bytes(other),
-    "another entry's pixels and checksums": lambda file, other: overwrite(file, 64, other[64:]),
-    "deleted": lambda file, other: file.unlink(),
+    "zeroed": lambda entry, other: overwrite(entry.pack, entry.offset, bytes(entry.size)),
+    "a wrong checksum": lambda entry, other: flip_a_bit(entry.pack, entry.offset + 3),
+    "a wrong last pixel": lambda entry, other: flip_a_bit(entry.pack, entry.offset + entry.size - 1),
+    "a page of zeros": lambda entry, other: overwrite(entry.pack, entry.offset + 4096, bytes(4096)),
+    "bands swapped": lambda entry, other: swap_two_bands(entry),
+    "another entry": lambda entry, other: overwrite(entry.pack, entry.offset, other),
+    "cut off": lambda entry, other: os.truncate(entry.pack, entry.offset),
+    "cut in a checksum": lambda entry, other: os.truncate(entry.pack, entry.offset + 4),
+    "one byte short": lambda entry, other: os.truncate(entry.pack, entry.offset + entry.size - 1),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_entry_is_decoded_and_mended(filled, cache, damage):
-    *victims, other = entries(cache)[:4]
-    for file in victims:
-        DAMAGE[damage](file, other.read_bytes())
+def test_a_damaged_entry_is_decoded_and_mended(filled, listing, cache, damage):
+    other, *victims = entries(cache)[-4:]
+    for entry in reversed(victims):
+        DAMAGE[damage](entry, other.read())
     assert [decodes_in_a_right_epoch(*filled) for _ in range(2)] == [3, 0]
+    assert decodes_in_a_right_epoch(dataset_of(listing, cache, WHOLE), filled[1]) == 0
 
 
-def test_every_byte_of_an_entry_is_checked(listing, cache):
-    dataset = dataset_of(listing, cache, recipe(v2.Resize((17, 2))))
-    expected = dataset[0][0]
-    (file,) = entries(cache)
-    sound = file.read_bytes()
-    for offset in range(len(sound)):
+def test_a_full_cache_mends_itself_too(listing, cache):
+    cached, plain = dataset_of(listing, cache, cache_limit=room_for(COUNT) + TABLES), dataset_of(listing)
+    epoch(cached)
+    for entry in entries(cache)[:4]:
+        DAMAGE["zeroed"](entry, b"")
+    assert [decodes_in_a_right_epoch(cached, plain) for _ in range(4)][::3] == [4, 0]
+    assert bytes_on_disk(cache) <= room_for(COUNT) + TABLES
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_no_byte_of_any_file_can_change_a_pixel(listing, cache, monkeypatch, merged):
+    monkeypatch.setattr(index, "_FEWEST_MERGED", 0 if merged else 100)
+    steps = recipe(v2.Resize((4, 2)))
+    expected = dataset_of(listing, cache, steps)[0][0]
+    for sample in range(1 + merged):  # The second one's miss merges the first one's records.
+        dataset_of(listing, cache, steps)[sample]
+    sound = {file: file.read_bytes() for file in files_under(cache) if file.suffix in (".pack", ".log", ".table")}
+    assert len(sound) == 2 + 2 * merged
+    opened = dataset_of(listing, cache, steps).subset([0])
+    for file, offset in [(each, at) for each in sound for at in range(0, len(sound[each]), 5)]:
+        for each in files_under(cache):
+            each.unlink()
+        for each, data in sound.items():
+            each.write_bytes(data)
         flip_a_bit(file, offset)
-        assert torch.equal(dataset[0][0], expected) and file.read_bytes() == sound
+        assert torch.equal(copy.deepcopy(opened)[0][0], expected)
 
 
-@pytest.mark.parametrize("damage", ["emptied", "a page of zeros", "another entry", "deleted"])
-def test_damage_between_reading_a_batchs_headers_and_its_pixels(filled, listing, cache, damage):
-    files, calls = entries(cache), itertools.count()
-    other = files[0].read_bytes()
+@pytest.mark.parametrize("suffix", ["pack", "log", "table", "json"])
+@pytest.mark.parametrize("damage", ["halved", "noise", "deleted"])
+def test_a_ruined_file_is_made_again(listing, cache, monkeypatch, suffix, damage):
+    monkeypatch.setattr(index, "_FEWEST_MERGED", 30)
+    epoch(dataset_of(listing, cache))
+    files = list(cache.glob(f"*/*.{suffix}"))
+    assert files
+    for file in files:
+        data = file.read_bytes()
+        ruined = {"halved": data[: len(data) // 2 + 1], "noise": np.random.default_rng(0).bytes(len(data))}
+        file.write_bytes(ruined[damage]) if damage in ruined else file.unlink()
+    counts = [decodes_in_a_right_epoch(dataset_of(listing, cache), dataset_of(listing)) for _ in range(2)]
+    assert counts[1] == 0 and (counts[0] > 0) == (suffix != "json")
+    dataset_of(write_photos(listing.parent, 1), cache)[0]
+    assert list_caches(cache)[0].source == str(listing.parent)
 
-    def strike(image):  # Runs on a batch's first sample before the second one's pixels are read.
-        if next(calls) == 0:
-            for file in files[1:]:
-                DAMAGE[damage](file, other)
-        return image
 
-    struck = dataset_of(listing, cache, recipe(v2.Resize((64, 96)), v2.Lambda(strike)))
-    assert decodes_in_a_right_epoch(struck, filled[1]) >= COUNT - 2
+@pytest.mark.parametrize("damage", ["a page of zeros", "another entry", "cut off"])
+def test_damage_between_finding_a_batchs_entries_and_reading_them(filled, cache, monkeypatch, damage):
+    found, find = entries(cache), store.Cache.find
+
+    def find_and_strike(*arguments):
+        records = find(*arguments)
+        while len(found) > 1:
+            DAMAGE[damage](found.pop(), found[0].read())
+        return records
+
+    monkeypatch.setattr(store.Cache, "find", find_and_strike)
+    assert decodes_in_a_right_epoch(*filled) == COUNT - 1
 
 
 def test_files_damaged_and_deleted_while_workers_read_them(listing, cache):
@@ -136,9 +174,11 @@ def test_files_damaged_and_deleted_while_workers_read_them(listing, cache):
         while True:
             time.sleep(0.001)
             with contextlib.suppress(OSError, ValueError, IndexError):
-                files = entries(cache)
-                file, other = rng.choice(files, 2)
-                DAMAGE[rng.choice(list(DAMAGE))](file, other.read_bytes())
+                found = entries(cache)
+                entry, other = (found[place] for place in rng.integers(len(found), size=2))
+                DAMAGE[rng.choice(list(DAMAGE))](entry, other.read())
+                if rng.random() < 0.2:
+                    rng.choice(files_under(cache)).unlink()
                 strikes.value += 1
                 if strikes.value % 40 == 0:
                     shutil.rmtree(cache)
@@ -155,22 +195,12 @@ def test_a_deleted_cache_fills_again(filled, cache):
     assert [decodes_in_a_right_epoch(*filled) for _ in range(2)] == [COUNT, 0]
 
 
-@pytest.mark.parametrize("damage", ["emptied", "a wrong last pixel", "deleted"])
-def test_a_damaged_count_of_usage_is_counted_again(listing, cache, damage):
-    epoch(dataset_of(listing, cache, cache_limit=5 * ENTRY_BYTES))
-    for file in *cache.glob("*/usage"), *cache.glob("*/about.json"):
-        DAMAGE[damage](file, b"")
-    assert decodes_in_a_right_epoch(dataset_of(listing, cache, cache_limit=8 * ENTRY_BYTES), dataset_of(listing)) == 19
-    assert len(entries(cache)) == 8 and cache_folder.list_caches(cache)[0].source == str(listing.parent)
-
-
-def test_room_that_deleted_entries_left_in_a_full_cache_is_found_again(listing, cache, monkeypatch):
-    epoch(dataset_of(listing, cache, cache_limit=8 * ENTRY_BYTES))
-    for file in entries(cache)[:5]:
-        file.unlink()
-    now = time.time
-    monkeypatch.setattr(time, "time", lambda: now() + 601)
-    epoch(dataset_of(listing, cache, cache_limit=8 * ENTRY_BYTES))
+def test_room_that_a_deleted_pack_left_in_a_full_cache_is_found_again(listing, cache, monkeypatch):
+    monkeypatch.setattr(store, "_PAUSE_SECONDS", 0)
+    cached = dataset_of(listing, cache, cache_limit=room_for(8))
+    epoch(cached)
+    next(cache.glob("*/*.pack")).unlink()
+    epoch(cached)
     assert len(entries(cache)) == 8
 
 
@@ -186,8 +216,8 @@ def test_writers_killed_at_random_moments(listing, cache):
         started.send(None)
         while True:
             epoch(anew(cache))
-            for file in entries(cache):
-                overwrite(file, 0, b"stale")
+            for entry in entries(cache):  # So that it also sweeps and merges.
+                overwrite(entry.pack, entry.offset + STRIDE * 30, b"stale")
 
     expected = epoch(anew(False))
     for _ in range(12):
@@ -202,50 +232,61 @@ def test_writers_killed_at_random_moments(listing, cache):
             shutil.rmtree(cache)
 
 
-@pytest.mark.parametrize("step", ["pwrite", "ftruncate", "pixels"])
-def test_a_writer_killed_at_each_step_of_writing(listing, cache, step):
-    limit = 5 * ENTRY_BYTES
-    cached = dataset_of(listing, cache, cache_limit=limit)
+def test_a_writer_killed_at_each_step_of_writing_merging_and_sweeping(listing, cache, monkeypatch):
+    monkeypatch.setattr(index, "_FEWEST_MERGED", 4)
+    limit, first = room_for(4) + TABLES, np.arange(4)
+    plain = dataset_of(listing).subset(first)
 
-    def write():
-        if step == "pixels":  # Leaves the pixels half written.
-            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # Python ignores it, but it can end a process.
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        real = getattr(os, "ftruncate" if step == "pixels" else step)
+    def write(fatal):
+        steps = iter(range(fatal))
 
-        def then_die(*arguments):
-            real(*arguments)
-            if step != "pixels":
+        def step():
+            if next(steps, None) is None:
                 signal.raise_signal(signal.SIGKILL)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
 
-        setattr(os, real.__name__, then_die)
-        cached[0]
+        def torn_write(fd, data, write=os.write):
+            written = write(fd, data[: len(data) // 2 + 1]) if len(data) > 1000 else write(fd, data)
+            step()
+            return written
 
-    with Child(write) as child:
-        child.process.join(PATIENCE)
-        assert child.process.exitcode < 0
-    assert decodes_in_a_right_epoch(cached, dataset_of(listing)) == COUNT
-    held = len(entries(cache))
-    assert held >= 4 and bytes_on_disk(cache) <= limit
-    assert decodes_in_a_right_epoch(cached, dataset_of(listing)) == COUNT - held
+        cached = dataset_of(listing, cache, cache_limit=limit).subset(first)
+        with mock.patch("os.write", torn_write):
+            sys.addaudithook(lambda event, _: event in ("os.rename", "os.remove", "os.truncate") and step())
+            cached.__getitems__(first)
+            DAMAGE["zeroed"](entries(cache)[1], b"")
+            cached.__getitems__(first)
+
+    for fatal in range(0, 1000, 3):
+        shutil.rmtree(cache, ignore_errors=True)
+        with Child(write, fatal) as child:
+            child.process.join(PATIENCE)
+        assert bytes_on_disk(cache) <= limit
+        cached = dataset_of(listing, cache, cache_limit=limit).subset(first)
+        counts = [decodes_in_a_right_epoch(cached, plain) for _ in range(3)]
+        assert counts[-1] == 0 and bytes_on_disk(cache) <= limit, fatal
+        if child.process.exitcode == 0:
+            break
+    assert 20 < fatal < 200
 
 
-def test_a_suspended_writer_does_not_stop_the_others(listing, cache, monkeypatch):
-    monkeypatch.setattr(cache_folder, "_LOCK_SECONDS", 0.05)
-    dataset_of(listing, cache)[0]
-    with open(next(cache.glob("*/usage"))) as usage:
-        fcntl.flock(usage, fcntl.LOCK_EX)
-        assert in_child(decodes_in_a_right_epoch, dataset_of(listing, cache), dataset_of(listing)) == COUNT - 1
+def test_a_suspended_writer_does_not_stop_the_others(listing, cache):
+    def write_and_stop(cached):
+        with mock.patch("os.write", lambda *_: signal.raise_signal(signal.SIGSTOP)):
+            cached[0]
+
+    with Child(write_and_stop, dataset_of(listing, cache)) as child:
+        wait_until(lambda: psutil.Process(child.process.pid).status() == psutil.STATUS_STOPPED)
+        cached = dataset_of(listing, cache)
+        assert [decodes_in_a_right_epoch(cached, dataset_of(listing)) for _ in range(2)] == [COUNT, 0]
 
 
 def fill_the_disk(listing, cache):
-    mount_tmpfs(cache, "size=100k")
+    mount_tmpfs(cache, "size=120k")
     return "No space left"
 
 
 def run_out_of_inodes(listing, cache):
-    mount_tmpfs(cache, "nr_inodes=10")
+    mount_tmpfs(cache, "nr_inodes=4")
     return "No space left"
 
 
@@ -280,23 +321,59 @@ def test_a_disk_that_takes_no_more_costs_one_warning(listing, cache, hinder):
 
     cache.mkdir()
     decodes = in_child(load)
-    assert decodes == COUNT if hinder in (limit_file_size, put_a_file_in_the_way) else COUNT - 5 < decodes < COUNT
+    assert COUNT - 5 < decodes < COUNT if hinder in (fill_the_disk, make_read_only) else decodes == COUNT
+
+
+def test_filling_leaves_room_on_the_disk(listing, cache):
+    def load():
+        fill_the_disk(listing, cache)
+        with pytest.warns(UserWarning, match="kept for your own files"):
+            epoch(dataset_of(listing, cache, cache_limit="1GB"))
+        (cache / "checkpoint").write_bytes(bytes(30_000))
+
+    cache.mkdir()
+    in_child(load)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_quota_ends_filling_with_one_warning_and_some_room_is_given_back(listing, cache, monkeypatch, workers):
+    quota, append, warned = 16 * ENTRY_BYTES, writer.append, FORK.Value("q")
+
+    def within_quota(file, data):
+        if packed_bytes(cache) + len(data) > quota:
+            raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+        return append(file, data)
+
+    def count(message, **_):
+        with warned.get_lock():
+            warned.value += "quota exceeded" in message
+
+    monkeypatch.setattr(writer, "append", within_quota)
+    monkeypatch.setattr(store, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(warnings, "warn", lambda message, *_, **__: count(str(message)))
+    cached = dataset_of(listing, cache)
+    decodes = [decodes_in_a_right_epoch(cached, dataset_of(listing), seed, workers) for seed in range(3)]
+    assert warned.value == 1 and decodes[-1] < COUNT and packed_bytes(cache) < 0.85 * quota
 
 
 @pytest.mark.parametrize("held", [COUNT, 9])
-def test_four_processes_fill_one_cache_within_its_limit(listing, cache, held, monkeypatch):
-    monkeypatch.setattr(cache_folder, "_LOCK_SECONDS", PATIENCE)  # A busy machine is no suspended writer.
-    plain, together = dataset_of(listing), FORK.Barrier(4)
+def test_four_processes_fill_one_cache_within_its_limit_with_no_locks(listing, cache, held, monkeypatch):
+    for name in "fcntl.flock", "fcntl.lockf":
+        monkeypatch.setattr(name, mock.Mock(side_effect=OSError(errno.ENOSYS, "Function not implemented")))
+    plain, together, limit = dataset_of(listing), FORK.Barrier(4), room_for(held) + 6 * 4096
 
     def fill(seed):
         expected = epoch(plain, seed)
         for _ in range(3):
-            cached = dataset_of(listing, cache, cache_limit=held * ENTRY_BYTES)
+            cached = dataset_of(listing, cache, cache_limit=limit)
             together.wait(PATIENCE)
             assert (epoch(cached, seed) == expected) is True
             if together.wait(PATIENCE) == 0:
-                assert len(entries(cache)) == held and bytes_on_disk(cache) == held * ENTRY_BYTES
-                assert decodes_in_a_right_epoch(cached, plain) == COUNT - held
+                assert entries(cache) and bytes_on_disk(cache) <= limit
+                for _ in range(5):  # Entries that two of them wrote at once are swept out.
+                    cached = dataset_of(listing, cache, cache_limit=limit)
+                    decodes = decodes_in_a_right_epoch(cached, plain)
+                assert decodes <= COUNT - held + 1 and bytes_on_disk(cache) <= limit
                 shutil.rmtree(cache)
 
     with contextlib.ExitStack() as stack:
@@ -304,42 +381,26 @@ def test_four_processes_fill_one_cache_within_its_limit(listing, cache, held, mo
             child.result()
 
 
-def test_an_entry_of_another_version_is_not_read_even_if_sound(filled, cache):
-    for file in entries(cache):
-        data, salt = bytearray(file.read_bytes()), int(file.name[-16:], 16)
-        assert data[56:64] == struct.pack("<Q", xxhash.xxh3_64_intdigest(data[:56], salt))
-        data[4:8], data[96:], band = struct.pack("<I", 2), bytes(len(data) - 96), 16 * 96 * 3
-        seal = xxhash.xxh3_64_intdigest(data[:56], salt)
-        sums = [xxhash.xxh3_64_intdigest(bytes(band), seal ^ number * band) for number in range(4)]
-        data[56:96] = struct.pack("<5Q", seal, *sums)
-        file.write_bytes(data)
-    assert [decodes_in_a_right_epoch(*filled) for _ in range(2)] == [COUNT, 0]
-
-
-def test_another_versions_folder_is_left_alone_but_listed(filled, cache):
+def test_a_later_versions_folder_is_counted_and_listed_but_left_alone(listing, cache):
+    epoch(dataset_of(listing, cache))
     (folder,) = cache.iterdir()
-    newer = folder.rename(cache / folder.name.replace("-v1-", "-v2-"))
+    newer = folder.rename(cache / folder.name.replace("-v2-", "-v3-"))
     (newer / "about.json").write_text("[]")
-    before = {file: file.read_bytes() for file in newer.glob("??/*")}
-    assert decodes_in_a_right_epoch(*filled) == COUNT
-    assert before == {file: file.read_bytes() for file in newer.glob("??/*")}
-    assert [found.path for found in cache_folder.list_caches(cache)] == [folder, newer]
+    before = {file: file.read_bytes() for file in newer.iterdir()}
+    assert decodes_in_a_right_epoch(dataset_of(listing, cache, cache_limit=room_for(30)), dataset_of(listing)) == COUNT
+    assert before == {file: file.read_bytes() for file in newer.iterdir()} and bytes_on_disk(cache) <= room_for(30)
+    assert [found.path for found in list_caches(cache)] == [folder, newer]
 
 
-def wait_for_the_file_clock(path):
-    """File times move in ticks of some milliseconds."""
-    probe = path.with_name("probe")
-    while probe.touch() or probe.stat().st_ctime_ns <= path.stat().st_ctime_ns:
-        time.sleep(0.001)
-
-
+@pytest.mark.parametrize("at_once", [False, True])
 @pytest.mark.parametrize("how", ["in place", "renamed over", "other shape"])
-def test_a_replaced_source_is_never_served_even_with_its_size_and_date(tmp_path, cache, how):
+def test_a_replaced_source_is_never_served_even_with_its_size_and_date(tmp_path, cache, how, at_once):
     path, new = tmp_path / "a.bmp", tmp_path / "new.bmp"
     PIL.Image.new("RGB", (8, 4), (1, 1, 1)).save(path)
+    if not at_once:
+        settle(path)
     dataset, old = ImageFiles([path], transform=v2.PILToTensor(), cache=cache), path.stat()
     assert dataset[0][0].eq(1).all() and entries(cache)
-    wait_for_the_file_clock(path)
     size = (4, 8) if how == "other shape" else (8, 4)
     PIL.Image.new("RGB", size, (2, 2, 2)).save(new)
     new.replace(path) if how == "renamed over" else path.write_bytes(new.read_bytes())
@@ -397,13 +458,13 @@ def test_a_step_edited_in_place_takes_effect(listing, cache):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_cache_three_times_too_small_serves_its_third(listing, cache, workers):
-    cached, plain = dataset_of(listing, cache, cache_limit=COUNT // 3 * ENTRY_BYTES), dataset_of(listing)
+    cached, plain = dataset_of(listing, cache, cache_limit=room_for(8) + 4096 * workers), dataset_of(listing)
     assert [decodes_in_a_right_epoch(cached, plain, seed, workers) for seed in range(3)] == [COUNT, 16, 16]
 
 
-def test_a_full_cache_renews_its_stale_entries(listing, cache):
-    cached, plain = dataset_of(listing, cache, cache_limit=COUNT // 3 * ENTRY_BYTES), dataset_of(listing)
+def test_touched_sources_keep_their_entries_in_a_full_cache(listing, cache):
+    cached, plain = dataset_of(listing, cache, cache_limit=room_for(8)), dataset_of(listing)
     epoch(cached)
     for photo in listing.parent.glob("*.jpg"):
         os.utime(photo, (0, 0))
-    assert [decodes_in_a_right_epoch(cached, plain, seed) for seed in (1, 2)] == [COUNT, 16]
+    assert [decodes_in_a_right_epoch(cached, plain, seed) for seed in (1, 2)] == [16, 16]

@@ -17,7 +17,8 @@ from typer.testing import CliRunner
 
 from tests import fakes
 from torchdata_vision import CityscapesMultiScale, ImageFolder, ListFileImages, load_config
-from torchdata_vision.cache.folder import default_root, list_caches
+from torchdata_vision.cache.budget import default_root
+from torchdata_vision.cache.listing import list_caches
 from torchdata_vision.cli import app
 from torchdata_vision.sources import cifar
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from caching import entries
 from fakes import fake_cifar, fake_flowers, fake_photos
 from PIL import Image
 from torch.utils.data import DataLoader
@@ -358,12 +359,12 @@ def test_every_preset_is_fused_and_gives_plain_tensors(paths):
 def test_derived_data_sets_share_the_cache(root, tmp_path):
     dataset = ListFileImages(root / "photos/list.txt", transform=CROP, cache=tmp_path)
     dataset.prepare()
-    entries = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file()}
-    assert len(entries) >= len(dataset)
+    filled = entries(tmp_path)
+    assert len(filled) == len(dataset)
     flipped = v2.Compose([v2.CenterCrop(20), v2.RandomHorizontalFlip(1), v2.PILToTensor()])
     for part in dataset.random_split([0.5, 0.5]):
         assert served(part.with_transform(flipped)) == plain(part, flipped)
-    assert entries == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file()}
+    assert entries(tmp_path) == filled
 
 
 def test_flowers(root):

@@ -24,7 +24,8 @@ def cache(
     as_json: Json = False,
 ) -> None:
     """List caches with their sizes and sources, or clear them."""
-    from ..cache.folder import default_root, list_caches
+    from ..cache.budget import default_root
+    from ..cache.listing import list_caches
 
     if data is None and (root or split or keywords):
         raise ValueError(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ..pipeline.pipeline import Settings, Transform
-from ..pipeline.reading import Cache, Reader
+from ..pipeline.reading import Caching, Reader
 from ..sources.files import Files
 from ..sources.labels import pack
 from ..sources.paths import PackedPaths, PathLike, Paths
@@ -19,7 +19,7 @@ class ImageFiles(ImageSource):
 
     Args:
         cache: True or a folder, to keep each image as it is after the leading fixed steps.
-        cache_limit: Bytes, or text such as "20GB". By default, half the memory or half the free disk.
+        cache_limit: For that whole folder, in bytes or as "20GB". By default, half the memory or the free disk.
         image_mode: "RGB", or "L" for grey.
         exif: Turn photographs upright, as their EXIF orientation says.
         on_error: "replace" serves another sample, with its own label, for one that can't be read, and warns.
@@ -47,7 +47,7 @@ class ImageFiles(ImageSource):
         check_choice("on_error", on_error, "raise", "replace")
         check_choice("image_mode", image_mode, "RGB", "L")
         table = Table(Files(PackedPaths.of(paths)), None if targets is None else pack(targets))
-        reader = Reader(image_mode, bool(exif), draft, Cache.of(cache, cache_limit, table))
+        reader = Reader(image_mode, bool(exif), draft, Caching.of(cache, cache_limit, table))
         super().__init__(table, transform, target_transform, Settings(reader, fuse, threads, on_error == "replace"))
 
     @property

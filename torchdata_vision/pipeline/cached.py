@@ -1,14 +1,15 @@
 """A chunk's pictures after the fixed steps: from the cache, or decoded and put there."""
 
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cache import entry as entries
-from ..cache.folder import CacheFolder
+from ..cache.bands import LINE
+from ..cache.packs import whole_bands
+from ..cache.records import Record, Sighting
+from ..cache.store import Cache
 from ..decoding.images import PictureFile
 from ..decoding.windows import Failures
 from ..errors import UnreadableError
@@ -17,6 +18,7 @@ from ..kernels.arena import Arena
 from ..kernels.parameters import Bytes, Integers
 from ..planning.canvas import Canvas
 from ..planning.plan import Segment
+from . import surveys
 from .layers import DecodedColumn, FileLayer
 from .passes import Passes
 
@@ -25,11 +27,11 @@ class Wanted(NamedTuple):
     """A sample's entry or, where there is none, its file."""
 
     row: int
-    key: tuple[str, int, Any]
+    record: Record
     size: tuple[int, int]
-    data: bytes
-    entry: entries.Entry | None
-    file: PictureFile | None
+    data: bytes = b""
+    file: PictureFile | None = None
+    seen: Sighting | None = None
 
 
 @dataclass(frozen=True)
@@ -38,88 +40,180 @@ class Prefix:
 
     decoded: DecodedColumn
     segment: Segment
-    of_masks: bool
+    # For masks, given a file's name: a number for the way it is read. The same bytes have an entry for each way.
+    mask_variant: Callable[[str], int] | None = None
+
+    @property
+    def of_masks(self) -> bool:
+        return self.mask_variant is not None
+
+    @property
+    def only_decodes(self) -> bool:
+        return not self.segment.keys and not self.decoded.headroom
+
+    def variants(self, names: Sequence[str]) -> list[int]:
+        return list(map(self.mask_variant, names)) if self.mask_variant else [0] * len(names)
 
     def plan(self, files: Sequence[PictureFile]) -> tuple[FileLayer, Passes]:
         layer = self.decoded.layer(files)
         canvas = self.segment.record(layer.canvas(self.of_masks), None, end=len(self.segment.keys))
         return layer, Passes(canvas.masks[0] if self.of_masks else canvas.image)
 
+    def examples(self) -> Iterator[tuple[bytes, int]]:
+        source = self.decoded.source
+        indices = surveys.spread(len(source))
+        found = zip(source.read_many(indices), self.variants(source.names(indices)))
+        return ((data, variant) for data, variant in found if isinstance(data, bytes))
+
 
 @dataclass(frozen=True)
 class CachedColumn:
     prefix: Prefix
-    folder: CacheFolder
+    cache: Cache
 
     def open(self, indices: Integers, threads: int) -> Iterator[Wanted | UnreadableError]:
-        source, found = self.prefix.decoded.source, list[Any]()
-        # Identified before they are read: a file that changes in between is then found stale, not served.
-        for row, name, identity in zip(indices.tolist(), source.names(indices), source.identities(indices)):
-            if isinstance(identity, bytes):
-                key = *self.folder.locate(name, self.prefix.of_masks), struct.unpack_from("<qqq", identity)
-                entry = entries.read_header(*key)
-                found.append(Wanted(row, key, entry[5:] if entry else (0, 0), b"", entry, None))
+        source = self.prefix.decoded.source
+        names, identities = source.names(indices), source.identities(indices)
+        variants = self.prefix.variants(names)
+        records = self.cache.find(names, [each if isinstance(each, bytes) else b"" for each in identities], variants)
+        if all(records):
+            yield from (
+                Wanted(row, record, record.source_size) for row, record in zip(indices.tolist(), records) if record
+            )
+            return
+        missed = [not record and isinstance(identity, bytes) for record, identity in zip(records, identities)]
+        files = source.read_many(indices[missed], threads)
+        for row, record, name, identity, variant in zip(indices.tolist(), records, names, identities, variants):
+            if record:
+                yield Wanted(row, record, record.source_size)
+            elif isinstance(identity, bytes):
+                yield self._recognise(row, Sighting(name, identity, variant), next(files))
             else:
-                found.append(identity)
-        missing = [isinstance(each, Wanted) and not each.entry for each in found]
-        files = self.prefix.decoded.open(indices[missing], threads)
-        for wanted, missed in zip(found, missing):
-            if missed and isinstance(file := next(files), PictureFile):
-                yield wanted._replace(size=file.size, data=file.data, file=file)
-            else:
-                yield file if missed else wanted
+                yield identity
+        self.cache.publish()
+
+    def _recognise(self, row: int, seen: Sighting, data: bytes | UnreadableError) -> Wanted | UnreadableError:
+        if not isinstance(data, bytes):
+            return data
+        if self.prefix.decoded.source.identities(np.array([row]))[0] != seen.identity:
+            seen = seen._replace(identity=b"")  # These bytes may not be that file's, and that file may come back.
+        if (record := self.cache.recognise(seen, data)).pack:
+            return Wanted(row, record, record.source_size)
+        try:
+            file = self.prefix.decoded.opener(seen.name, data)
+        except UnreadableError as error:
+            return error
+        return Wanted(row, record, file.size, data, file, seen)
+
+    def reopen(self, wanted: Wanted) -> Wanted | UnreadableError:
+        """After its entry has failed a check."""
+        source, index = self.prefix.decoded.source, np.array([wanted.row])
+        names, (identity,), (data,) = source.names(index), source.identities(index), source.read_many(index)
+        if not isinstance(identity, bytes):
+            return identity
+        seen = Sighting(names[0], identity, self.prefix.variants(names)[0])
+        if isinstance(data, bytes):
+            self.cache.discard(seen, data, wanted.record)
+        return self._recognise(wanted.row, seen, data)
 
     def layer(self, opened: Sequence[Wanted]) -> "CachedLayer":
-        return CachedLayer(opened, self.prefix, self.folder)
+        return CachedLayer(opened, self)
 
 
 class CachedLayer:
     budget: int | None = 1 << 20  # What is read is then still in the core's own cache when the kernel runs.
 
-    def __init__(self, wanted: Sequence[Wanted], prefix: Prefix, folder: CacheFolder) -> None:
-        self._wanted, self._prefix, self._folder = wanted, prefix, folder
-        self.sizes: Integers = np.array([each.entry[2:4] if each.entry else (0, 0) for each in wanted], np.int64)
-        if files := {sample: each.file for sample, each in enumerate(wanted) if each.file}:
-            self.sizes[list(files)] = prefix.plan(list(files.values()))[1].sizes
+    def __init__(self, wanted: Sequence[Wanted], column: CachedColumn) -> None:
+        self._wanted, self._column, self._prefix, self._cache = wanted, column, column.prefix, column.cache
+        self.sizes: Integers = np.array([each.record.shape[:2] for each in wanted], np.int64)
+        files = {sample: each.file for sample, each in enumerate(wanted) if each.file}
+        self._missing = {sample: number for number, sample in enumerate(files)}
+        if files:
+            self._files, self._passes = self._prefix.plan(list(files.values()))
+            self._file_windows, self.sizes[list(files)] = self._passes.windows(), self._passes.sizes
+            self.budget = self._files.budget and self._files.budget // 4  # Decoders want several files at once.
 
     def canvas(self, masked: bool) -> Canvas:
         return Canvas(self.sizes, masked)
 
+    def expect(self, windows: Integers) -> None:
+        rows = zip(self._wanted, windows.tolist())
+        self._cache.packs.announce(whole_bands(each.record, *window[::2]) for each, window in rows if not each.file)
+
     def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
         wanted = self._wanted[samples]
-        channels = np.array([each.file.depth if each.file else each.entry and each.entry.channels for each in wanted])
-        frames, nbytes = arena.lay_out(arena.whole(self.sizes[samples]), channels)
-        held, failures = Arena(arena.scratch("cached", nbytes), frames), Failures()
-        for place, (each, (top, _, height, _)) in enumerate(zip(wanted, windows.tolist())):
-            if not (
-                each.entry and entries.read_rows(each.entry, top, top + height, held.pixels[frames[place, 0] :].data)
-            ):
+        if not (missing := [place for place, each in enumerate(wanted) if each.file]):
+            return self._read_entries(wanted, windows, 0)
+        made, failures = self._make(samples.start, missing, windows)
+        if len(missing) == len(wanted):
+            return made, failures
+        decoded = made.pixels.copy()  # Mending an entry decodes into the same memory.
+        held, damaged = self._read_entries(wanted, windows, len(decoded))
+        held.pixels[: len(decoded)], held.frames[missing] = decoded, made.frames
+        return held, failures | damaged
+
+    def _read_entries(self, wanted: Sequence[Wanted], windows: Integers, before: int) -> tuple[Arena, Failures]:
+        """The windows' rows, behind some bytes that are left free. Each entry's bands start on a cache line."""
+        rows = windows[:, ::2].tolist()
+        spans = [whole_bands(each.record, *window) for each, window in zip(wanted, rows)]
+        pixels = arena.scratch("cached", before + LINE + sum(end - begin + LINE for _, begin, end in spans))
+        at, out, read = before + -(pixels.ctypes.data + before) % LINE, pixels.data, self._cache.packs.read
+        frames, failures = [], Failures()
+        for place, (each, (top, height), (record, begin, end)) in enumerate(zip(wanted, rows, spans)):
+            width, channels = record.width, record.channels
+            frames.append((at + top * width * channels - begin, top, 0, height, width, channels))
+            if not each.file and not read(record, begin, end, out[at:]):
                 try:
-                    picture = self._make(each, frames[place, arena.SIZE].tolist())
-                    frames[place, arena.CHANNELS] = picture.shape[2]
-                    held.picture(place)[...] = picture
+                    pixels[at : at + end - begin] = self._mend(each).reshape(-1)[begin:end]
                 except UnreadableError as error:
                     failures[place] = error
-        return held, failures
+            at += end - begin + (begin - end) % LINE
+        return Arena(pixels, np.array(frames, np.int64)), failures
 
-    def _file(self, wanted: Wanted) -> PictureFile:
+    def _make(self, first: int, missing: list[int], windows: Integers) -> tuple[Arena, Failures]:
+        """Decode the samples at these places after ``first``, which are all of a slice's that have no entry."""
+        files = slice(begin := self._missing[first + missing[0]], begin + len(missing))
+        kept = not (self._prefix.only_decodes and self._cache.full)  # Otherwise their windows will do.
+        decoded = self._file_windows[files] if kept else windows[missing]
+        if (half := len(missing) // 2) and 3 * decoded[:, 2:].prod(1).sum() > (self._files.budget or 0):
+            made, failures = self._make(first, missing[:half], windows)  # Small entries may come of large files.
+            pixels = made.pixels.copy()
+            rest, failed = self._make(first, missing[half:], windows)
+            rest.frames[:, arena.OFFSET] += len(pixels)
+            return Arena(np.hstack([pixels, rest.pixels]), np.vstack([made.frames, rest.frames])), failures | failed
+        made, failures = self._files.read(files, decoded)
+        if not self._prefix.only_decodes:
+            made = self._passes.interleaved(made, begin)
+        if kept:
+            self._cache.catch_up()  # Another rank may have been at the same samples.
+            for number, place in enumerate(missing):
+                if number not in failures and (seen := (each := self._wanted[first + place]).seen):
+                    self._cache.keep(seen, each.record, made.picture(number), each.size, self._prefix.examples)
+            self._cache.publish()
+        return made, {missing[number]: error for number, error in failures.items()}
+
+    def _mend(self, damaged: Wanted) -> Bytes:
+        """The whole picture. Its entry may only have moved; otherwise it is made again."""
+        record, wanted = damaged.record, damaged
+        picture = np.empty(record.nbytes, np.uint8)
+        while not wanted.file:
+            if isinstance(found := self._column.reopen(wanted), UnreadableError):
+                raise found
+            wanted = found
+            if wanted.record.seal != record.seal:
+                name = self._prefix.decoded.source.names(np.array([wanted.row]))[0]
+                raise UnreadableError.of(name, "changed while it was being read. Try again.")
+            if not wanted.file and self._cache.packs.read(wanted.record, 0, record.nbytes, picture.data):
+                return picture.reshape(record.shape)
+        layer = CachedLayer([wanted], self._column)
+        made, failures = layer._make(0, [0], arena.whole(layer.sizes))
+        if failures:
+            raise failures[0]
+        return made.picture(0)
+
+    def info(self, sample: int) -> dict[Any, Any]:
+        wanted = self._wanted[sample]
         file = wanted.file or next(self._prefix.decoded.open(np.array([wanted.row])))
         if isinstance(file, UnreadableError):
             raise file
-        return file
-
-    def _make(self, wanted: Wanted, size: list[int]) -> Bytes:
-        layer, passes = self._prefix.plan([file := self._file(wanted)])
-        if passes.sizes.tolist() != [size]:
-            raise UnreadableError.of(file.path, "changed while it was being read. Try again.")
-        decoded, failures = layer.read(slice(0, 1), passes.windows())
-        if failures:
-            raise failures[0]
-        picture = passes.interleaved(decoded, 0).picture(0)
-        name, salt, identity = wanted.key
-        if self._folder.may_hold(name, picture.nbytes):
-            self._folder.store(name, *entries.encode(salt, identity, list(file.size), picture))
-        return picture
-
-    def info(self, sample: int) -> dict[Any, Any]:
-        return self._file(self._wanted[sample]).info()
+        return file.info()

@@ -9,7 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..cache.folder import CacheFolder, on_disk
+from ..cache.bands import stored_size
+from ..cache.store import Cache
+from ..cache.writer import RECORD_CHARGE
 from ..decoding.images import PictureFile
 from ..planning.canvas import UnfitError
 from ..planning.plan import AsWritten, Branch, Node, Plan
@@ -109,7 +111,7 @@ def _survey(pipeline: Pipeline) -> tuple[float, float, Counter[str]]:
                 shrunk += [bool(FileLayer([file], pipeline.segment.headroom).shrinks[0] > 1)]
                 decoders["libraries" if shrunk[-1] and prefix.decoded.headroom else file.decoder] += 1
                 with contextlib.suppress(UnfitError):
-                    sizes.append(on_disk(int(prefix.plan([file])[1].sizes.prod()) * channels + 1))
+                    sizes.append(stored_size(int(prefix.plan([file])[1].sizes.prod()) * channels) + 2 * RECORD_CHARGE)
         needed += count * sum(sizes) / max(len(sizes), 1)
     return needed, sum(shrunk) / max(len(shrunk), 1), decoders
 
@@ -122,7 +124,7 @@ def _decoder_note(decoders: Counter[str]) -> str:
     return f"Files are read {', '.join(shares)}."
 
 
-def _cache_note(folder: CacheFolder | None, needed: float) -> tuple[str, str]:
+def _cache_note(folder: Cache | None, needed: float) -> tuple[str, str]:
     if folder is None:
         return "No cache. With cache=True, decoding and the leading fixed steps are done once.", ""
     try:

@@ -25,6 +25,9 @@ class Layer(Protocol):
 
     def canvas(self, masked: bool) -> Canvas: ...
 
+    def expect(self, windows: Integers) -> None:
+        """Hear of every sample's window before any is read, so that a disk can fetch them together."""
+
     def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
         """At least these windows of these samples. The arena is valid until this thread reads again."""
 
@@ -70,6 +73,9 @@ class HeldLayer:
     def canvas(self, masked: bool) -> Canvas:
         return Canvas(self.sizes, masked)
 
+    def expect(self, windows: Integers) -> None:
+        pass
+
     def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
         return Arena(self._held.pixels, self._held.frames[samples]), {}
 
@@ -92,6 +98,9 @@ class FileLayer:
 
     def canvas(self, masked: bool) -> Canvas:
         return Canvas(self._full_sizes, masked, self.shrinks if self._drafted else None)
+
+    def expect(self, windows: Integers) -> None:
+        pass
 
     def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
         return decode_windows(self._files[samples], windows, self.shrinks[samples].tolist())

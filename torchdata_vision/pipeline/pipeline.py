@@ -30,6 +30,8 @@ from .seeding import Seeder
 
 Transform = Callable[..., Any]
 
+_PREPARED = 8  # Samples in a task, for JPEGs decode faster together.
+_WHOLE_PIXELS = 4 << 20  # Read at once when samples are read whole.
 _REPLACEMENT_TRIES = 100
 _REPORTS_A_SURVEY = 50
 
@@ -180,9 +182,10 @@ class Pipeline:
         elif not isinstance(self.table.images, Arrays):
             for pictures, places in reader.chunks(self.table, self.segment, indices, errors.__setitem__):
                 for layer in filter(None, (pictures.masks, pictures.images)):
-                    for sample, window in enumerate(arena.whole(layer.sizes)):
-                        for error in layer.read(slice(sample, sample + 1), window[None])[1].values():
-                            errors[int(places[sample])] = error
+                    windows, step = arena.whole(layer.sizes), max(_WHOLE_PIXELS // layer.sizes.prod(1).max(), 1)
+                    for at in range(0, len(places), step):
+                        for place, error in layer.read(slice(at, at + step), windows[at : at + step])[1].items():
+                            errors[int(places[at + place])] = error
         return {int(indices[place]): error for place, error in sorted(errors.items())}
 
     def identities(self, indices: Integers) -> list[Any]:
@@ -206,10 +209,14 @@ class Pipeline:
         reader, count = self.settings.reader, len(self.table)
         if self.load or (folder := reader.folder(self.segment)) is None:
             raise ValueError("This data set has no cache to prepare. Pass cache=True, or a folder.")
-        results = surveys.in_parallel(lambda index: self.read_whole(np.array([index]), reader), count, "Caching")
-        for index, errors in enumerate(results):
-            if errors:
-                self.raise_or_report(errors[index], index)
+
+        def fill(begin: int) -> dict[int, UnreadableError]:
+            return self.read_whole(np.arange(begin, min(begin + _PREPARED, count)), reader)
+
+        for task, errors in enumerate(surveys.in_parallel(fill, count, "Caching", _PREPARED)):
+            for index, error in errors.items():
+                self.raise_or_report(error, index)
             if folder.full:
-                warnings.warn(f"The cache {folder.path} took about {index / count:.0%} of the samples.", stacklevel=3)
+                share = task * _PREPARED / count
+                warnings.warn(f"The cache {folder.path} took about {share:.0%} of the samples.", stacklevel=3)
                 break

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import PIL.ImageFile
 
-from ..cache.folder import CacheFolder, default_root, parse_limit
+from ..cache.budget import Budget, default_root, parse_limit
+from ..cache.store import Cache
 from ..decoding.images import ImageFile
 from ..decoding.masks import MaskFile, MaskRule
 from ..errors import UnreadableError
@@ -26,28 +27,25 @@ _CHUNK_BYTES = 48 << 20  # Files wait for the rest of their chunk up to this tot
 
 
 @dataclass(frozen=True)
-class Cache:
-    """Data sets with the same ``home`` and steps share a folder under ``root``."""
+class Caching:
+    """A data set's caches: one for each recipe that it has been read by."""
 
-    root: Path
+    budget: Budget
     home: str
-    limit: int | None
-    _folders: dict[tuple[str, ...], CacheFolder] = field(default_factory=dict, init=False)
+    _caches: dict[tuple[str, ...], Cache] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, cache: bool | PathLike, limit: float | str | None, table: Table) -> "Cache | None":
+    def of(cls, cache: bool | PathLike, limit: float | str | None, table: Table) -> "Caching | None":
         nbytes = parse_limit(limit)
         if cache and sys.platform == "win32":
             warnings.warn("The cache needs Linux or macOS. Images are decoded each time.", stacklevel=4)
         elif cache:
             root = default_root() if cache is True else Path(cache).expanduser().absolute()
-            return cls(root, table.images.home, nbytes)
+            return cls(Budget(root, nbytes), table.images.home)
         return None
 
-    def folder(self, recipe: tuple[str, ...]) -> CacheFolder:
-        if recipe not in self._folders:
-            self._folders[recipe] = CacheFolder(self.root, self.home, list(recipe), self.limit)
-        return self._folders[recipe]
+    def folder(self, recipe: tuple[str, ...]) -> Cache:
+        return self._caches.get(recipe) or self._caches.setdefault(recipe, Cache(self.budget, self.home, list(recipe)))
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Reader:
     mode: str = "RGB"
     exif: bool = False
     draft: bool = False
-    cache: Cache | None = None
+    cache: Caching | None = None
     mask_rule: MaskRule = field(default_factory=MaskRule)
     verifying: bool = False  # Then only libraries judge a JPEG.
 
@@ -65,7 +63,10 @@ class Reader:
     def _open_mask(self, name: str, data: bytes) -> MaskFile:
         return MaskFile(name, data, self.exif, self.mask_rule.map_for(name))
 
-    def folder(self, segment: Segment) -> CacheFolder | None:
+    def _mask_variant(self, name: str) -> int:
+        return 1 if self.mask_rule.map_for(name) is self.mask_rule.label_map else 2
+
+    def folder(self, segment: Segment) -> Cache | None:
         if self.cache is None:
             return None
         turned, tolerant = "upright" if self.exif else "as stored", PIL.ImageFile.LOAD_TRUNCATED_IMAGES
@@ -81,7 +82,7 @@ class Reader:
         """How the images, and then any masks, are decoded."""
         images = DecodedColumn(table.images, self._open_image, segment.headroom if self.draft else None)
         masks = [] if table.masks is None else [DecodedColumn(table.masks, self._open_mask)]
-        return [Prefix(column, segment, of_masks=column is not images) for column in (images, *masks)]
+        return [Prefix(images, segment), *(Prefix(column, segment, self._mask_variant) for column in masks)]
 
     def chunks(
         self, table: Table, segment: Segment, indices: Integers, fail: Fail, threads: int = 1

@@ -56,6 +56,9 @@ class Rendering:
         self._levels = np.array([self.form.image.scale, self.form.image.shift], np.float32)
         self._windows = _windows(pictures.images, [self._image])
         self._mask_windows = _windows(pictures.masks, self._masks) if pictures.masks else _UNUSED
+        pictures.images.expect(self._windows)
+        if pictures.masks:
+            pictures.masks.expect(self._mask_windows)
 
     @property
     def stackable(self) -> bool:

@@ -15,15 +15,15 @@ Result = TypeVar("Result")
 _SAMPLED = 100
 
 
-def in_parallel(function: Callable[[int], Result], count: int, title: str) -> Iterator[Result]:
-    """``function`` of every index, in order, with a progress bar on a terminal.
+def in_parallel(function: Callable[[int], Result], count: int, title: str, step: int = 1) -> Iterator[Result]:
+    """``function`` of every ``step``-th index, in order, with a progress bar on a terminal.
 
     Threads do: decoders and kernels release the GIL, and a script needs no ``__main__`` guard.
     """
     threads = min(usable_cpus(), 16)
     with ThreadPoolExecutor(threads) as pool:
-        results = ordered(pool, function, range(count), 4 * threads)
-        yield from tqdm(results, desc=title, total=count, unit="image", disable=None)
+        results = ordered(pool, function, tasks := range(0, count, step), 4 * threads)
+        yield from tqdm(results, desc=title, total=len(tasks), unit="image", unit_scale=step > 1 and step, disable=None)
 
 
 def spread(count: int) -> Integers:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import struct
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +16,8 @@ from .paths import Paths
 
 _LARGEST = 2 << 30  # A video among the pictures isn't read. It rises with Pillow's limit on pixels.
 _FILES_A_TASK = 4  # Handing a task to a thread costs as much as reading one.
-_STATUS = struct.Struct("<qqq")
+_STATUS = struct.Struct("<2Q2q")
+_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # Of a file system's clock, in nanoseconds, at most.
 
 
 def _read(path: str) -> bytes | UnreadableError:
@@ -35,7 +37,10 @@ def _identify(path: str) -> bytes | UnreadableError:
         status = os.stat(path)
     except (OSError, ValueError) as error:
         return blame(path, error)
-    return _STATUS.pack(status.st_size, status.st_mtime_ns, status.st_ctime_ns) + os.fsencode(path)
+    changed = status.st_ctime_ns
+    if abs(time.time_ns() - changed) < (_TICK if changed % 1_000_000_000 else _COARSE_TICK):
+        return os.urandom(16)  # Another write within this tick would leave the times as they are.
+    return _STATUS.pack(status.st_ino, status.st_size, status.st_mtime_ns, changed) + os.fsencode(path)
 
 
 @dataclass(frozen=True)

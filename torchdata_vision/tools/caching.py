@@ -5,7 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..cache.folder import CacheSummary, default_root, list_caches
+from ..cache.budget import default_root
+from ..cache.listing import CacheSummary, list_caches, summarise
 from ..datasets.base import pipeline_of
 from ..datasets.files import ImageFiles
 from .selection import Selection
@@ -24,7 +25,7 @@ def _fill(dataset: ImageFiles) -> CacheSummary | None:
         warnings.warn("The cache is off. To fill it, add 'cache: true' under the config's dataset.", stacklevel=1)
         return None
     dataset.prepare()
-    return next((each for each in list_caches(folder.path.parent) if each.path == folder.path), None)
+    return summarise(folder.path) if folder.path.exists() else None
 
 
 def caches_of(selection: Selection, folder: Path | None) -> tuple[Path, list[CacheSummary]]:

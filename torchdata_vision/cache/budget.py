@@ -1,0 +1,131 @@
+"""The folder that holds the caches, and the one limit that they share."""
+
+import contextlib
+import os
+import re
+import shutil
+import warnings
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from ..machine import usable_memory
+from .marks import Mark, marks_in
+from .survey import Survey, cache_paths, pack_path, read_about, version_of
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_MOST_HEADROOM = 20 * 10**9  # Left on the disk for the user's checkpoints.
+_IDLE_INDEXES = 16
+
+
+def default_root() -> Path:
+    return platformdirs.user_cache_path("torchdata_vision", appauthor=False)
+
+
+def parse_limit(limit: float | str | None) -> int | None:
+    if limit is None:
+        return None
+    if isinstance(limit, str):
+        if found := re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?", limit.strip().lower()):
+            return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2] or ""])
+    elif not isinstance(limit, bool) and 0 <= limit < float("inf"):
+        return int(limit)
+    raise ValueError(f'cache_limit is {limit!r}. Pass a number of bytes, or text such as "20GB" or "512MiB".')
+
+
+def _less_headroom(nbytes: int) -> int:
+    return nbytes - min(nbytes // 4, _MOST_HEADROOM)
+
+
+def _end_use(root: Path, lease: Mark) -> None:
+    if os.getpid() == lease.pid:  # A forked worker's copy ends nothing.
+        for path in cache_paths(root):
+            with contextlib.suppress(OSError):
+                for mark in marks_in(path):
+                    if (mark.pid, mark.token) == (lease.pid, lease.token):
+                        mark.remove(path)
+
+
+class Budget:
+    """A data set's view of the folder ``root``. Make it with the data set, before any worker starts.
+
+    The caches that it or its copies in workers read are in use for as long as it exists.
+    """
+
+    def __init__(self, root: Path, limit: int | None) -> None:
+        self.root, self._limit, self._warned = root, limit, False
+        self._ceiling: list[int] = []  # Kept here too, in case the disk has no room even for a mark.
+        self._own_lease()
+
+    def _own_lease(self) -> None:
+        self.lease = Mark.new("use")
+        weakref.finalize(self, _end_use, self.root, self.lease)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        if self.lease.pid == os.getpid() or not self.lease.maker_is_here:  # Not in a worker: it may outlive the first.
+            self._own_lease()
+
+    def survey(self) -> list[Survey]:
+        return [Survey.of(path) for path in cache_paths(self.root)]
+
+    def limits(self, caches: list[Survey]) -> tuple[int, int]:
+        """The bytes that the folder may take: by the user's limit, and by what the disk can spare."""
+        disk = shutil.disk_usage(next(folder for folder in (self.root, *self.root.parents) if folder.exists()))
+        available = disk.free + sum(cache.stored for cache in caches)
+        if self._limit is None:
+            self._limit = min(usable_memory(), available) // 2
+        return self._limit, min([_less_headroom(available), *self._ceilings(caches)])
+
+    def _ceilings(self, caches: list[Survey]) -> list[int]:
+        return [*self._ceiling, *(mark.amount for cache in caches for mark in cache.marked("full"))]
+
+    def evict(self, caches: list[Survey], needed: int, spare: Callable[[Path], bool]) -> bool:
+        """Delete idle caches, the longest unused first, if that can free ``needed`` bytes."""
+        idle = sorted((cache for cache in caches if cache.idle), key=lambda cache: cache.last_used)
+        chosen = []
+        for cache in idle if sum(cache.taken for cache in idle) >= needed else ():
+            if needed > 0 and not spare(cache.path):
+                chosen.append(cache)
+                needed -= cache.taken
+        for cache in chosen if needed <= 0 else ():
+            shutil.rmtree(cache.path, ignore_errors=True)
+        return needed <= 0
+
+    def discard_useless(self, caches: list[Survey], home: str) -> None:
+        """Delete version 1's caches of this data, and most of the indexes that past jobs made for their copies."""
+        old = [cache for cache in caches if version_of(cache.path) == 1 and read_about(cache.path)[0] == home]
+        empty = [cache for cache in caches if cache.idle and version_of(cache.path) > 1 and not cache.packs]
+        for cache in *old, *sorted(empty, key=lambda cache: cache.last_used)[:-_IDLE_INDEXES]:
+            shutil.rmtree(cache.path, ignore_errors=True)
+
+    def give_back(self, path: Path) -> None:
+        """Free room for the user's own files, and keep it free. A quota shows only when a write to ``path`` fails."""
+        caches = self.survey()
+        stored = sum(cache.stored for cache in caches)
+        ceiling = min(self._ceilings(caches), default=_less_headroom(stored))
+        self._ceiling, excess = [ceiling], stored - ceiling
+        if not self.evict(caches, excess, lambda _: False):
+            for number, size in Survey.of(path).packs.items():
+                if excess > 0:
+                    with contextlib.suppress(OSError):
+                        os.truncate(pack_path(path, number), max(size - excess, 0))
+                        excess -= size
+        with contextlib.suppress(OSError):
+            self.lease._replace(kind="full", amount=ceiling).leave(path)
+
+    def warn(self, path: Path, reason: str | None) -> None:
+        """Once for the data set and all its workers, or once in each if they can't leave a mark."""
+        told = self.lease._replace(kind="told")
+        if self._warned or any(told in cache.marks for cache in self.survey()):
+            return
+        self._warned = True
+        with contextlib.suppress(OSError):
+            try:
+                (path / told.name).touch(exist_ok=False)
+            except FileExistsError:
+                return
+        message = f"Can't write to the cache {path}: {reason}. Images that it lacks are decoded each time."
+        warnings.warn(f"{message} Make room, or pass another folder as cache=.", stacklevel=1)

@@ -1,0 +1,35 @@
+"""The caches in a folder, for people."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..sources.paths import PathLike
+from .budget import default_root
+from .index import Index
+from .records import NAME
+from .survey import VERSION, cache_paths, files_in, read_about, version_1_sizes, version_of
+
+
+@dataclass(frozen=True)
+class CacheSummary:
+    path: Path
+    source: str
+    recipe: list[str]
+    entries: int  # The source's files that have one, here or in another cache.
+    nbytes: int
+
+
+def summarise(path: Path) -> CacheSummary:
+    if version_of(path) == 1:
+        sizes = version_1_sizes(path)
+        return CacheSummary(path, *read_about(path), len(sizes), sum(sizes))
+    files, index = files_in(path), Index(path)
+    if version_of(path) == VERSION:
+        index.refresh(files)
+    entries = sum(map(len, index.scan(NAME)))
+    return CacheSummary(path, *read_about(path), entries, sum(status.st_size for status in files.values()))
+
+
+def list_caches(root: PathLike | None = None) -> list[CacheSummary]:
+    """The caches of any version directly under ``root``, and nothing else that lies there."""
+    return list(map(summarise, cache_paths(Path(root or default_root()).expanduser())))

@@ -1,0 +1,71 @@
+"""The index's records, and the keys that find them. docs/cache.md gives the format."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_digest, xxh3_128_digest
+
+# A key's lowest bit. A name's record says what was last seen there; a content's record finds it under any name.
+NAME, CONTENT = 0, 1
+RECORD_BYTES = 64
+NO_RECORD = bytes(RECORD_BYTES)
+
+_LAYOUT = struct.Struct("<3Q8I")
+
+
+class Record(NamedTuple):
+    key: int
+    proof: int  # The hash of the source's identity, or the other half of the content's hash.
+    seal: int = 0  # The content's proof. It seeds the entry's checksums, so no other entry can pass for this one.
+    pack: int = 0  # Zero withdraws the key.
+    offset: int = 0
+    height: int = 0
+    width: int = 0
+    channels: int = 0
+    source_height: int = 0
+    source_width: int = 0
+    generation: int = 0  # Of a key's records, the highest counts. Nodes needn't agree on the time.
+
+    def encode(self) -> bytes:
+        fields = _LAYOUT.pack(*self)
+        return fields + xxh3_64_digest(fields)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Record":
+        return cls._make(_LAYOUT.unpack_from(data))
+
+    @property
+    def nbytes(self) -> int:
+        return self.height * self.width * self.channels
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self[5:8]
+
+    @property
+    def source_size(self) -> tuple[int, int]:
+        return self[8:10]
+
+
+class Sighting(NamedTuple):
+    """A source's picture, as it was when its bytes were read."""
+
+    name: str
+    identity: bytes  # Empty if it can't vouch for those bytes.
+    variant: int = 0  # Tells apart the ways in which one recipe reads a file: as an image, or as some kind of mask.
+
+
+Records = NDArray[np.void]
+RECORD = np.dtype([*zip(Record._fields, ["<u8"] * 3 + ["<u4"] * 8), ("checksum", ">u8")])
+
+
+def is_sound(data: bytes) -> bool:
+    return xxh3_64_digest(data[: _LAYOUT.size]) == data[_LAYOUT.size :]
+
+
+def content_record(encoded: bytes, salt: int) -> Record:
+    """The key and proof for these bytes, with no entry yet."""
+    key, proof = struct.unpack(">2Q", xxh3_128_digest(encoded, salt))
+    return Record(key | CONTENT, proof, seal=proof)

@@ -1,0 +1,232 @@
+"""One data set's cache: finding entries by name or by content, and adding them."""
+
+import contextlib
+import errno
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64_intdigest as digest
+
+from ..kernels.parameters import Bytes
+from . import bands
+from .budget import Budget
+from .index import Index
+from .marks import RENEWAL_SECONDS, tidying
+from .packs import Packs
+from .records import Record, Sighting, content_record
+from .survey import VERSION, Survey, cache_paths, files_in, numbered
+from .tidying import is_worth_searching, merge, sweep
+from .writer import PACK_BYTES, Writer
+
+Examples = Callable[[], Iterable[tuple[bytes, int]]]  # The bytes and variants of some of the data set's pictures.
+
+_REFRESH_SECONDS = 10
+_PAUSE_SECONDS = 10
+_MERGE_SECONDS = 1  # Between attempts, for someone else may be at it.
+_FEW_FILES, _SECONDS_A_FILE = 32, 0.01  # Misses make a process look for news, but less often if that takes long.
+
+
+class Cache:
+    """What ``recipe`` makes of the pictures at ``home``. Threads may share it, and it may be forked or pickled.
+
+    Nothing here raises for a fault of the cache's files: they only make it miss, and warn once.
+    """
+
+    def __init__(self, budget: Budget, home: str, recipe: list[str]) -> None:
+        self.budget, self._home, self._recipe = budget, home, recipe
+        self._salt, place = digest(json.dumps([VERSION, recipe]).encode()), 0
+        with contextlib.suppress(OSError, ValueError):
+            place = os.stat(home).st_ino  # Nodes that each have a copy at the same path get an index each.
+        self._family = f"pixels-v{VERSION}-{self._salt >> 32:08x}"
+        self.path = budget.root / f"{self._family}{digest(os.fsencode(home), place) >> 32:08x}"
+        self._start()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self.budget, self._home, self._recipe)
+
+    def _start(self) -> None:
+        self._lock, self._index, self.packs = threading.Lock(), Index(self.path), Packs(self.budget.lease)
+        self._writer = Writer(self.budget, self._index, self._home, self._recipe)
+        self._indexes = {self.path: self._index}  # Then those of other data, with the same recipe.
+        self._examples: list[Record] | None = None
+        self._witness: str | None = None  # A file whose absence shows that the cache was deleted.
+        self._refresh_at = self._news_at = self._renew_at = self._merge_at = self._paused_until = 0.0
+        self._refused, self._refused_until, self._no_records_until, self._has_withdrawn = 0, 0.0, 0.0, False
+        self._pid = os.getpid()
+
+    @property
+    def full(self) -> bool:
+        return time.monotonic() < max(self._refused_until, self._paused_until)
+
+    def limit(self) -> int:
+        return min(self.budget.limits(self.budget.survey()))
+
+    def _key(self, name: str, variant: int) -> int:
+        return digest(name.encode(errors="surrogatepass"), self._salt ^ variant) & ~1
+
+    def find(self, names: Sequence[str], identities: Sequence[bytes], variants: Sequence[int]) -> list[Record | None]:
+        """The entry of each picture that has been seen under this name and identity. Begin each chunk with this."""
+        if self._pid != os.getpid():
+            self._start()
+        if self._witness and not os.access(self._witness, os.F_OK):
+            with self._lock:
+                self._writer.abandon()
+                self._refresh_at = self._refused_until = self._no_records_until = 0.0
+        fresh = time.monotonic() >= self._refresh_at
+        if fresh:
+            self._refresh()
+        found = list(map(self._find, names, identities, variants))
+        if not fresh and not all(found) and self.catch_up():
+            found = [record or self._find(*seen) for record, *seen in zip(found, names, identities, variants)]
+        return found
+
+    def _find(self, name: str, identity: bytes, variant: int) -> Record | None:
+        record = Record.decode(self._index.get(self._key(name, variant)))
+        return record if identity and record.proof == digest(identity) and self.packs.holds(record) else None
+
+    def catch_up(self) -> bool:
+        """Learn what other processes have added, unless it is too soon to ask again."""
+        if due := time.monotonic() >= self._news_at:
+            self._refresh()
+        return due
+
+    def _refresh(self) -> None:
+        self.publish()
+        with self._lock:
+            family = [path for path in cache_paths(self.budget.root) if path.name.startswith(self._family)]
+            files = {self.path: {}} | {path: files_in(path) for path in family}
+            folders = {number: path for path in files for number in numbered(files[path], "pack")}
+            kept = [path for path in files if path == self.path or path in folders.values()]
+            indexes = {path: self._indexes.get(path) or Index(path) for path in kept}
+            for path, index in indexes.items():
+                index.refresh(files[path])
+            self._indexes, now, count = indexes, time.monotonic(), sum(map(len, files.values()))
+            self.packs.update(folders)
+            self._witness = f"{self.path}/about.json" if "about.json" in files[self.path] else None
+            if now >= self._renew_at:
+                self._renew_at = now + RENEWAL_SECONDS
+                self.packs.mark_used(self.path)
+                self.packs.mark_used()
+            self._refresh_at, self._news_at = now + _REFRESH_SECONDS, now + (count - _FEW_FILES) * _SECONDS_A_FILE
+
+    def recognise(self, seen: Sighting, encoded: bytes) -> Record:
+        """The record for these bytes, which were just read from the source. It has a pack if there is an entry."""
+        content, key = content_record(encoded, self._salt ^ seen.variant), self._key(seen.name, seen.variant)
+        held = self._held(content)
+        with self._writing():
+            if held:
+                self._name(seen, held)
+            elif Record.decode(self._index.get(key)).pack:
+                self._withdraw(self._index, key)  # Even if the new picture finds no room, the old one is dead.
+        return held or content
+
+    def _held(self, content: Record) -> Record | None:
+        for index in self._indexes.values():
+            record = Record.decode(index.get(content.key))
+            if record.proof == content.proof and self.packs.holds(record):
+                return record
+        return None
+
+    def _name(self, seen: Sighting, entry: Record, reserved: bool = False) -> None:
+        proof = digest(seen.identity) if seen.identity else 0
+        record = entry._replace(key=self._key(seen.name, seen.variant), proof=proof)
+        if Record.decode(self._index.get(record.key))[:-1] != record[:-1] and (reserved or self._reserve_record()):
+            self._index.put(record)
+
+    def _withdraw(self, index: Index, key: int) -> None:
+        index.put(Record(key, 0), publish=False)  # This much can't fail.
+        if index is self._index and self._reserve_record():
+            index.put(Record(key, 0))
+        if not self._has_withdrawn:  # It may be worth a sweep now.
+            self._has_withdrawn, self._refused_until = True, min(self._refused_until, self._news_at)
+
+    def discard(self, seen: Sighting, encoded: bytes, damaged: Record) -> None:
+        """Forget an entry that failed its check. If it has only moved, `recognise` then finds it."""
+        self._refresh()
+        key = content_record(encoded, self._salt ^ seen.variant).key
+        with self._writing():
+            for index in self._indexes.values():
+                record = Record.decode(index.get(key))
+                if (record.pack, record.offset) == (damaged.pack, damaged.offset):
+                    self._withdraw(index, key)
+
+    def keep(self, seen: Sighting, content: Record, picture: Bytes, size: tuple[int, int], some: Examples) -> None:
+        """Add the H×W×C picture for what `recognise` returned, if it fits. ``size`` is its source's."""
+        with self._writing():
+            if held := self._held(content):
+                self._name(seen, held)
+            elif self._reserve_entry(bands.stored_size(picture.nbytes), some):
+                offset, (height, width, channels) = (
+                    self._writer.append(bands.encode(picture, content.seal)),
+                    picture.shape,
+                )
+                entry = Record(*content[:3], self._writer.number, offset, height, width, channels, *size)
+                self.packs.add(entry.pack, self.path)
+                self._index.put(entry)
+                self._name(seen, entry, reserved=True)
+                self._witness = f"{self.path}/about.json"
+
+    def _reserve_record(self) -> bool:
+        if time.monotonic() < max(self._paused_until, self._no_records_until):
+            return False
+        if not (reserved := self._writer.reserve(0, 1, self._indexes.__contains__)):
+            self._no_records_until = time.monotonic() + _PAUSE_SECONDS
+        return reserved
+
+    def _reserve_entry(self, nbytes: int, some: Examples) -> bool:
+        now = time.monotonic()
+        if now < self._paused_until or (now < self._refused_until and nbytes >= self._refused) or nbytes >= PACK_BYTES:
+            return False
+        while not self._writer.reserve(nbytes, 2, lambda path: self._may_serve(path, some)):
+            if not self._sweep():
+                # Sizes differ, and a survey for each slightly smaller entry would cost more than it gains.
+                self._refused, self._refused_until = nbytes // 2, time.monotonic() + _PAUSE_SECONDS
+                return False
+        return True
+
+    def _may_serve(self, path: Path, some: Examples) -> bool:
+        """Whether an idle cache may hold this data's pictures, from a copy elsewhere. Then it isn't evicted."""
+        if path == self.path or path not in self._indexes:
+            return path in self._indexes
+        if self._examples is None:
+            self._examples = [content_record(encoded, self._salt ^ variant) for encoded, variant in some()]
+        return any(Record.decode(self._indexes[path].get(each.key)).pack for each in self._examples)
+
+    def _sweep(self) -> bool:
+        due, self._has_withdrawn = self._has_withdrawn, False
+        if not is_worth_searching(Survey.of(self.path), due):
+            return False
+        with tidying(self.path) as alone:
+            if swept := alone and sweep(self._index, self._writer):
+                self.packs.add(self._writer.number, self.path)
+                self._refresh_at = 0.0
+        return swept
+
+    def publish(self) -> None:
+        """Let other processes find what was added. End each run of additions with this."""
+        with self._writing():
+            self._writer.publish()
+            if self._index.needs_merging and time.monotonic() >= max(self._merge_at, self._paused_until):
+                self._merge_at = time.monotonic() + _MERGE_SECONDS
+                with tidying(self.path) as alone:
+                    self._index.refresh(files_in(self.path))
+                    if alone and self._index.needs_merging:
+                        merge(self._index)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except OSError as error:
+                self._writer.abandon()
+                deleted = isinstance(error, FileNotFoundError)  # Just then, perhaps.
+                self._paused_until = time.monotonic() + (1 if deleted else _PAUSE_SECONDS)
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    self.budget.give_back(self.path)
+                self.budget.warn(self.path, error.strerror)
