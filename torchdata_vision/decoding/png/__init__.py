@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels.arena import scratch
-from .chunks import read_chunks, without_pixels
+from .chunks import read_header, read_stream, without_pixels
 from .filters import unfilter
 
-__all__ = ["read_window", "without_pixels"]
+__all__ = ["read_header", "read_window", "without_pixels"]
 
-_WIDEST = 1 << 16  # Unfiltering takes memory for 65 rows, however few the picture has.
 _BEST_RATIO = 1032  # Deflate needs two bits for 258 bytes.
 
 
@@ -27,9 +26,11 @@ def read_window(data: bytes, size: tuple[int, int], top: int, left: int, out: ND
     height, width, channels = out.shape
     if not (0 <= top <= size[0] - height and 0 <= left <= size[1] - width and out.flags.c_contiguous):
         raise ValueError(f"A window of {out.shape} at {top, left} must be contiguous, and lie within {size}.")
-    stream = read_chunks(data, *size, channels)
-    length = size[0] * (1 + size[1] * channels)
-    if not out.size or size[1] > _WIDEST or length > _BEST_RATIO * len(stream):
+    header = read_header(data)
+    if header is None or (header.size, len(header.mode)) != (size, channels) or not out.size:
+        return False
+    stream, length = read_stream(data), size[0] * (1 + size[1] * channels)
+    if length > _BEST_RATIO * len(stream):
         return False
     rows = scratch("inflated", length)
     try:  # This checks the Adler sum, writes nothing past the end of rows, and releases the GIL.

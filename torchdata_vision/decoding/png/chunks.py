@@ -2,25 +2,41 @@
 
 import struct
 import zlib
+from typing import NamedTuple
 
 import imagecodecs
 
-_START = struct.Struct(">8sI4sIIBB3s")  # The signature, and IHDR up to its checksum (11.2.2).
+_START = struct.Struct(">16sIIBB3sI4x4s")  # The signature, IHDR (11.2.2), and the next chunk's type.
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_OPENING = _SIGNATURE + b"\0\0\0\x0dIHDR"
 _CHUNK = struct.Struct(">I4s")
-_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # By colour type.
+_MODES = {0: "L", 2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}  # By colour type. Each letter is a channel.
 _ANIMATION = b"acTL", b"fcTL", b"fdAT"
+_WIDEST = 1 << 16  # Unfiltering takes memory for 65 rows, however few the picture has.
 _SHORT = 1 << 11  # zlib's checksum is slower than libdeflate's for each byte, but quicker to call.
 
 
-def read_chunks(data: bytes, height: int, width: int, channels: int) -> bytes | memoryview:
-    """The compressed rows. Empty, unless the file is whole and ordinary, and has this shape."""
+class Header(NamedTuple):
+    size: tuple[int, int]  # Height and width.
+    mode: str
+    bare: bool  # The pixels follow at once, so Pillow would find nothing more on opening the file.
+
+
+def read_header(data: bytes) -> Header | None:
+    """None unless the header is sound, and of a kind that we decode."""
     if len(data) < _START.size:
-        return b""
-    *start, colour, methods = _START.unpack_from(data)
-    if start != [_SIGNATURE, 13, b"IHDR", width, height, 8] or _CHANNELS.get(colour) != channels or any(methods):
-        return b""
-    view, at, previous = memoryview(data), len(_SIGNATURE), b""
+        return None
+    opening, width, height, bits, colour, methods, checksum, following = _START.unpack_from(data)
+    if opening != _OPENING or checksum != zlib.crc32(data[12:29]):
+        return None
+    if bits != 8 or colour not in _MODES or any(methods) or not (height and 0 < width <= _WIDEST):
+        return None
+    return Header((height, width), _MODES[colour], following == b"IDAT")
+
+
+def read_stream(data: bytes) -> bytes | memoryview:
+    """The compressed rows of a file that has a `Header`. Empty, unless the rest is whole and ordinary."""
+    view, at, previous = memoryview(data), _START.size - _CHUNK.size, b""
     parts: list[memoryview] = []
     while at + _CHUNK.size <= len(data):
         length, kind = _CHUNK.unpack_from(data, at)
@@ -32,7 +48,7 @@ def read_chunks(data: bytes, height: int, width: int, channels: int) -> bytes | 
             return parts[0] if len(parts) == 1 else b"".join(parts)
         if kind == b"IDAT" and (previous == kind or not parts):
             parts.append(view[end - length : end])
-        elif previous and not (_is_metadata(kind) or (kind == b"PLTE" and not parts)):
+        elif not (_is_metadata(kind) or (kind == b"PLTE" and not parts)):
             break
         at, previous = end + 4, kind
     return b""
