@@ -219,6 +219,9 @@ def fuzz_case(rng):
         chunks[at : at + rng.randrange(2)] = [(kind, body)] * rng.randrange(3)
     content = fuzzing.mutated(rng, joined(chunks)) if layer == "file" else joined(chunks)
 
+    if (header := png.read_header(content)) and header.bare:
+        with Image.open(io.BytesIO(content)) as image:
+            assert (image.size[::-1], image.mode, image.info) == (header.size, header.mode, {})
     window = fuzzing.window(rng, height, width)
     pixels = ours(content, (height, width, Image.getmodebands(mode)), window)
     if pixels is not None:

@@ -59,6 +59,7 @@ class PictureFile(ABC):
     """A file whose header has been read. Pillow refuses a header that claims too many pixels."""
 
     depth: int  # The most bytes that a decoded pixel takes.
+    format: str | None
     shrinkable = False
     ordinary_jpeg: jpeg.Header | None = None  # Set if our own decoder is to try it.
 
@@ -70,6 +71,10 @@ class PictureFile(ABC):
         self.size = self._stored_size[::-1] if self.orientation > 4 else self._stored_size
 
     def _read_header(self, exif: bool) -> None:
+        header = png.read_header(self.data)
+        if header and header.bare and not (exif and self._has_png_exif()):  # Opening costs more than a small picture.
+            self.format, self.stored_mode, self._stored_size, self.orientation = "PNG", header.mode, header.size, 1
+            return
         with explaining(self.path), self._open() as image:
             self.format, self.stored_mode, self._stored_size = image.format, image.mode, (image.height, image.width)
             self.orientation = self._find_orientation(image) if exif else 1
@@ -130,10 +135,13 @@ class PictureFile(ABC):
             warnings.warn(f"{self.path} {problem}", stacklevel=1)
             _said.add(said)
 
+    def _has_png_exif(self) -> bool:
+        return any(map(png.without_pixels(self.data).__contains__, _PNG_EXIF_MARKS))
+
     def _find_orientation(self, image: PIL.Image.Image) -> int:
         if self.format == "TIFF":  # Pillow turns these itself.
             return 1
-        if self.format == "PNG" and not any(map(png.without_pixels(self.data).__contains__, _PNG_EXIF_MARKS)):
+        if self.format == "PNG" and not self._has_png_exif():
             return 1  # Pillow would decode the whole file to look behind the pixels.
         try:
             orientation = image.getexif().get(_ORIENTATION)

@@ -5,6 +5,7 @@ import zlib
 from typing import NamedTuple
 
 import imagecodecs
+import PIL.Image
 
 _START = struct.Struct(">16sIIBB3sI4x4s")  # The signature, IHDR (11.2.2), and the next chunk's type.
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -19,7 +20,7 @@ _SHORT = 1 << 11  # zlib's checksum is slower than libdeflate's for each byte, b
 class Header(NamedTuple):
     size: tuple[int, int]  # Height and width.
     mode: str
-    bare: bool  # The pixels follow at once, so Pillow would find nothing more on opening the file.
+    bare: bool  # The pixels follow at once and are within Pillow's limit, so opening the file would tell no more.
 
 
 def read_header(data: bytes) -> Header | None:
@@ -31,7 +32,8 @@ def read_header(data: bytes) -> Header | None:
         return None
     if bits != 8 or colour not in _MODES or any(methods) or not (height and 0 < width <= _WIDEST):
         return None
-    return Header((height, width), _MODES[colour], following == b"IDAT")
+    limit = PIL.Image.MAX_IMAGE_PIXELS
+    return Header((height, width), _MODES[colour], following == b"IDAT" and (limit is None or height * width <= limit))
 
 
 def read_stream(data: bytes) -> bytes | memoryview:
