@@ -8,6 +8,7 @@ from numba import uint64 as unsigned
 from . import parameters as p
 from .compiling import part
 from .parameters import Bytes, Effect
+from .pixels import copy_bytes
 
 
 @part
@@ -85,8 +86,7 @@ def turn_hue(planes: Bytes, area: int, turns: float, quantised: bool) -> None:
 def sharpen(plane: Bytes, height: int, width: int, factor: float) -> None:
     """Move levels away from Pillow's SMOOTH filter, which leaves the outermost pixels alone."""
     spare = np.empty(height * width, np.uint8)
-    for i in range(height * width):
-        spare[i] = plane[i]
+    copy_bytes(plane, 0, spare, 0, height * width)
     for y in range(1, height - 1):
         above, level, below = spare[(y - 1) * width :], spare[y * width :], spare[(y + 1) * width :]
         out = plane[y * width + 1 :]
@@ -102,29 +102,35 @@ def sharpen(plane: Bytes, height: int, width: int, factor: float) -> None:
 def remap(plane: Bytes, code: int, amount: float) -> None:
     """Posterize, solarize, stretch or equalize one plane."""
     area = len(plane)
-    if code in (p.POSTERIZE, p.SOLARIZE):
+    if code < p.AUTOCONTRAST:
         kept = uint8(256 - (256 >> int(amount)) if code == p.POSTERIZE else 255)
         threshold = int32(np.ceil(amount) if code == p.SOLARIZE else 256)
+        added = uint8(int(amount) if code == p.SOLARIZE_ADD else 0)
         for i in range(area):
-            plane[i] = (plane[i] if int32(plane[i]) < threshold else ~plane[i]) & kept
+            byte = uint8(plane[i] if int32(plane[i]) < threshold else ~plane[i])
+            plane[i] = uint8(byte + (added if byte < 128 else uint8(0))) & kept
         return
-    counts, table = np.empty(256, np.int64), np.empty(256, np.uint8)
-    for level in range(256):
-        counts[level] = 0
+    low, high = uint8(255), uint8(0)
     for i in range(area):
-        counts[plane[i]] += 1
-    low, high = 0, 255
-    while not counts[low]:
-        low += 1
-    while not counts[high]:
-        high -= 1
-    step = (area - counts[high]) // 255
-    if low == high or (code == p.EQUALIZE and not step):
+        low, high = plane[i] if plane[i] < low else low, plane[i] if plane[i] > high else high
+    if low == high or (code == p.AUTOCONTRAST and low == 0 and high == 255):
         return
+    # Neighbours are often equal. With a histogram for each of four, a count needn't wait for the one before.
+    counts, table = np.empty(1024, np.uint32), np.empty(256, np.uint8)
+    for level in range(1024):
+        counts[level] = 0
+    step = 1
+    if code == p.EQUALIZE:
+        for i in range(area):
+            counts[unsigned(4 * plane[i] + (i & 3))] += 1
+        at = 4 * int(high)
+        step = (area - int(counts[at] + counts[at + 1] + counts[at + 2] + counts[at + 3])) // 255
+        if not step:
+            return
     scale, below = 255.0 / (high - low), step // 2
-    for level in range(low, high + 1):
+    for level in range(int(low), int(high) + 1):
         mapped = below // step if code == p.EQUALIZE else int(level * scale - low * scale)
         table[level] = mapped if mapped < 255 else 255
-        below += counts[level]
+        below += int(counts[4 * level] + counts[4 * level + 1] + counts[4 * level + 2] + counts[4 * level + 3])
     for i in range(area):
         plane[i] = table[plane[i]]

@@ -35,9 +35,19 @@ COPY, LOOKUP, GAUSSIAN, ALIASED, BILINEAR, BICUBIC, LANCZOS = range(7)
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
 
 # An effect is a code, and the fields that are named beside it. ``grey`` holds the weights of red, green and blue, and
-# what is added before their sum is floored. ``matrix`` holds Pillow's affine coefficients.
+# what is added before their sum is floored. ``matrix`` holds Pillow's affine coefficients, and ``perspective``
+# its last two for a perspective.
 EFFECT = np.dtype(
-    [("code", "i8"), ("amount", "f8"), ("grey", "f8", 4), ("matrix", "f8", 6), ("fill", "u1", 3), ("quantised", "?")],
+    [
+        ("code", "i8"),
+        ("amount", "f8"),
+        ("grey", "f8", 4),
+        ("matrix", "f8", 6),
+        ("perspective", "f8", 2),
+        ("fill", "u1", 3),
+        ("order", "u1", 3),
+        ("quantised", "?"),
+    ],
     align=True,
 )
 NOTHING = 0
@@ -45,13 +55,15 @@ BRIGHTNESS = 1  # amount
 CONTRAST = 2  # amount, grey
 SATURATION = 3  # amount, grey
 HUE = 4  # amount in turns; quantised, to pass through 8-bit HSV as Pillow does
-SHARPNESS = 5  # amount
-POSTERIZE = 6  # amount in bits
-SOLARIZE = 7  # amount, the threshold
-AUTOCONTRAST = 8
-EQUALIZE = 9
-WARP_NEAREST = 10  # matrix, fill
-WARP_BILINEAR = 11  # matrix, fill
+PERMUTE = 5  # order, the plane of each new channel
+SHARPNESS = 6  # amount
+BOX_BLURS = 7  # amount, the radius of each of three boxes, below 128
+POSTERIZE = 8  # amount in bits
+SOLARIZE = 9  # amount, the threshold
+SOLARIZE_ADD = 10  # amount from 0 to 128, added to the levels below 128
+AUTOCONTRAST = 11
+EQUALIZE = 12
+WARP_NEAREST, WARP_BILINEAR, WARP_BICUBIC = 13, 14, 15  # matrix, perspective, fill
 
 # Output layouts: uint8 HWC, uint8 CHW, float32 CHW, and the last written past the processor's caches.
 INTERLEAVED, PLANAR, FLOAT, FLOAT_STREAMED = range(4)

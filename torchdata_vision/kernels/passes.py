@@ -5,35 +5,15 @@ from numba import boolean, float32, float64, from_dtype, int64, uint8, void
 
 from . import parameters as p
 from .arena import CHANNELS, HEIGHT, LEFT, OFFSET, TOP, WIDTH
-from .color import enhance, remap, sharpen, turn_hue
 from .compiling import array, kernel, part
+from .effects import apply_effect
 from .output import write_bytes, write_floats
-from .parameters import Bytes, Effect, Effects, Floats, Integers, Singles
+from .parameters import Bytes, Effects, Floats, Integers, Singles
 from .taps import find_taps, span
 from .vectors import BLOCK, TILE, finish_streaming, prefetch
-from .warp import warp_bilinear, warp_nearest
 from .window import fill_padding, gather, is_padded, resample
 
 _PREFETCHED = 1 << 13  # Shuffled images up to this size end before the processor has learnt to read ahead.
-
-
-@part
-def _apply(effect: Effect, planes: Bytes, channels: int, height: int, width: int) -> None:
-    code, area = effect.code, height * width
-    if code == p.WARP_NEAREST:
-        warp_nearest(planes, channels, height, width, effect)
-    elif code == p.WARP_BILINEAR:
-        warp_bilinear(planes, channels, height, width, effect)
-    elif code >= p.POSTERIZE:
-        for channel in range(channels):
-            remap(planes[channel * area : (channel + 1) * area], code, effect.amount)
-    elif code == p.SHARPNESS:
-        for channel in range(channels):
-            sharpen(planes[channel * area :], height, width, effect.amount)
-    elif code == p.HUE:
-        turn_hue(planes, area, effect.amount, effect.quantised)
-    elif code != p.NOTHING:
-        enhance(planes, channels, area, effect)
 
 
 @part
@@ -92,7 +72,7 @@ def _run_pass(
         if by_rows:
             continue
         for number in range(len(effects)):
-            _apply(effects[number, sample], planes, channels, height, width)
+            apply_effect(effects[number, sample], planes, channels, height, width)
         if layout >= p.FLOAT:
             write_floats(planes, area, own_order, levels, layout, target)
         else:

@@ -1,21 +1,20 @@
-"""An affine warp of flat planes, in place, with Pillow's coordinates and rounding."""
+"""An affine or perspective warp of flat planes, in place, with Pillow's coordinates and rounding."""
 
 import numpy as np
-from numba import float32 as single
-from numba import int32, uint8, uint32
+from numba import int32, uint32
 from numba import uint64 as unsigned
+from numpy.typing import NDArray
 
+from . import parameters as p
 from .compiling import part
 from .parameters import Bytes, Effect
+from .pixels import GROUP, bicubic, bilinear, pack, unpack
+from .vectors import TILE
 
-Matrix = tuple[float, float, float, float, float, float]
+Words = NDArray[np.uint32]
 
-
-@part
-def _from_centres(effect: Effect) -> Matrix:
-    matrix = effect.matrix
-    a, b, c, d, e, f = matrix[0], matrix[1], matrix[2], matrix[3], matrix[4], matrix[5]
-    return a, b, c + a * 0.5 + b * 0.5, d, e, f + d * 0.5 + e * 0.5
+_FRAME = 2  # The words of an image lie in a frame that repeats its edge. Four rows of the fill colour follow.
+_FIXED_LIMIT = 32768  # Pillow finds the nearest pixels in 16.16 numbers wherever they reach.
 
 
 @part
@@ -24,77 +23,89 @@ def _fixed(value: float) -> int:
 
 
 @part
-def warp_nearest(planes: Bytes, channels: int, height: int, width: int, effect: Effect) -> None:
-    area, fixed_point = height * width, True
-    for corner in range(4):  # Pillow works in 16.16 numbers wherever they reach.
-        x, y = width * (corner & 1), height * (corner >> 1)
-        fixed_point &= abs(x * effect.matrix[0] + y * effect.matrix[1] + effect.matrix[2]) < 32768.0
-        fixed_point &= abs(x * effect.matrix[3] + y * effect.matrix[4] + effect.matrix[5]) < 32768.0
-    a, b, c, d, e, f = _from_centres(effect)
-    places = np.empty(area, np.uint32)  # Of each pixel's source; the fill lies just behind the image.
-    if fixed_point:
-        u_step, u_line, u_first = _fixed(a), _fixed(b), _fixed(c)
-        v_step, v_line, v_first = _fixed(d), _fixed(e), _fixed(f)
-        along = np.empty((2, width), np.int32)  # From a table, the sums below stay 32 bits wide.
-        for x in range(width):
-            along[0, x], along[1, x] = u_first + x * u_step, v_first + x * v_step
-        for y in range(height):
-            u, v = int32(y * u_line), int32(y * v_line)
-            for x in range(width):
-                left, top = uint32(int32(u + along[0, x]) >> 16), uint32(int32(v + along[1, x]) >> 16)
-                inside = (left < uint32(width)) & (top < uint32(height))
-                places[unsigned(y * width + x)] = uint32(top * uint32(width) + left) if inside else uint32(area)
-    else:
-        for i in range(area):
-            y, x = divmod(i, width)
-            across, down = a * x + (b * y + c), d * x + (e * y + f)
-            places[i] = int(down) * width + int(across) if 0 <= across < width and 0 <= down < height else area
-    # Pixels are packed into words, so that one load fetches all channels and the other loops vectorise.
-    words, apart = np.empty(area + 1, np.uint32), area if channels == 3 else 0
-    for i in range(area):
-        words[i] = planes[i] | planes[unsigned(apart + i)] << 8 | planes[unsigned(2 * apart + i)] << 16
-    words[area] = effect.fill[0] | effect.fill[1] << 8 | effect.fill[2] << 16
-    for i in range(area):
-        places[i] = words[places[i]]
-    for i in range(area):  # Red comes last, for a grey image's one plane.
-        word = places[i]
-        planes[unsigned(2 * apart + i)], planes[unsigned(apart + i)], planes[i] = word >> 16, word >> 8, word
+def _whole(value: float, length: int) -> int:
+    """The pixel in which ``value`` lies, or -1, as a 16.16 number."""
+    return (int(value) if 0.0 <= value < length else -1) << 16
 
 
 @part
-def warp_bilinear(planes: Bytes, channels: int, height: int, width: int, effect: Effect) -> None:
-    area, pitch = height * width, width + 2
-    apart = area if channels == 3 else 0
-    # The image, packed as above, inside a frame that repeats its edge; then two rows of the fill colour.
-    words, outside = np.empty((height + 4) * pitch, np.uint32), (height + 2) * pitch
-    for y in range(height + 2):
-        at, to = (0 if y == 0 else height - 1 if y > height else y - 1) * width, y * pitch + 1
-        for x in range(width):
-            red, green = planes[unsigned(at + x)], planes[unsigned(at + apart + x)]
-            words[unsigned(to + x)] = red | green << 8 | planes[unsigned(at + 2 * apart + x)] << 16
-        words[to - 1], words[to + width] = words[to], words[to + width - 1]
-    for x in range(2 * pitch):
-        words[unsigned(outside + x)] = effect.fill[0] | effect.fill[1] << 8 | effect.fill[2] << 16
-
-    a, b, c, d, e, f = _from_centres(effect)
-    places, near = np.empty(width, np.uint32), np.empty(4 * width, np.uint32)
-    across, down = np.empty(width, np.float32), np.empty(width, np.float32)
+def _nearest(words: Words, height: int, width: int, effect: Effect, out: Words) -> None:
+    matrix, pitch = effect.matrix, width + 2 * _FRAME
+    a, b, d, e = matrix[0], matrix[1], matrix[3], matrix[4]
+    c, f = matrix[2] + a * 0.5 + b * 0.5, matrix[5] + d * 0.5 + e * 0.5
+    upright = b == 0.0 and d == 0.0  # Then Pillow adds up doubles instead.
+    u_step, u_line, u_first, v_step, v_line, v_first = _fixed(a), _fixed(b), _fixed(c), _fixed(d), _fixed(e), _fixed(f)
+    along = np.empty(2 * width, np.uint32)  # From a table, the sums below stay 32 bits wide.
+    for x in range(width):
+        along[x], along[width + x] = _whole(c, width) if upright else u_first + x * u_step, x * v_step
+        c += a
+    corner, outside = uint32(_FRAME * pitch + _FRAME), uint32((height + 2 * _FRAME) * pitch)
     for y in range(height):
+        u, v = int32(y * u_line), int32(_whole(f, height) if upright else v_first + y * v_line)
+        f += e
         for x in range(width):
-            u, v = a * int32(x) + (b * y + c), d * int32(x) + (e * y + f)
+            left, top = uint32(int32(u + along[x]) >> 16), uint32(int32(v + along[unsigned(width + x)]) >> 16)
+            inside = (left < uint32(width)) & (top < uint32(height))
+            out[unsigned(y * width + x)] = uint32(top * uint32(pitch) + left + corner) if inside else outside
+    for i in range(height * width):
+        out[i] = words[out[i]]
+
+
+@part
+def _sample(words: Words, height: int, width: int, effect: Effect, out: Words) -> None:
+    matrix, code, pitch = effect.matrix, effect.code, width + 2 * _FRAME
+    a, b, c, d, e, f = matrix[0], matrix[1], matrix[2], matrix[3], matrix[4], matrix[5]
+    g, h = effect.perspective[0], effect.perspective[1]
+    room, outside, flat = width + GROUP, float((height + 2 * _FRAME) * pitch), g == 0.0 and h == 0.0
+    half = 0.0 if code == p.WARP_NEAREST else 0.5
+    corner = float((pitch + 1) * (_FRAME - (code == p.WARP_BICUBIC)))
+    places, fractions = np.empty(room, np.uint32), np.empty(2 * room, np.float32)
+    for y in range(height):
+        row = y + 0.5
+        for x in range(room):
+            column = int32(x) + 0.5
+            u, v = a * column + b * row + c, d * column + e * row + f
+            if not flat:
+                depth = g * column + h * row + 1.0
+                u, v = u / depth, v / depth
             inside = (u >= 0.0) & (u < width) & (v >= 0.0) & (v < height)
-            left, top = np.floor(u + 0.5), np.floor(v + 0.5)  # The upper left neighbour, in the frame.
-            places[x] = int32(top * pitch + left if inside else float(outside))
-            across[x], down[x] = u + 0.5 - left, v + 0.5 - top
-        for x in range(width):
-            above, below = unsigned(places[x]), unsigned(places[x] + pitch)
-            near[x], near[unsigned(width + x)] = words[above], words[above + unsigned(1)]
-            near[unsigned(2 * width + x)], near[unsigned(3 * width + x)] = words[below], words[below + unsigned(1)]
-        for channel in range(channels):
-            to, shift = channel * area + y * width, uint32(8 * channel)
-            for x in range(width):
-                upper = single(uint8(near[x] >> shift))
-                lower = single(uint8(near[unsigned(2 * width + x)] >> shift))
-                upper += (single(uint8(near[unsigned(width + x)] >> shift)) - upper) * across[x]
-                lower += (single(uint8(near[unsigned(3 * width + x)] >> shift)) - lower) * across[x]
-                planes[unsigned(to + x)] = int32(upper + (lower - upper) * down[x])
+            left, top = np.floor(u - half), np.floor(v - half)
+            places[x] = int32(top * pitch + left + corner if inside else outside)
+            fractions[x] = u - half - left if inside else 0.0
+            fractions[unsigned(room + x)] = v - half - top if inside else 0.0
+        for x in range(0, width, 1 if code == p.WARP_NEAREST else GROUP):
+            if code == p.WARP_BICUBIC:
+                bicubic(words, pitch, places, fractions, x, room, out, y * width + x)
+            elif code == p.WARP_BILINEAR:
+                bilinear(words, pitch, places, fractions, x, room, out, y * width + x)
+            else:
+                out[y * width + x] = words[places[x]]
+
+
+@part
+def warp(planes: Bytes, channels: int, height: int, width: int, effect: Effect) -> None:
+    """``planes`` needs TILE spare bytes. Every vector that spills over a row's end is overwritten after it."""
+    area, pitch = height * width, width + 2 * _FRAME
+    apart, outside = area if channels == 3 else 0, (height + 2 * _FRAME) * pitch
+    words, out = np.empty(outside + 4 * pitch + TILE, np.uint32), np.empty(area + TILE, np.uint32)
+    for y in range(-_FRAME, height + _FRAME):
+        at, to = (0 if y < 0 else y if y < height else height - 1) * width, (y + _FRAME) * pitch + _FRAME
+        for x in range(0, width, TILE):
+            pack(planes, at + x, apart, words, to + x)
+        words[to - 2] = words[to - 1] = words[to]
+        words[to + width] = words[to + width + 1] = words[to + width - 1]
+    fill = effect.fill[0] | effect.fill[1] << 8 | effect.fill[2] << 16 if channels == 3 else effect.fill[0] << 16
+    for x in range(16):
+        words[outside + (x >> 2) * pitch + (x & 3)] = fill
+
+    fixed_point = effect.code == p.WARP_NEAREST and effect.perspective[0] == 0.0 and effect.perspective[1] == 0.0
+    for corner in range(4):
+        x, y = width * (corner & 1), height * (corner >> 1)
+        fixed_point &= abs(x * effect.matrix[0] + y * effect.matrix[1] + effect.matrix[2]) < _FIXED_LIMIT
+        fixed_point &= abs(x * effect.matrix[3] + y * effect.matrix[4] + effect.matrix[5]) < _FIXED_LIMIT
+    if fixed_point:
+        _nearest(words, height, width, effect, out)
+    else:
+        _sample(words, height, width, effect, out)
+    for at in range((area - 1) & -TILE, -1, -TILE):  # Backwards: a plane's last vector spills into the next plane.
+        unpack(out, at, planes, apart)

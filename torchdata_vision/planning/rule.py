@@ -45,7 +45,8 @@ class Fused:
 
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Form], Fused])
-_RULES: dict[type, tuple[Callable[[Any, Form], Fused], Stage]] = {}
+_RULES: dict[type | str, tuple[Callable[[Any, Form], Fused], Stage]] = {}
+SETTINGS: set[str] = set()  # The qualified names of what is no step, but holds settings that a rule reads.
 BRANCHING: dict[type, Callable[[Any], list[Any]]] = {}  # Steps that give a list of views, and their branches.
 SEQUENCES = {v1.Compose, v2.Compose, torch.nn.Sequential}
 
@@ -62,6 +63,24 @@ def rule(*steps: type | str, until: Stage = Stage.OPEN) -> Callable[[Rule], Rule
     return register
 
 
+def named_rule(*names: str, until: Stage = Stage.OPEN) -> Callable[[Rule], Rule]:
+    """`rule` for the types of a library that we don't import, each named as "module.Class"."""
+
+    def register(function: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(names, (function, until)))
+        return function
+
+    return register
+
+
+def qualified_name(kind: Any) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _rule_of(kind: type) -> tuple[Callable[[Any, Form], Fused], Stage] | None:
+    return _RULES.get(kind) or _RULES.get(qualified_name(kind))
+
+
 def is_v2(step: Any) -> bool:
     return isinstance(step, v2.Transform)
 
@@ -75,7 +94,8 @@ def is_hooked(step: Any) -> bool:
 
 def is_known(step: Any) -> bool:
     """Whether a plan reads its settings."""
-    return type(step) in _RULES or type(step) in SEQUENCES or type(step) in BRANCHING or type(step) is ModuleList
+    kind = type(step)
+    return bool(_rule_of(kind)) or kind in (*SEQUENCES, *BRANCHING, ModuleList) or qualified_name(kind) in SETTINGS
 
 
 def branches_of(step: Any, form: Form) -> list[Any] | None:
@@ -96,12 +116,12 @@ def flatten(transform: Any, fields: Fields = IMAGE) -> list[Any]:
 
 def fuse_step(step: Any, form: Form) -> Fused:
     """Apply the step's rule, or raise `Unfusable`."""
-    if type(step) not in _RULES:
-        parent = next((kind for kind in type(step).__mro__ if kind in _RULES), None)
+    if (found := _rule_of(type(step))) is None:
+        parent = next((kind for kind in type(step).__mro__ if _rule_of(kind)), None)
         raise Unfusable(
             f"a subclass may do anything; {parent.__name__} itself is fused" if parent else "it has no kernel"
         )
-    function, until = _RULES[type(step)]
+    function, until = found
     if is_hooked(step):
         raise Unfusable("it has a hook or a replaced method")
     if not is_v2(step) and (form.mask or form.image.container is tv_tensors.Image):

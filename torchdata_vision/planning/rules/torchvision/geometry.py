@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ....kernels import parameters as p
-from ....kernels.parameters import Floats, Integers
 from ...canvas import Canvas, Padding, spelled
 from ...draws import Draws
+from ...effects import rotation
 from ...form import Form, Stage
 from ...rule import Fused, Unfusable, is_v2, rule
 from .options import fill_of, interpolation_of, levels_of, padding_of, size_of, step_padding, whole_numbers
@@ -113,13 +113,6 @@ def warp_of(step: Any, form: Form) -> tuple[int, tuple[int, ...]]:
     return p.WARP_NEAREST if mode == "nearest" else p.WARP_BILINEAR, levels_of(
         fill_of(step, form.image.container), form
     )
-
-
-def rotation(degrees: Floats, centres: Floats | Integers) -> Floats:
-    """The affine coefficients with which Pillow turns an image anticlockwise about (row, column)."""
-    angle = -np.radians(degrees % 360.0)
-    cosine, sine, (y, x) = np.cos(angle).round(15), np.sin(angle).round(15), centres.T
-    return np.array([cosine, sine, -cosine * x - sine * y + x, -sine, cosine, sine * x - cosine * y + y]).T
 
 
 @rule("RandomRotation")

@@ -1,0 +1,41 @@
+"""Pillow's operations as effects on a canvas. An argument is one value for all samples, or one for each."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..kernels import parameters as p
+from ..kernels.parameters import Floats, Integers
+from .canvas import Canvas
+
+PILLOW_GREY = 19595 / 65536, 38470 / 65536, 7471 / 65536, 0.5
+WARPS = {"nearest": p.WARP_NEAREST, "bilinear": p.WARP_BILINEAR, "bicubic": p.WARP_BICUBIC}
+LARGEST_BLUR = 32  # The kernel's time grows with the radius and Pillow's doesn't, so wider blurs are left to it.
+
+
+def box_radius(deviations: ArrayLike) -> Floats:
+    """The radius of three boxes that add up to a Gaussian (Gwosdek et al., 2011), in Pillow's float32."""
+    variance = np.square(np.asarray(deviations, np.float32)) / np.float32(3)
+    length = np.sqrt(12 * variance.astype(np.float64) + 1).astype(np.float32)
+    whole, one = np.floor((length.astype(np.float64) - 1) / 2).astype(np.float32), np.float32(1)
+    excess = (whole + whole + one) * (whole * (whole + one) - np.float32(3) * variance)
+    return np.asarray(whole + excess / (np.float32(6) * (variance - np.square(whole + one))), np.float64)
+
+
+def pillow_blur(canvas: Canvas, radius: ArrayLike) -> None:
+    """``ImageFilter.GaussianBlur(radius)``, for a radius from 0 to LARGEST_BLUR."""
+    canvas.add_effect(p.BOX_BLURS, amount=box_radius(radius))
+
+
+def warp(canvas: Canvas, code: int | Integers, coefficients: ArrayLike, fill: ArrayLike = 0) -> None:
+    """``Image.transform`` to the same size, with the 6 coefficients of AFFINE or the 8 of PERSPECTIVE."""
+    numbers = np.asarray(coefficients, np.float64)
+    # Pillow rounds a perspective otherwise than an affine map, and the kernel knows one by numbers other than 0.
+    perspective = numbers[..., 6:] + 1e-300 if numbers.shape[-1] == 8 else 0
+    canvas.add_effect(code, matrix=numbers[..., :6], perspective=perspective, fill=fill)
+
+
+def rotation(degrees: Floats, centres: Floats | Integers) -> Floats:
+    """The affine coefficients with which Pillow turns an image anticlockwise about (row, column)."""
+    angle = -np.radians(degrees % 360.0)
+    cosine, sine, (y, x) = np.cos(angle).round(15), np.sin(angle).round(15), centres.T
+    return np.array([cosine, sine, -cosine * x - sine * y + x, -sine, cosine, sine * x - cosine * y + y]).T
