@@ -18,12 +18,14 @@ from torchdata_vision.tools.timing import Consumer, Plain, standard_loader
 
 from .data import Data
 from .peers import PEERS, Job, Peer
+from .shapes import SHAPES, THREADED
 from .workloads import WORKLOADS, Workload
 
 
 def own_contenders(workload: Workload) -> list[str]:
     """The baseline comes first."""
     ours = ["in memory"] if workload.in_memory else ["no cache", "draft" if workload.draft else "cached"]
+    ours += workload.shapes
     return ["Paddle reader" if workload.reader else "torchvision", *ours, *(() if workload.draft else ["ceiling"])]
 
 
@@ -67,14 +69,20 @@ def _loader(contender: str, name: str, data: Data, workers: int) -> Iterable[Any
     if peer := next((peer for peer in PEERS if peer.name == contender), None):
         return _peer_loader(peer, name, data, workers)
     workload = WORKLOADS[name]
-    options = {"cached": {"cache": data.scratch / "cache"}, "draft": {"draft": True}}.get(contender, {})
-    long = contender in ("cached", "in memory")
+    keywords = {
+        "cached": {"cache": data.scratch / "cache"},
+        "draft": {"draft": True},
+        THREADED: {"threads": workers or 1},
+    }
+    options = keywords.get(contender, {})
+    shape, long = SHAPES.get(contender, (lambda dataset: dataset, contender in ("cached", "in memory")))
     dataset = _repeated(workload.build(data, **options), workload.long_epoch if long else workload.short_epoch)
     if contender == "ceiling":
         return standard_loader(_blank(dataset, workload.long_epoch), workload.batch_size, workers)
     if contender in ("torchvision", "Paddle reader"):
         return standard_loader((workload.reader or Plain)(dataset), workload.batch_size, workers)
-    return standard_loader(dataset, workload.batch_size, workers, collate_fn=workload.collate)
+    workers = 0 if contender == THREADED else workers
+    return standard_loader(shape(dataset), workload.batch_size, workers, collate_fn=workload.collate)
 
 
 def _serve(pipe: Connection, start_method: str, *arguments: Any) -> None:

@@ -13,6 +13,7 @@ from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, ImageFiles
 
 from . import paddle_readers
 from .data import Data
+from .shapes import SHAPES, THREADED
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Workload:
     draft: bool = False
     reader: Callable[[Any], Dataset] | None = None  # A Paddle reader's rendering, which is then the baseline.
     collate: Callable[[list[Any]], Any] | None = None
+    shapes: tuple[str, ...] = ()  # Further contenders, from shapes.py.
 
 
 def _imagenet(transform: Callable[[], Any]) -> Callable[..., Any]:
@@ -67,8 +69,8 @@ _CITYSCAPES = {"batch_size": 8, "short_epoch": 96, "long_epoch": 1600}
 
 WORKLOADS = {
     "resize-crop": Workload(_imagenet(lambda: presets.resize_crop(True))),
-    "random-resized-crop": Workload(_imagenet(presets.random_resized_crop)),
-    "cifar": Workload(_cifar(presets.cifar), **_CIFAR),
+    "random-resized-crop": Workload(_imagenet(presets.random_resized_crop), shapes=(THREADED,)),
+    "cifar": Workload(_cifar(presets.cifar), **_CIFAR, shapes=tuple(SHAPES)),
     "cityscapes": Workload(_cityscapes(presets.cityscapes), **_CITYSCAPES),
     "flowers": Workload(_flowers, long_epoch=16_378),
     "trivial-augment": Workload(_imagenet(_trivial_augment), short_epoch=1024),

@@ -154,8 +154,9 @@ def test_image_folder(root, options):
 def test_verify_lists_every_fault_in_order_and_warns_of_none(root):
     for name, (damage, _) in zip(["tern/2.jpg", "auk/0.jpg", "gull/0.jpg"], DAMAGE.values()):
         damage(root / name)
+    dataset = listed(root, on_error="replace")
     with warnings.catch_warnings(action="error", category=UserWarning):
-        faults = listed(root, on_error="replace").verify()
+        faults = dataset.verify()
     assert [fault.index for fault in faults] == [0, 3, 8]
     assert "line 2" in faults[0].reason and "is empty" in faults[0].reason
 

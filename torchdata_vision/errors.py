@@ -42,6 +42,26 @@ class MachineError(OSError):
     """A read failed through no fault of the file, so no other sample may take its place."""
 
 
+class ListError(ValueError):
+    """A list can't be read as it stands, or with these keywords."""
+
+
+class DataNotFoundError(FileNotFoundError):
+    """Nothing is where the root says."""
+
+
+class NotDownloadedError(DataNotFoundError):
+    pass
+
+
+class DownloadError(OSError):
+    pass
+
+
+class EmptyClassError(FileNotFoundError):
+    pass
+
+
 def blame(path: str, error: Exception) -> UnreadableError:
     """What an error that was met while reading ``path`` says of that file.
 

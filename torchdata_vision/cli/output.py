@@ -9,18 +9,20 @@ from typing import Any
 
 import typer
 
+from .. import errors
+
 JSON_VERSION = 1
 FOUND_FAULTS, MISTAKE = 1, 2  # Exit statuses.
 
 # The library's remedies are for Python.
+_SET = "a keyword is given as --set KEY=VALUE"
 _HINTS = {
-    r"\broot=|download=|Cityscapes can't be downloaded": "--root FOLDER says where the data is",
-    r"\bdownload=": "the prepare command downloads it",
-    "Found no valid file for the classes": "--set allow_empty=true accepts a class folder without images",
-    r"\bverify\(\)": "the check command lists such files",
-    r"\b(classes|delimiter|encoding|exif|header|label_\w+|mirror|on_error|suffix|\w+_(column|label|pattern))=": (
-        "a keyword is given as --set KEY=VALUE"
-    ),
+    errors.DataNotFoundError: "--root FOLDER says where the data is",
+    errors.NotDownloadedError: "the prepare command downloads it",
+    errors.EmptyClassError: "--set allow_empty=true accepts a class folder without images",
+    errors.UnreadableError: f"the check command lists such files, and {_SET}",
+    errors.ListError: f"--root FOLDER says where the data is, and {_SET}",
+    errors.DownloadError: _SET,
 }
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -68,7 +70,7 @@ def _message(error: Exception) -> str:
     text = str(error)
     if "Original Traceback" in text:  # DataLoader's wrapping of an error in a worker.
         text = text.strip().rpartition("\n")[2].partition(": ")[2]
-    hints = [hint for phrase, hint in _HINTS.items() if re.search(phrase, text)]
+    hints = [hint for kind, hint in _HINTS.items() if isinstance(error, kind)]
     return f"{text}\nOn the command line, {'; '.join(hints)}." if hints else text
 
 

@@ -13,24 +13,42 @@ from ..datasets.base import ImageSource
 from ..loading.loader import make_loader
 from ..sources.paths import PathLike
 from . import document, recipes, sources
-from .checking import checked, checked_value, choose, require
+from .checking import Keys, checked, choose, model
 
 VERSION = 1
 
 _MOST_BYTES = 256_000
-_SHARED_KEYS: dict[str, Any] = dict.fromkeys(("dataset", "recipe", "loader"), Any)
-_TOP_KEYS: dict[str, Any] = {"version": Any, "source": Any, "root": str | None, **_SHARED_KEYS, "splits": Any}
-_LOADER_KEYS: dict[str, Any] = {
-    "batch_size": PositiveInt,
-    "num_workers": NonNegativeInt,
-    "seed": NonNegativeInt,
-    "prefetch_factor": PositiveInt,
-    "timeout": NonNegativeFloat,
-    "multiprocessing_context": Literal["fork", "spawn", "forkserver"],
-    "collate_fn": str,
-    **dict.fromkeys(("shuffle", "pad", "drop_last", "pin_memory", "persistent_workers"), bool),
-}
 _COLLATORS = {"paddle.collate_cifar": paddle.collate_cifar, "paddle.collate_icnet": paddle.collate_icnet}
+
+
+class _Settings(Keys):
+    """What a split may give, or all splits share."""
+
+    dataset: Any = None
+    recipe: Any = None
+    loader: Any = None
+
+
+class _Document(_Settings):
+    version: int
+    source: Any
+    root: str | None = None
+    splits: dict[str, Any] | None
+
+
+class _Loader(Keys):
+    batch_size: PositiveInt = 1
+    num_workers: NonNegativeInt = 0
+    seed: NonNegativeInt = 0
+    prefetch_factor: PositiveInt = 2
+    timeout: NonNegativeFloat = 0
+    multiprocessing_context: Literal["fork", "spawn", "forkserver"] = "fork"
+    collate_fn: str = ""
+    shuffle: bool = True
+    pad: bool = True
+    drop_last: bool = False
+    pin_memory: bool = False
+    persistent_workers: bool = True
 
 
 @dataclass(frozen=True)
@@ -64,16 +82,16 @@ class Config:
     def splits(self) -> list[str]:
         return list(self._splits)
 
-    def _split(self, name: str) -> Split:
+    def __getitem__(self, name: str) -> Split:
         return self._splits[choose(name, self._splits, "split", str(self._path))]
 
     def dataset(self, split: str, **options: Any) -> ImageSource:
         """The split's data set. ``options`` replace ``root`` and keys under ``dataset``; ``transform``, the recipe."""
-        return self._split(split).open(**options)
+        return self[split].open(**options)
 
     def loader(self, split: str, **options: Any) -> DataLoader[Any]:
         """The split's loader, from `make_loader`. ``options`` replace keys under ``loader``."""
-        settings = dict(self._split(split).loader)
+        settings = dict(self[split].loader)
         if options.get("sampler") is not None or options.get("batch_sampler") is not None:
             settings = {key: value for key, value in settings.items() if key not in ("shuffle", "seed", "pad")}
         if options.get("batch_sampler") is not None:
@@ -104,15 +122,15 @@ def load_config(path: PathLike, *, root: PathLike | None = None) -> Config:
         raise ValueError(f"{where} is larger than {_MOST_BYTES:,} bytes, which is the limit for a config.")
     top = document.parse(file.read_bytes(), where)
     # First, since a later version's keys would look like misspellings.
-    if isinstance(top, dict) and checked_value(top.get("version", VERSION), int, f"{where}: version") != VERSION:
+    if isinstance(top, dict) and str(top.get("version", VERSION)) not in (f"{VERSION}", f"{VERSION}.0"):
         raise ValueError(
             f"{where} has version {top['version']}, and this release reads version {VERSION}. Upgrade torchdata-vision."
         )
-    top = checked(top, _TOP_KEYS, where, required=("version", "source", "splits"))
+    top = checked(top, _Document, where)
     source = choose(top["source"], sources.SOURCES, "source", where)
     root = top.get("root") if root is None else os.fspath(root)
     shared = _read_settings(top, source, where)
-    if not (given := checked_value(top["splits"] or {}, dict[str, Any], f"{where}: splits")):
+    if not (given := top["splits"]):
         raise ValueError(f"{where}: splits is empty. Indent at least one split, such as 'train:', under it.")
     splits = {
         name: _read_split(name, own, shared, source, root, f"{where}: splits: {name}") for name, own in given.items()
@@ -121,24 +139,23 @@ def load_config(path: PathLike, *, root: PathLike | None = None) -> Config:
 
 
 def _read_settings(given: dict[str, Any], source: str, where: str) -> dict[str, Any]:
-    loader = checked(given.get("loader"), _LOADER_KEYS, f"{where}: loader")
+    loader = checked(given.get("loader"), _Loader, f"{where}: loader")
     if "collate_fn" in loader:
         loader["collate_fn"] = _COLLATORS[choose(loader["collate_fn"], _COLLATORS, "collate_fn", f"{where}: loader")]
-    dataset = checked(given.get("dataset"), sources.keywords(source), f"{where}: dataset")
+    dataset = checked(given.get("dataset"), model(sources.keywords(source)), f"{where}: dataset")
     recipe = {"recipe": recipes.read_recipe(given["recipe"], f"{where}: recipe")} if "recipe" in given else {}
     return {"dataset": dataset, "loader": loader, **recipe}
 
 
 def _read_split(name: str, given: Any, shared: dict[str, Any], source: str, root: str | None, where: str) -> Split:
-    own = _read_settings(checked(given, _SHARED_KEYS, where), source, where)
-    dataset, loader, kinds = (
-        shared["dataset"] | own["dataset"],
-        shared["loader"] | own["loader"],
-        sources.keywords(source),
-    )
-    require(shared | own, ["recipe"], where)
-    require(loader, ["batch_size"], f"{where}: loader")
-    require(dataset, ["list_file"] if source in ("list", "segmentation") else [], f"{where}: dataset")
+    own = _read_settings(checked(given, _Settings, where), source, where)
+    dataset, loader = shared["dataset"] | own["dataset"], shared["loader"] | own["loader"]
+    kinds = sources.keywords(source)
+    needed = [(shared | own, "recipe", where), (loader, "batch_size", f"{where}: loader")]
+    needed += [(dataset, "list_file", f"{where}: dataset")] if source in ("list", "segmentation") else []
+    for values, key, place in needed:
+        if key not in values:
+            raise ValueError(f"{place}: the key {key!r} is missing. Add it.")
     if "split" in kinds and "split" not in dataset:
-        dataset["split"] = checked_value(name, kinds["split"], f"{where}: dataset: split, by default its name,")
+        dataset |= checked({"split": name}, model(kinds), f"{where}: dataset, whose split is by default this name")
     return Split(source, root, dataset, (shared | own)["recipe"], loader)

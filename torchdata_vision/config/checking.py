@@ -1,4 +1,4 @@
-"""Checks of names and values, with messages that say where the mistake is."""
+"""pydantic's verdicts, as messages that say where the mistake is."""
 
 import difflib
 import inspect
@@ -9,7 +9,11 @@ from typing import Any
 
 import pydantic
 
-_ANY_CLASS = pydantic.ConfigDict(arbitrary_types_allowed=True)
+_UNKNOWN = "extra_forbidden", "invalid_key"
+
+
+class Keys(pydantic.BaseModel, extra="forbid", arbitrary_types_allowed=True):
+    """A mapping in a config. A default only makes a key optional: what isn't given isn't passed on."""
 
 
 def choose(name: Any, choices: Iterable[str], what: str, where: str) -> str:
@@ -24,32 +28,26 @@ def choose(name: Any, choices: Iterable[str], what: str, where: str) -> str:
     raise ValueError(f"{where}: unknown {what} {reprlib.repr(name)}. {advice}")
 
 
-def checked_value(value: Any, kind: Any, where: str) -> Any:
+def model(kinds: Mapping[str, Any], required: Iterable[str] = ()) -> type[Keys]:
+    fields: dict[str, Any] = {name: (kind, ... if name in required else None) for name, kind in kinds.items()}
+    return pydantic.create_model("Keys", __base__=Keys, **fields)
+
+
+def checked(given: Any, keys: type[Keys], where: str) -> dict[str, Any]:
+    """The keys that were given, with their converted values. A misspelling is reported before any other mistake."""
     try:
-        return pydantic.TypeAdapter(kind, config=_ANY_CLASS).validate_python(value)
+        values = keys.model_validate({} if given is None else given)
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
+        first = min(error.errors(), key=lambda each: each["type"] not in _UNKNOWN)
+        if first["type"] == "model_type":
+            advice = "Give lines of 'key: value', with a space after the colon."
+            raise ValueError(f"{where} is {reprlib.repr(given)}. {advice}") from error
+        key = choose(first["loc"][0], keys.model_fields, "key", where)
+        if first["type"] == "missing" and len(first["loc"]) == 1:
+            raise ValueError(f"{where}: the key {key!r} is missing. Add it.") from error
         advice = "; quote text that looks like a number, yes or no" if first["type"] == "string_type" else ""
-        raise ValueError(f"{where} is {reprlib.repr(value)}. {first['msg']}{advice}.") from error
-
-
-def checked(given: Any, kinds: Mapping[str, Any], where: str, required: Iterable[str] = ()) -> dict[str, Any]:
-    """The mapping ``given``, each value converted to the type that ``kinds`` gives for its key."""
-    given = {} if given is None else given
-    if not isinstance(given, dict):
-        raise ValueError(f"{where} is {reprlib.repr(given)}. Give lines of 'key: value', with a space after the colon.")
-    values = {
-        key: checked_value(value, kinds[choose(key, kinds, "key", where)], f"{where}: {key}")
-        for key, value in given.items()
-    }
-    require(values, required, where)
-    return values
-
-
-def require(values: Mapping[str, Any], keys: Iterable[str], where: str) -> None:
-    for key in keys:
-        if key not in values:
-            raise ValueError(f"{where}: the key {key!r} is missing. Add it.")
+        raise ValueError(f"{where}: {key} is {reprlib.repr(given[key])}. {first['msg']}{advice}.") from error
+    return {name: getattr(values, name) for name in given or ()}
 
 
 def parameters(function: Callable[..., Any]) -> tuple[dict[str, Any], list[str]]:

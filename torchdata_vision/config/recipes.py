@@ -12,7 +12,7 @@ from torchvision.transforms import AutoAugmentPolicy, InterpolationMode, v2
 
 from .. import paddle, presets
 from ..transforms import MultiView
-from .checking import checked, checked_value, choose, parameters
+from .checking import checked, choose, model, parameters
 
 _MAKERS: dict[str, Callable[..., Any]] = {
     **{
@@ -32,6 +32,7 @@ _WORDS: dict[str, Mapping[str, Any]] = {
 }
 _BY_TYPE = {"image": tv_tensors.Image, "mask": tv_tensors.Mask, "others": "others"}
 _FILL = int | float | list[int | float] | None
+_SPECIAL = {"fill": _FILL | dict[str, _FILL], "transforms": list[Any]}
 _ERASING_VALUE = float | list[float] | Literal["random"]  # torchvision's annotation admits only the first.
 
 
@@ -78,21 +79,23 @@ def _read_step(given: Any, where: str) -> Step:
     where = f"{where}: {name}"
     if kinds and arguments is not None and not isinstance(arguments, dict):
         arguments = {next(iter(kinds)): arguments}
-    special = kinds.keys() & {*_WORDS, "fill", "transforms"}
-    kinds |= dict.fromkeys(special, Any) | ({"value": _ERASING_VALUE} if name == "RandomErasing" else {})
-    values = checked(arguments, kinds, where, required)
+    special = kinds.keys() & {*_WORDS, *_SPECIAL}
+    kinds |= {key: _SPECIAL.get(key, Any) for key in special} | (
+        {"value": _ERASING_VALUE} if name == "RandomErasing" else {}
+    )
+    values = checked(arguments, model(kinds, required), where)
     converted = {key: _convert(key, values[key], f"{where}: {key}") for key in special & values.keys()}
     return Step(name, values | converted, where)
 
 
 def _convert(key: str, value: Any, where: str) -> Any:
     if key == "transforms":
-        return [read_recipe(member, where) for member in checked_value(value, list[Any], where)]
+        return [read_recipe(member, where) for member in value]
     if isinstance(value, dict) and key in ("fill", "dtype"):
         return {
             _BY_TYPE[choose(kind, _BY_TYPE, "key", where)]: None if each is None else _convert(key, each, where)
             for kind, each in value.items()
         }
     if key == "fill":
-        return checked_value(value, _FILL, where)
+        return value
     return _WORDS[key][choose(value, _WORDS[key], "value", where)]

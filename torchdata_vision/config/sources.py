@@ -13,6 +13,7 @@ from ..datasets.folder import ImageFolder
 from ..datasets.list_file import ListFileImages
 from ..datasets.options import FileOptions
 from ..datasets.segmentation import ListFileSegmentation, MaskedFiles
+from ..errors import DataNotFoundError
 from ..pipeline.pipeline import Transform
 from .checking import parameters
 
@@ -50,5 +51,5 @@ def open_source(source: str, root: str | None, options: dict[str, Any], transfor
         options["train"] = options.pop("split") == "train"
     place = options.get("list_file") or (options["root"] if source == "folder" else None)
     if place and not os.path.exists(place):
-        raise FileNotFoundError(f"{place} does not exist. The config's root is {folder!r}; pass root= to change that.")
+        raise DataNotFoundError(f"{place} does not exist. The config's root is {folder!r}; pass root= to change that.")
     return kind(**options)

@@ -65,8 +65,11 @@ class CityscapesMultiScale(MaskedFiles):
         rule = MaskRule() if labels == "raw" else MaskRule(_FROM_TRAIN_IDS, "labelIds", _FROM_IDS)
         how = rule, transforms, transform, target_transform
         if list_file is None:
-            if image_pattern or mask_pattern:
-                raise ValueError("image_pattern= and mask_pattern= make paths of a list's ids. Pass list_file= too.")
+            if (delimiter, header, image_pattern, mask_pattern, encoding) != (None, None, None, None, "utf-8"):
+                raise ValueError(
+                    f"{type(self).__name__} got delimiter=, header=, encoding=, image_pattern= or mask_pattern=, "
+                    "which describe a list. Pass list_file= too."
+                )
             super().__init__(*cityscapes.find_frames(root, split), *how, **options)
         else:
             if not os.path.exists(list_file) and os.path.exists(beside := os.path.join(root, list_file)):

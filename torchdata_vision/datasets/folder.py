@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from torchvision.datasets import folder
 from torchvision.datasets.vision import StandardTransform
 
+from ..errors import EmptyClassError
 from ..pipeline.pipeline import Pipeline, Transform
 from ..sources.files import Files
 from ..sources.paths import PackedPaths, PathLike, Paths
@@ -62,7 +63,16 @@ def _same(first: Any, second: Any) -> bool:
     return first is second or np.array_equal(first, second)
 
 
-class ImageFolder(ImageFiles, folder.ImageFolder):
+class _EmptyUntilInitialised(ImageFiles):
+    """A subclass of torchvision's may skip ``__init__`` and set ``samples`` itself."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        dataset = super().__new__(cls)
+        ImageFiles.__init__(dataset, [], [], exif=False)
+        return dataset
+
+
+class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
     """One folder for each class under ``root``, with torchvision's arguments, order and attributes.
 
     Hidden files and folders are passed over. As in torchvision, ``exif`` is False unless asked for. A
@@ -72,12 +82,6 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
     # Plain attributes, as in torchvision: only ``samples`` decides what is served.
     targets: Any = ()
     class_to_idx: Any = None
-
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        """A subclass may skip ``__init__`` and set ``samples`` itself."""
-        dataset = super().__new__(cls)
-        ImageFiles.__init__(dataset, [], [], exif=False)
-        return dataset
 
     def __init__(
         self,
@@ -128,7 +132,10 @@ class ImageFolder(ImageFiles, folder.ImageFolder):
                 return False
             return is_valid_file(path) if is_valid_file else folder.has_file_allowed_extension(path, extensions)
 
-        found: Samples = folder.make_dataset(directory, class_to_idx, None, wanted, allow_empty)
+        try:
+            found: Samples = folder.make_dataset(directory, class_to_idx, None, wanted, allow_empty)
+        except FileNotFoundError as error:
+            raise error if error.filename else EmptyClassError(*error.args) from None
         return found
 
     @cached_property

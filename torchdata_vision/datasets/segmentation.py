@@ -1,6 +1,7 @@
 """Images with masks."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, Unpack
@@ -35,6 +36,8 @@ class MaskedFiles(ImageFiles):
         target_transform: Transform | None,
         **options: Unpack[FileOptions],
     ) -> None:
+        if masks is not None and options.get("draft"):
+            warnings.warn(f"{type(self).__name__} can't shrink masks, so draft=True has no effect.", stacklevel=3)
         super().__init__(paths, **options)
         settings = self._pipeline_settings
         self._pipeline_settings = replace(settings, reader=replace(settings.reader, mask_rule=rule))

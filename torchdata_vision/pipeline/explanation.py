@@ -13,6 +13,7 @@ from ..cache.bands import stored_size
 from ..cache.store import Cache
 from ..cache.writer import RECORD_CHARGE
 from ..decoding.images import PictureFile
+from ..loading.buffers import pool_obstacle
 from ..planning.canvas import UnfitError
 from ..planning.plan import AsWritten, Branch, Node, Plan
 from ..sources.arrays import Arrays
@@ -141,6 +142,8 @@ def _notes(pipeline: Pipeline, rows: list[Row]) -> Iterator[str]:
     if pipeline.takes_turns:
         why = "target_transform may read what a step that runs as written left" if pipeline.plan.fuse else "fuse=False"
         yield f"Samples run one at a time: {why}."
+    if obstacle := pool_obstacle():
+        yield f"The pool of batch buffers is off: {obstacle}."
 
 
 def explain(pipeline: Pipeline, heading: str = "", more: Sequence[str] = ()) -> Explanation:

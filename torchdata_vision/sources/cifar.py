@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import NotDownloadedError
 from . import downloads
 from .paths import PathLike
 from .pickles import load_pickle
@@ -43,7 +44,7 @@ def read_cifar(
         downloads.clear_abandoned(source.parent)
     if not source.exists():
         if not download:
-            raise FileNotFoundError(
+            raise NotDownloadedError(
                 f"CIFAR-100's files {split!r} and 'meta' are not in {root}. Pass download=True, or put "
                 f"{URL}{ARCHIVE} (or the folder {FOLDER} extracted from it) in {source.parent}."
             )

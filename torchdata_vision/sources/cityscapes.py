@@ -3,6 +3,7 @@
 import glob
 from pathlib import Path
 
+from ..errors import DataNotFoundError
 from .paths import PackedPaths, PathLike
 
 IGNORE_INDEX = 255
@@ -50,7 +51,7 @@ def find_frames(root: PathLike, split: str) -> tuple[PackedPaths, PackedPaths | 
     # Unlike Path.glob, this passes over hidden files, such as the ._ twins that macOS leaves.
     images = sorted(glob.glob(f"*/*{IMAGE_SUFFIX}", root_dir=image_folder))
     if not images:
-        raise FileNotFoundError(
+        raise DataNotFoundError(
             f"No image matches {image_folder / '<city>' / f'*{IMAGE_SUFFIX}'}. Cityscapes can't be "
             "downloaded automatically: register at https://www.cityscapes-dataset.com, then extract "
             f"leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip into {root}."

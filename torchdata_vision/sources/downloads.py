@@ -15,6 +15,7 @@ from pathlib import Path
 import filelock
 import pooch
 
+from ..errors import DownloadError
 from .paths import PathLike
 
 TIMEOUT = 30.0  # Seconds of silence from the server, not of the whole transfer.
@@ -70,7 +71,7 @@ def fetch(path: Path, base_url: str, md5: str, mirror: PathLike | None = None) -
         try:
             os.replace(fetcher.fetch(path.name, downloader=transfer), path)
         except (OSError, ValueError) as error:
-            raise OSError(
+            raise DownloadError(
                 f"Can't download {source}{path.name}: {error}\nTry again, pass mirror= a base URL or "
                 f"a folder that has the official file, or put it at {path} yourself."
             ) from error

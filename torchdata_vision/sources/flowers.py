@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import NotDownloadedError
 from . import downloads
 from .paths import PackedPaths, PathLike
 
@@ -36,7 +37,7 @@ def read_flowers(
     for path in (folder / LABELS, folder / SPLITS):
         if not path.exists():
             if not download:
-                raise FileNotFoundError(f"{path} does not exist. {_remedy(folder)}")
+                raise NotDownloadedError(f"{path} does not exist. {_remedy(folder)}")
             with downloads.locked(folder):
                 downloads.fetch(path, URL, MD5[path.name], mirror)
 
@@ -57,7 +58,7 @@ def read_flowers(
             f"such as {folder / 'jpg' / missing[0]}. {_remedy(folder)}"
         )
         if len(missing) == len(numbers):
-            raise FileNotFoundError(problem)
+            raise NotDownloadedError(problem)
         warnings.warn(problem, stacklevel=2)
     return PackedPaths(map(_name, numbers), folder / "jpg"), [labels[number - 1] - 1 for number in numbers]
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 
+from ..errors import ListError
 from .list_rows import NUMBER
 
 
@@ -14,7 +15,7 @@ class Classes:
         self.names = [str(name) for name in names]
         self.ids = {name: at for at, name in enumerate(self.names)}
         if len(self.ids) < len(self.names):
-            raise ValueError(f"classes names {Counter(self.names).most_common(1)[0][0]!r} more than once.")
+            raise ListError(f"classes names {Counter(self.names).most_common(1)[0][0]!r} more than once.")
         self._by_value: dict[Decimal, list[int]] = {}
         for name in filter(NUMBER.fullmatch, self.names):
             self._by_value.setdefault(Decimal(name), []).append(self.ids[name])

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ..errors import ListError
 from .list_header import LABEL_NAME, PATH_NAME, Head, plain
 from .list_rows import EXTENSIONS, JSON, NUMBER, ListText, Row, has_extension
 
@@ -80,7 +81,7 @@ class Table:
         elif not isinstance(column, bool) and self.width <= column < self._full_width:  # Blank in the first rows.
             self.width = column + 1
             return column
-        raise ValueError(
+        raise ListError(
             f"{self.text.file}: {option}={column!r} doesn't pick out one column. "
             f"Positions run from 0 to {self.width - 1}, and the header is {self.header or 'absent'}."
             + f" A comment is never a header: remove the '#' above line {self.line}."

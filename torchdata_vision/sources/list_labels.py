@@ -12,6 +12,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from ..errors import ListError
 from .list_classes import Classes
 from .list_rows import NUMBER, ListText, has_extension
 from .list_tags import BRACKETED, MARKS, parted_otherwise, split_tags
@@ -32,11 +33,11 @@ class Labels:
         self, text: ListText, classes: Sequence[str] | None, kind: LabelType | None, missing: float | str | None
     ) -> None:
         if kind not in (None, *get_args(LabelType)):
-            raise ValueError(f"label_type must be one of {get_args(LabelType)} or None, not {kind!r}.")
+            raise ListError(f"label_type must be one of {get_args(LabelType)} or None, not {kind!r}.")
         if isinstance(missing, bool) or not isinstance(missing, numbers.Real | str | None):
             raise TypeError(f"missing_label must be a number or a class name, not {missing!r}.")
         if kind == "tags" and not isinstance(missing, str | None):
-            raise ValueError(f"missing_label must be a tag's name, not {missing!r}. Without it, a blank has no tags.")
+            raise ListError(f"missing_label must be a tag's name, not {missing!r}. Without it, a blank has no tags.")
         self._given = None if classes is None else Classes(classes)
         self.classes = None if self._given is None else self._given.names
         self.lines = array("i")
@@ -68,7 +69,7 @@ class Labels:
             values = self._class_ids(labels) if self._are_names(labels) else self._numbers(labels, self.classes)
             return self._with_blanks(labels, values).take(cells[:, 0])
         if self._kind == "str" or (self.classes is not None and len(self.classes) != cells.shape[1]):
-            raise ValueError(
+            raise ListError(
                 f"{self._text.file} has {cells.shape[1]} label columns, which must hold numbers and have one name "
                 "each in classes=, if given. Pass label_column= to choose one, or label_type='tags' if they hold tags."
             )
@@ -121,7 +122,7 @@ class Labels:
         if not whole and (
             self._kind in ("int", "str", "folder") or (self.classes and len(self._cells) == len(self.lines))
         ):
-            raise ValueError(f"missing_label must be a whole number or a name where labels are classes, not {blank!r}.")
+            raise ListError(f"missing_label must be a whole number or a name where labels are classes, not {blank!r}.")
         table = np.full(len(self._codes), blank, values.dtype if whole else np.float32)
         table[[self._codes[label] for label in labels]] = values
         return table
@@ -205,7 +206,7 @@ class Labels:
         ids = dict(zip(tags, self._class_ids(tags) if self._are_names(tags) else self._numbers(tags, self.classes)))
         width = len(self.classes or ())
         if len(cells) * width > _MOST_FLAGS:
-            raise ValueError(
+            raise ListError(
                 f"{self._text.file}: {len(cells):,} rows of {width:,} tags are more than the {_MOST_FLAGS:,} flags "
                 "that label_type='tags' holds. Check label_column=, or split the list."
             )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import webencodings
 
+from ..errors import ListError
 from . import list_json
 from .paths import PathLike
 
@@ -62,13 +63,13 @@ class ListText:
             codec = webencodings.lookup(encoding) or webencodings.Encoding(encoding, codecs.lookup(encoding))
             self._text, self._encoding = webencodings.decode(content, codec, errors="strict")
         except (UnicodeError, LookupError) as error:
-            raise ValueError(
+            raise ListError(
                 f"{self.file} can't be read as {encoding}: {error}. Save it as UTF-8, or pass "
                 "encoding= with a name such as 'windows-1252', 'gbk' or 'shift_jis'."
             ) from error
 
-    def error(self, line: int, message: str) -> ValueError:
-        return ValueError(f"{self.file}, line {line}: {message}")
+    def error(self, line: int, message: str) -> ListError:
+        return ListError(f"{self.file}, line {line}: {message}")
 
     def warn(self, message: str) -> None:
         """Keep a warning, to be given only if the whole list can be read."""
@@ -106,7 +107,7 @@ class ListText:
     def sniff(self, delimiter: str | None, paths: int) -> tuple[str, int, list[Row]]:
         """The ``delimiter`` and ``lead`` for ``rows`` that fit the first rows best, and those rows."""
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-            raise ValueError(
+            raise ListError(
                 f"delimiter must be one character, such as ',' or ' ', not {delimiter!r}. "
                 'A tab is "\\t", with the double quotes in YAML too.'
             )
@@ -129,7 +130,7 @@ class ListText:
         if best[:2] in failures and not any(self._score(*best[1:])):
             raise failures[best[:2]]
         if not best[2]:
-            raise ValueError(f"{self.file} lists no images.")
+            raise ListError(f"{self.file} lists no images.")
         return best
 
     def _leads(self) -> list[int]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import ListError
 from .list_columns import Column, Table
 from .list_labels import Labels, LabelType
 from .list_rows import ListText, fill
@@ -68,7 +69,7 @@ def read_image_list(
     labels = Labels(text, classes, label_type, missing_label)
     tags, by_folder = label_type == "tags", label_type == "folder"
     if by_folder and label_column is not None:
-        raise ValueError("label_type='folder' takes each label from its path, and label_column= was given. Pass one.")
+        raise ListError("label_type='folder' takes each label from its path, and label_column= was given. Pass one.")
     chosen = [label_column] if isinstance(label_column, str | int | np.integer) else label_column
     asked = [column for column in (path_column, *(() if chosen is None else chosen)) if isinstance(column, str)]
     known = labels.classes or []
@@ -80,7 +81,7 @@ def read_image_list(
         columns = [table.select(column, "label_column") for column in chosen]
         join_rest = tags and columns == [1] and table.delimiter == " " and table.ends_in_tags(path)
         if sorted(ordered := table.named_columns(known)) == sorted(columns) and ordered != columns:
-            raise ValueError(f"{text.file}: label_column= and classes= give the same columns in different orders.")
+            raise ListError(f"{text.file}: label_column= and classes= give the same columns in different orders.")
     elif by_folder:
         columns, join_rest = [], table.ends_in_words(path)
     else:
@@ -124,7 +125,7 @@ def read_mask_list(
     """Read rows of an image and its mask, of an image alone, or of an id. Raises as ``read_image_list`` does."""
     for option, pattern in ("image_pattern", image_pattern), ("mask_pattern", mask_pattern):
         if pattern is not None and not (isinstance(pattern, str) and "{}" in pattern):
-            raise ValueError(f"{option} must be text with {{}} for the id, such as 'images/{{}}.png', not {pattern!r}.")
+            raise ListError(f"{option} must be text with {{}} for the id, such as 'images/{{}}.png', not {pattern!r}.")
     text = ListText(list_file, root, "", encoding, image_pattern)
     table = Table(text, delimiter, header, paths=2)
     columns, lines = table.image_and_mask_columns() if mask_pattern is None else table.id_columns(), array("i")

@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import config
 from ..config import document, recipes, sources
-from ..config.checking import checked, choose
+from ..config.checking import checked, choose, model
 from ..datasets.base import ImageSource, pipeline_of
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
@@ -72,8 +72,8 @@ def select(data: str, root: str | None, split: str | None, recipe: str | None, k
     given = dict(map(_keyword, keywords or ()))
     loaded, changes = _find_config(data, root, given)
     name = choose(split or loaded.splits[0], loaded.splits, "split", data)
-    chosen = loaded._split(name)
-    dataset = chosen.dataset | changes | checked(given, sources.keywords(chosen.source), "--set")
+    chosen = loaded[name]
+    dataset = chosen.dataset | changes | checked(given, model(sources.keywords(chosen.source)), "--set")
     if "list_file" in changes:
         chosen = replace(chosen, root=root)
     if recipe is not None:
@@ -145,7 +145,7 @@ def _folder_config(path: Path) -> tuple[config.Config, dict[str, Any]]:
     }
     if "train" not in found and len(found) < len(folders):
         return loaded, {"folder": "."}
-    splits = {name: loaded._split("train" if name == "train" else "val") for name in found}
+    splits = {name: loaded["train" if name == "train" else "val"] for name in found}
     splits = {name: replace(split, dataset=split.dataset | {"folder": found[name]}) for name, split in splits.items()}
     return config.Config(path, splits), {}
 
@@ -155,7 +155,7 @@ def _lists_masks(path: Path, root: str | None, keywords: dict[str, Any]) -> bool
         return True
     if not keywords.keys() <= sources.keywords("segmentation").keys():
         return False
-    options = checked(keywords, sources.keywords("segmentation"), "--set")
+    options = checked(keywords, model(sources.keywords("segmentation")), "--set")
     try:
         text = ListText(path, root, "", options.get("encoding", "utf-8"))
         return len(Table(text, options.get("delimiter"), options.get("header"), paths=2).image_and_mask_columns()) == 2

@@ -1,0 +1,15 @@
+from . import paddle as paddle
+from . import presets as presets
+from . import transforms as transforms
+from .config import load_config as load_config
+from .datasets.arrays import ImageArrays as ImageArrays
+from .datasets.cifar import Cifar100Augmented as Cifar100Augmented
+from .datasets.cityscapes import CityscapesMultiScale as CityscapesMultiScale
+from .datasets.files import ImageFiles as ImageFiles
+from .datasets.flowers import Flowers102 as Flowers102
+from .datasets.folder import ImageFolder as ImageFolder
+from .datasets.list_file import ListFileImages as ListFileImages
+from .datasets.segmentation import ListFileSegmentation as ListFileSegmentation
+from .fusing import fuse as fuse
+from .loading.loader import make_loader as make_loader
+from .loading.sampler import ReproducibleSampler as ReproducibleSampler
