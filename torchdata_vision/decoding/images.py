@@ -212,7 +212,7 @@ class ImageFile(PictureFile):
                 if not image.palette:
                     return False
                 window.putpalette(image.palette)
-        out[...] = np.atleast_3d(window.convert(self.mode))
+        out[...] = np.asarray(window.convert(self.mode)).reshape(out.shape)
         return True
 
     def _decode_jpeg(self, height: int, width: int, shrunk: bool) -> Pixels | None:

@@ -34,7 +34,7 @@ def read_window(data: bytes, size: tuple[int, int], top: int, left: int, out: ND
         return False
     rows = scratch("inflated", length)
     try:  # This checks the Adler sum, writes nothing past the end of rows, and releases the GIL.
-        if len(imagecodecs.deflate_decode(stream, out=rows.data)) != length:
+        if len(imagecodecs.deflate_decode(stream, out=rows.data)) != length:  # type: ignore[arg-type]
             return False
     except imagecodecs.DeflateError:
         return False

@@ -44,7 +44,7 @@ def read_stream(data: bytes) -> bytes | memoryview:
         length, kind = _CHUNK.unpack_from(data, at)
         end = at + _CHUNK.size + length
         checksum = zlib.crc32 if length < _SHORT else imagecodecs.deflate_crc32
-        if checksum(view[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
+        if checksum(view[at + 4 : end]).to_bytes(4) != data[end : end + 4]:  # type: ignore[arg-type]
             break
         if kind == b"IEND":
             return parts[0] if len(parts) == 1 else b"".join(parts)
