@@ -38,7 +38,7 @@ class Turbo:
 
     def decode(self, batch: Batch, out: np.ndarray) -> None:
         library, handle, pixels = self._library, self._handle, ctypes.c_void_p(out.ctypes.data)
-        for header, top, left, height, width, _, _ in batch:
+        for header, top, left, height, width, *_ in batch:
             file, spare = (header.data, ctypes.c_size_t(len(header.data))), left % (8 * header.across)
             if (
                 library.tj3DecompressHeader(handle, *file)
@@ -85,7 +85,7 @@ def library_whole(batch: Batch, out: np.ndarray) -> None:
 
 def identical(batch: Batch, out: np.ndarray) -> int:
     count = 0
-    for accepted, (header, top, left, height, width, _, to) in zip(ours(batch, out), batch):
+    for accepted, (header, top, left, height, width, _, to, _) in zip(ours(batch, out), batch):
         expected = np.asarray(PIL.Image.open(io.BytesIO(header.data)).convert("RGB"))[top:, left:][:height, :width]
         count += accepted and np.array_equal(out[to : to + expected.size], expected.ravel())
     return count

@@ -17,6 +17,8 @@ import simplejpeg
 from torchdata_vision.decoding import jpeg
 
 KINDS = "grey", "4:4:4", "4:2:2", "4:2:0"
+ADOBE = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\1"
+PHOTOSHOP = b"\xff\xed\0\x1ePhotoshop 3.0\08BIM\4\4\0\0\0\0\0\2ab"
 
 
 def encode(height, width, kind="4:2:0", seed=0, noise=30, **options):
@@ -37,22 +39,23 @@ def varied(seed, largest):
     rng = random.Random(seed)
     options = {"quality": rng.choice([3, 30, 75, 90, 100]), "optimize": rng.random() < 0.5}
     options |= rng.choice([{}, {}, {"restart_marker_blocks": rng.choice([1, 2, 7, 20])}, {"restart_marker_rows": 1}])
-    options |= rng.choice([{}, {}, {"comment": "a bird"}, {"icc_profile": bytes(20)}])
+    options |= rng.choice([{}, {}, {"comment": "a bird"}, {"icc_profile": bytes(20)}, {"extra": ADOBE + PHOTOSHOP}])
     size = rng.randint(1, largest[0]), rng.randint(5, largest[1])
     return encode(*size, rng.choice(KINDS), seed, rng.choice([0, 5, 30, 300]), **options)
 
 
-def pillows(data, window=None, channels=3):
+def pillows(data, window=None, channels=3, shrink=1):
     with PIL.Image.open(io.BytesIO(data)) as image:
+        image.draft(None, (image.width // shrink, image.height // shrink))
         pixels = np.atleast_3d(image.convert("RGB" if channels == 3 else "L"))
     top, left, height, width = window or (0, 0, *pixels.shape[:2])
     return pixels[top : top + height, left : left + width]
 
 
 def ours(jobs):
-    """Pixels or None for each (header, window, channels). The bytes between the windows must stay as they are."""
-    ends = np.cumsum([window[2] * window[3] * channels + 3 for _, window, channels in jobs]).tolist()
-    requests = [jpeg.Request(h, *window, channels, to) for (h, window, channels), to in zip(jobs, [0, *ends])]
+    """Pixels or None for each (header, window, channels, shrink). The bytes between must stay as they are."""
+    ends = np.cumsum([window[2] * window[3] * channels + 3 for _, window, channels, _ in jobs]).tolist()
+    requests = [jpeg.Request(job[0], *job[1], job[2], to, job[3]) for job, to in zip(jobs, [0, *ends])]
     with fuzzing.guarded(ends[-1]) as out:
         accepted = jpeg.decode_windows(requests, out)
     assert all(out[end - 3 : end].tolist() == [fuzzing.GUARD] * 3 for end in ends)
@@ -64,17 +67,23 @@ def ours(jobs):
 
 def one(data, window=None):
     header = jpeg.read_header(data)
-    return header and ours([(header, window or (0, 0, header.height, header.width), 3)])[0]
+    return header and ours([(header, window or (0, 0, header.height, header.width), 3, 1)])[0]
+
+
+def random_job(rng, header):
+    size = header.height, header.width
+    shrink = rng.choice([by for by in (1, 1, 1, 2, 4, 8) if header.can_shrink(by) and by <= min(size)])
+    window = fuzzing.window(rng, *(min(-(-side // shrink), 600) for side in size))
+    return header, window, rng.choice([3, 3, 1]), shrink
 
 
 def random_jobs(rng, files):
-    headers = map(jpeg.read_header, files)
-    return [(h, fuzzing.window(rng, h.height, h.width), rng.choice([3, 3, 1])) for h in headers]
+    return [random_job(rng, jpeg.read_header(data)) for data in files]
 
 
 def check(jobs):
-    for (header, window, channels), pixels in zip(jobs, ours(jobs)):
-        assert np.array_equal(pixels, pillows(header.data, window, channels)), (header[1:8], window, channels)
+    for (header, *wanted), pixels in zip(jobs, ours(jobs)):
+        assert np.array_equal(pixels, pillows(header.data, *wanted)), (header[1:8], wanted)
 
 
 @pytest.mark.parametrize("together", [1, 2, 3, 4, 50])
@@ -86,12 +95,14 @@ def test_windows_have_pillows_bytes(together):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("size", [(33, 35), (32, 48), (18, 17)])
-def test_every_edge_of_a_window_has_its_neighbours_chroma(kind, size):
+@pytest.mark.parametrize("shrink", [1, 2, 4])
+def test_every_edge_of_a_window_has_its_neighbours_chroma(kind, size, shrink):
     header = jpeg.read_header(encode(*size, kind, noise=100, quality=95))
+    whole = pillows(header.data, shrink=shrink)
+    size = whole.shape[:2]
     rows, columns = ([(a, b - a) for b in range(side + 1) for a in range(b)] for side in size)
     windows = [(top, 0, height, size[1]) for top, height in rows] + [(0, x, size[0], width) for x, width in columns]
-    whole = pillows(header.data)
-    for (top, left, height, width), pixels in zip(windows, ours([(header, window, 3) for window in windows])):
+    for (top, left, height, width), pixels in zip(windows, ours([(header, window, 3, shrink) for window in windows])):
         assert np.array_equal(pixels, whole[top : top + height, left : left + width])
 
 
@@ -115,6 +126,7 @@ UNUSUAL = {
     "chroma too narrow to filter": lambda: encode(40, 4),
     "16-bit steps": lambda: encode(40, 40, qtables=[[300] * 64] * 2),
     "4:1:1": lambda: simplejpeg.encode_jpeg(pillows(encode(40, 40)).copy(), colorsubsampling="411"),
+    "a resource that trips Pillow": lambda: encode(40, 40, extra=b"\xff\xed\0\x16" + PHOTOSHOP[4:24]),
     "junk between segments": lambda: encode(40, 40).replace(b"\xff\xdb", b"junk\xff\xdb", 1),
     "a restart out of order": lambda: encode(40, 40, restart_marker_rows=1).replace(b"\xff\xd1", b"\xff\xd2"),
     "bytes left over": lambda: encode(40, 40)[:-2] + b"more\xff\xd9",
@@ -157,10 +169,9 @@ def fuzz_case(rng):
     data = sound[:scan] + fuzzing.mutated(rng, sound[scan:])
     if (header := jpeg.read_header(data)) is None:
         return "header declined"
-    window = fuzzing.window(rng, min(header.height, 300), min(header.width, 300))
-    channels = rng.choice([3, 3, 1])
+    job = random_job(rng, header)
     others = random_jobs(rng, [varied(rng.randrange(50), (24, 40)) for _ in range(rng.choice([0] * 9 + [1, 2, 4]))])
-    pixels, *beside = ours([(header, window, channels), *others])
+    pixels, *beside = ours([job, *others])
     for (other, *place), result in zip(others, beside):
         assert np.array_equal(result, pillows(other.data, *place))
     with warnings.catch_warnings(action="error"), contextlib.closing(PIL.Image.open(io.BytesIO(data))) as image:
@@ -168,7 +179,7 @@ def fuzz_case(rng):
         assert header.annotated or not image.getexif()
     if pixels is None:
         return "scan declined"
-    assert np.array_equal(pixels, pillows(data, window, channels))
+    assert np.array_equal(pixels, pillows(data, *job[1:]))
     try:
         simplejpeg.decode_jpeg(data)
     except ValueError as error:

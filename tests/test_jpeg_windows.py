@@ -1,5 +1,6 @@
 """Data sets that read only the part of a JPEG that their steps need."""
 
+import io
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from test_jpeg import KINDS, encode
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageFiles
+from torchdata_vision.decoding import jpeg
 
 SIZE = 171, 229
 
@@ -54,6 +56,29 @@ def test_a_window_off_the_centre_follows_the_orientation(tmp_path, no_library, m
     paths = write(tmp_path, [*map(turned, range(1, 9)), xmp, encode(*SIZE)])
     steps = v2.Pad((0, 0, 50, 90)), v2.CenterCrop((61, 83))
     check(paths, steps, mode, cache=cached and tmp_path / "cache")
+
+
+@pytest.mark.parametrize("side", [40, 20, 10])
+def test_draft_gives_what_it_gives_with_the_library(tmp_path, monkeypatch, side):
+    paths = write(tmp_path, [turned(orientation) for orientation in range(1, 9) if side > 10 or orientation % 4 != 2])
+    steps = v2.Compose([v2.RandomResizedCrop(side // 2, (0.3, 0.35)), v2.PILToTensor()])
+
+    def batch(**options):
+        torch.manual_seed(0)
+        return torch.stack([image for image, _ in ImageFiles(paths, None, steps, **options).__getitems__(range(6))])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(jpeg, "read_header", lambda data: None)
+        expected = batch(draft=True)
+    monkeypatch.delattr(simplejpeg, "decode_jpeg")
+    assert torch.equal(batch(draft=True), expected)
+    assert not torch.equal(batch(), expected)
+
+
+def test_the_first_of_several_pictures_is_read(tmp_path, no_library):
+    first, second = (PIL.Image.open(io.BytesIO(encode(*SIZE, seed=seed))) for seed in (0, 1))
+    first.save(tmp_path / "pair.jpg", "MPO", save_all=True, append_images=[second])
+    check([tmp_path / "pair.jpg"], [v2.CenterCrop(99)])
 
 
 def test_our_decoder_and_the_libraries_share_a_batch(tmp_path):

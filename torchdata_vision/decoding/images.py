@@ -79,22 +79,21 @@ class PictureFile(ABC):
             self.format, self.stored_mode, self._stored_size = image.format, image.mode, (image.height, image.width)
             self.orientation = self._find_orientation(image) if exif else 1
 
-    @property
-    def decoder(self) -> str:
+    def decoder(self, shrink: int) -> str:
         """Which decoder takes the file. For a JPEG, that goes by its header."""
         if self.format == "PNG" and self._write_png(0, 0, np.empty((1, 1, self.depth), np.uint8)):
             return "PNG"
-        return "JPEG" if self.ordinary_jpeg else "libraries"
+        return "JPEG" if self.ordinary_jpeg and self.ordinary_jpeg.can_shrink(shrink) else "libraries"
 
-    def stored_window(self, window: Sequence[int]) -> Window:
-        """Where a window of the upright picture lies in the file."""
+    def stored_window(self, window: Sequence[int], shrink: int) -> Window:
+        """Where a window of the upright picture lies in the stored one, both after shrinking."""
         top, left, height, width = window
         if self.orientation > 4:
             top, left, height, width = left, top, width, height
         if self.orientation in (3, 4, 6, 7):
-            top = self._stored_size[0] - top - height
+            top = -(-self._stored_size[0] // shrink) - top - height
         if self.orientation in (2, 3, 7, 8):
-            left = self._stored_size[1] - left - width
+            left = -(-self._stored_size[1] // shrink) - left - width
         return top, left, height, width
 
     def turned(self, pixels: NDArray[Any]) -> NDArray[Any]:

@@ -39,10 +39,10 @@ def _decode_jpegs(files: Sequence[PictureFile], shrinks: Sequence[int], decoded:
     """Give our own decoder all the files that it may take, in one call. Returns the places that it filled."""
     requests = {
         place: jpeg.Request(
-            file.ordinary_jpeg, *file.stored_window(frame[arena.WINDOW]), file.depth, frame[arena.OFFSET]
+            header, *file.stored_window(frame[arena.WINDOW], shrink), file.depth, frame[arena.OFFSET], shrink
         )
         for place, (file, shrink, frame) in enumerate(zip(files, shrinks, decoded.frames.tolist()))
-        if file.ordinary_jpeg and shrink == 1 and all(frame[arena.SIZE])
+        if (header := file.ordinary_jpeg) and header.can_shrink(shrink) and all(frame[arena.SIZE])
     }
     done = set(itertools.compress(requests, jpeg.decode_windows([*requests.values()], decoded.pixels)))
     for place in done:

@@ -110,7 +110,7 @@ def _survey(pipeline: Pipeline) -> tuple[float, float, Counter[str]]:
         for file in prefix.decoded.open(surveys.spread(count)):
             if isinstance(file, PictureFile):
                 shrunk += [bool(FileLayer([file], pipeline.segment.headroom).shrinks[0] > 1)]
-                decoders["libraries" if shrunk[-1] and prefix.decoded.headroom else file.decoder] += 1
+                decoders[file.decoder(int(prefix.decoded.layer([file]).shrinks[0]))] += 1
                 with contextlib.suppress(UnfitError):
                     sizes.append(stored_size(int(prefix.plan([file])[1].sizes.prod()) * channels) + 2 * RECORD_CHARGE)
         needed += count * sum(sizes) / max(len(sizes), 1)

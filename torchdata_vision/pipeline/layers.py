@@ -86,8 +86,6 @@ class HeldLayer:
 class FileLayer:
     """With ``headroom``, a JPEG is shrunk while decoding, as far as leaves twice the needed resolution."""
 
-    budget: int | None = 16 << 20
-
     def __init__(self, files: Sequence[PictureFile], headroom: Headroom | None = None) -> None:
         self._files, self._drafted = files, headroom is not None
         self._full_sizes = np.array([file.size for file in files], np.int64)
@@ -95,6 +93,9 @@ class FileLayer:
         if headroom:
             self.shrinks = shrink_factors(headroom.of(self._full_sizes) * [file.shrinkable for file in files])
         self.sizes: Integers = -(-self._full_sizes // self.shrinks[:, None])
+        # Our JPEG decoder is fastest with several files at once, even large ones. The arena that is kept sets a limit.
+        largest = int(self.sizes.prod(1).max()) * 3 if files[0].ordinary_jpeg else 0
+        self.budget: int | None = min(max(16 << 20, 2 * largest), 60 << 20)
 
     def canvas(self, masked: bool) -> Canvas:
         return Canvas(self._full_sizes, masked, self.shrinks if self._drafted else None)

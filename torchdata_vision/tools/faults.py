@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def find_faults(selection: Selection, new_list: Path | None) -> dict[str, Any]:
 
 def _survey(dataset: ImageFiles, indices: list[int]) -> tuple[list[str], Counter[int]]:
     """The images that EXIF turns, and the number of pixels of each class in the masks."""
-    images = DecodedColumn(pipeline_of(dataset).table.images, lambda *file: ImageFile(*file, "RGB", exif=True))
+    images = DecodedColumn(pipeline_of(dataset).table.images, partial(ImageFile, mode="RGB", exif=True))
 
     def look(place: int) -> tuple[int, Counter[int]]:
         (file,) = images.open(np.array([indices[place]]))

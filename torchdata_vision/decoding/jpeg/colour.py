@@ -69,11 +69,11 @@ def _convert(w: Writer, planes: Any, luma: Any, blue: Any, red: Any, channels: A
 @part
 def _restore_chroma(job: Any, planes: Any, y: int, component: int, to: int) -> None:
     near = far = y
-    if job.down == 2:
+    if job.half_height:
         near = y >> 1
         far = min(max(near + 2 * (y & 1) - 1, 0), job.height - 1 >> 1)
-    even_bias, odd_bias = (8, 7) if job.down == 2 else (4, 8)
-    origin = job.planes + component * job.ring * job.stride + MARGIN - 8 * job.first_column
+    even_bias, odd_bias = (8, 7) if job.half_height else (4, 8)
+    origin = job.planes + component * job.ring * job.stride + MARGIN - job.chroma_side * job.first_column
     near, far = origin + (near & job.ring - 1) * job.stride, origin + (far & job.ring - 1) * job.stride
     first, last = job.left >> 1, job.width - 1 >> 1
     if first == 0:  # At the picture's edges, the outermost sample is its own neighbour.
@@ -89,9 +89,9 @@ def write_rows(job: Any, planes: Any, spare: Any, out: Any, row: int) -> None:
     """Write the rows of the window that the row of units ``row`` completes."""
     ready = job.rows
     if row + 1 < job.end_row:  # With chroma halved downwards, the last row waits for the next units.
-        ready = min(ready, (row + 1) * 8 * job.down - (job.down - 1) - job.top)
+        ready = min(ready, (row + 1) * job.side * job.down - job.half_height - job.top)
     stride, channels, plane = job.stride, job.channels, job.ring * job.stride
-    x, end = MARGIN + job.left - job.first_column * 8 * job.across, job.to + job.rows * job.columns * channels
+    x, end = MARGIN + job.left - job.first_column * job.side * job.across, job.to + job.rows * job.columns * channels
     lines = job.planes + 3 * plane
     while job.written < ready:
         y, to = job.top + job.written, job.to + job.written * job.columns * channels
@@ -99,7 +99,7 @@ def write_rows(job: Any, planes: Any, spare: Any, out: Any, row: int) -> None:
         blue, red = luma + plane, luma + 2 * plane
         if job.components == 1:
             blue = red = lines  # Filled with neutral chroma.
-        elif job.across == 2:
+        elif job.half_width:
             for component in range(1, 3):
                 _restore_chroma(job, planes, y, component, lines + (component - 1) * stride)
             blue = lines + (job.left & 1)

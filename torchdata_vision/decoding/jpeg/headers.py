@@ -28,6 +28,10 @@ class Header(NamedTuple):
     steps: tuple[int, ...]  # The quantization tables of Y, Cb and Cr.
     codes: tuple[int, ...]  # The Huffman tables: DC and AC for luma, then for chroma.
 
+    def can_shrink(self, shrink: int) -> bool:
+        """False where libjpeg would repeat 4:2:2 chroma, and not filter it."""
+        return shrink in (1, 2, 4, 8) and (self.across == self.down or (shrink < 8 and self.width > 4 * shrink))
+
 
 class _UnusualError(Exception):
     pass

@@ -27,17 +27,21 @@ PLANE_PADDING = MARGIN + 2 * (16 + 2) + 8 * GROUP + 2 * RUN + 63
 
 @part
 def _start(job: Any, data: Any, work: Any, planes: Any) -> bool:
-    high, wide = 8 * job.down, 8 * job.across
+    job.height, job.width = (job.height + job.shrink - 1) // job.shrink, (job.width + job.shrink - 1) // job.shrink
+    job.side = 8 // job.shrink
+    job.chroma_side = min(job.side * job.down, 8)  # libjpeg shrinks chroma less, if that spares restoring it.
+    high, wide = job.side * job.down, job.side * job.across
+    job.half_height, job.half_width = high > job.chroma_side, wide > job.chroma_side
     job.blocks = job.across * job.down + job.components - 1
     job.units_across = (job.width + wide - 1) // wide
     job.units = job.units_across * ((job.height + high - 1) // high)
     job.interval = job.interval or job.units
     # Restoring halved chroma looks one sample further, which is at most one pixel's unit away.
-    reach_y, reach_x = job.down - 1, job.across - 1
+    reach_y, reach_x = job.half_height, job.half_width
     job.first_row, job.first_column = max(job.top - reach_y, 0) // high, max(job.left - reach_x, 0) // wide
     job.end_row = (min(job.top + job.rows + reach_y, job.height) + high - 1) // high
     job.end_column = (min(job.left + job.columns + reach_x, job.width) + wide - 1) // wide
-    job.stride, job.ring = job.columns + PLANE_PADDING & -64, 32 if job.down == 2 else 8
+    job.stride, job.ring = job.columns + PLANE_PADDING & -64, 32 if job.half_height else 8
     fill(planes, job.planes + 3 * job.ring * job.stride, job.stride, int64(128))
     for n in range(3 * 64):
         work.steps[job.lane * 3 * 64 + n] = data[job.steps[n >> 6] + (n & 63)]

@@ -36,11 +36,14 @@ GIVEN = [
     ("steps", np.int64, 3),
     ("codes", np.int64, 4),
     *_integers("top left rows columns channels to"),  # The window, and where its pixels go.
+    *_integers("shrink"),  # 1, 2, 4 or 8. The kernel applies it to `height` and `width`.
 ]
 JOB = np.dtype(
     [
         *GIVEN,
         *_integers("lane blocks"),  # Blocks in a unit.
+        *_integers("side chroma_side"),  # The samples that a block gives, each way.
+        *_integers("half_width half_height"),  # 1 where chroma has half as many samples as luma.
         *_integers("units_across units"),  # The picture, in units.
         *_integers("first_row end_row first_column end_column"),  # The units that the window needs.
         *_integers("stream stream_end restart marker"),  # The interval: its bytes, its end as a unit, its marker.

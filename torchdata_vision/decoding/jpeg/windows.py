@@ -15,7 +15,10 @@ _GIVEN_FIELDS = np.dtype(GIVEN).itemsize // 8
 
 
 class Request(NamedTuple):
-    """A window of a file as it is stored, wanted as 1 or 3 interleaved ``channels`` from byte ``to`` onwards."""
+    """A window of a file as it is stored, wanted as 1 or 3 interleaved ``channels`` from byte ``to`` onwards.
+
+    The picture is first shrunk by 1, 2, 4 or 8, rounding up, as by Pillow's ``draft``.
+    """
 
     header: Header
     top: int
@@ -24,6 +27,7 @@ class Request(NamedTuple):
     width: int
     channels: int
     to: int
+    shrink: int = 1
 
 
 class _Scratch(threading.local):
@@ -39,9 +43,12 @@ def _aligned(memory: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def _describe(request: Request, room: int) -> tuple[int, ...]:
-    header, top, left, height, width, channels, to = request
-    if not (0 <= top < top + height <= header.height and 0 <= left < left + width <= header.width):
-        raise ValueError(f"The window {request[1:5]} doesn't lie in a picture of {header.height}×{header.width}.")
+    header, top, left, height, width, channels, to, shrink = request
+    if not header.can_shrink(shrink):
+        raise ValueError(f"This file can't be shrunk by {shrink}.")
+    rows, columns = -(-header.height // shrink), -(-header.width // shrink)
+    if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
+        raise ValueError(f"The window {request[1:5]} doesn't lie in a picture of {rows}×{columns}.")
     if channels not in (1, 3) or not 0 <= to <= room - height * width * channels:
         raise ValueError(f"{height}×{width}×{channels} bytes from {to} onwards don't fit in {room}.")
     address = np.frombuffer(header.data, np.uint8).ctypes.data
@@ -58,7 +65,7 @@ def decode_windows(requests: Sequence[Request], out: NDArray[np.uint8]) -> list[
     fields = np.zeros((len(requests), JOB.itemsize // 8), np.int64)
     fields[:, :_GIVEN_FIELDS] = [_describe(request, len(out)) for request in requests]
     # Longest first, so that the lanes run dry together.
-    order = np.argsort([-len(r.header.data) * (r.top + r.height) // r.header.height for r in requests])
+    order = np.argsort([-len(r.header.data) * (r.top + r.height) * r.shrink // r.header.height for r in requests])
     jobs = fields[order].view(JOB).ravel()
     if _scratch.workspace is None:
         _scratch.workspace = _aligned(np.zeros(WORKSPACE.itemsize + 64, np.uint8)).view(WORKSPACE)
