@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
+import torch
 from fakes import fake_cifar, fake_cityscapes, fake_flowers, fake_photos, picture
 from PIL import Image
 from torch.utils.data import Dataset
@@ -74,6 +75,7 @@ OTHER = {
     "delimiter": (";", {}),
     "download": (True, lambda root: {"root": root / "nothing", "mirror": root}),
     "draft": (True, {}),
+    "dtype": (torch.float16, {}),
     "encoding": ("utf-16", {}),
     "exif": (None, {}),
     "fuse": (False, {}),
@@ -89,6 +91,7 @@ OTHER = {
     "list_file": ("nothing.txt", {}),
     "loader": (lambda path: Image.new("RGB", (8, 8)), {}),
     "mask_pattern": ("masks/{}.png", {}),
+    "memory_format": (torch.channels_last, {}),
     "mirror": ("elsewhere", lambda root: {"root": root / "nothing", "mirror": root, "download": True}),
     "missing_label": (5, lambda root: {"list_file": root / "photos/blank.csv"}),
     "on_error": ("replace", {}),

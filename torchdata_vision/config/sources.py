@@ -4,6 +4,8 @@ import os
 import typing
 from typing import Any, Literal
 
+import torch
+
 from ..datasets.base import ImageSource
 from ..datasets.cifar import Cifar100Augmented
 from ..datasets.cityscapes import CityscapesMultiScale
@@ -26,6 +28,10 @@ SOURCES: dict[str, type[ImageSource]] = {
     "cityscapes": CityscapesMultiScale,
 }
 _OWN_KEYS: dict[str, dict[str, Any]] = {"folder": {"folder": str}, "cifar100": {"split": Literal["train", "test"]}}
+_NAMED_IN_TORCH = {
+    "dtype": Literal["float16", "bfloat16", "float32"] | None,
+    "memory_format": Literal["channels_last"] | None,
+}
 # These take code, or follow from the config's root, split and recipe.
 _NOT_KEYS = "root", "train", "transform", "transforms", "target_transform", "loader", "is_valid_file"
 
@@ -35,7 +41,7 @@ def keywords(source: str) -> dict[str, Any]:
     kinds = parameters(SOURCES[source])[0] | _OWN_KEYS.get(source, {})
     if issubclass(SOURCES[source], ImageFiles):
         kinds |= typing.get_type_hints(FileOptions)
-    return {key: kind for key, kind in kinds.items() if key not in _NOT_KEYS}
+    return {key: kind for key, kind in (kinds | _NAMED_IN_TORCH).items() if key not in _NOT_KEYS}
 
 
 def open_source(source: str, root: str | None, options: dict[str, Any], transform: Transform | None) -> ImageSource:
@@ -47,6 +53,7 @@ def open_source(source: str, root: str | None, options: dict[str, Any], transfor
         options["list_file"] = os.path.normpath(os.path.join(folder, os.path.expanduser(options["list_file"])))
     if "folder" in options:
         options["root"] = os.path.normpath(os.path.join(folder, os.path.expanduser(options.pop("folder"))))
+    options |= {key: getattr(torch, options[key]) for key in _NAMED_IN_TORCH if isinstance(options.get(key), str)}
     if source == "cifar100":
         options["train"] = options.pop("split") == "train"
     place = options.get("list_file") or (options["root"] if source == "folder" else None)

@@ -12,6 +12,7 @@ from ..sources.arrays import Arrays
 from ..sources.labels import pack
 from ..sources.table import Table
 from .base import ImageSource
+from .options import delivery
 
 
 class ImageArrays(ImageSource):
@@ -29,9 +30,12 @@ class ImageArrays(ImageSource):
         *,
         fuse: bool = True,
         threads: int = 1,
+        dtype: torch.dtype | None = None,
+        memory_format: torch.memory_format | None = None,
     ) -> None:
         table = Table(_arrays(data), None if targets is None else pack(targets))
-        super().__init__(table, transform, target_transform, Settings(fuse=fuse, threads=threads))
+        settings = Settings(fuse=fuse, threads=threads, delivery=delivery(dtype, memory_format))
+        super().__init__(table, transform, target_transform, settings)
 
     @property
     def data(self) -> Bytes:

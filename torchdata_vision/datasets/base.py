@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import Dataset, get_worker_info
 
 from ..loading import sharing, torch_internals
-from ..loading.collation import Collated, Sample, collate
+from ..loading.collation import Collated, Sample, collate, keeping_layout
 from ..loading.keys import current_rank
 from ..loading.outer_keys import with_keys
 from ..loading.pool import process_pool
@@ -105,18 +105,23 @@ class ImageSource(Dataset[Any]):
         (index,), (owner, ahead) = with_keys([index]), _ahead.get()
         pipeline = self._make_pipeline()
         sample = ahead.fetch(pipeline, index) if owner is self else pipeline.fetch([index], self._parent_rank)[0]
+        if pipeline.settings.channels_last:
+            return keeping_layout([sample])[0]
         # In a worker it is probably on its way to default_collate, through a wrapper or a subclass.
         return tuple(sample) if isinstance(sample, Sample) and not get_worker_info() else sample
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """The samples of a batch. DataLoader calls this."""
         indices, collated = with_keys(indices), torch_internals.feeds_default_collate()
+        channels_last = self._pipeline_settings.channels_last
         if len(indices) > 1 and is_subclassed(self):
             samples = self._through_subclass(indices)
-            return [Collated(collate(samples))] if collated else samples
-        if len(indices) and not is_subclassed(self) and not (pipeline := self._make_pipeline()).takes_turns:
-            return pipeline.fetch(indices, self._parent_rank, collated)
-        return [self[index] for index in indices]
+            samples = [Collated(collate(samples, keep_layout=channels_last))] if collated else samples
+        elif len(indices) and not is_subclassed(self) and not (pipeline := self._make_pipeline()).takes_turns:
+            samples = pipeline.fetch(indices, self._parent_rank, collated)
+        else:
+            samples = [self[index] for index in indices]
+        return keeping_layout(samples) if channels_last else samples
 
     def _through_subclass(self, indices: Sequence[int]) -> list[Any]:
         ahead = Ahead(indices, self._parent_rank)

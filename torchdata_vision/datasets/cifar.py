@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+import torch
+
 from .. import presets
 from ..loading.sharing import shared
 from ..pipeline.pipeline import Transform
@@ -30,9 +32,20 @@ class Cifar100Augmented(ImageArrays):
         mirror: PathLike | None = None,
         fuse: bool = True,
         threads: int = 1,
+        dtype: torch.dtype | None = None,
+        memory_format: torch.memory_format | None = None,
     ) -> None:
         check_choice("train", train, True, False)
         data, targets, classes = read_cifar(root, train, labels, download=download, mirror=mirror)
         transform = presets.cifar(train) if transform is DEFAULT else transform
-        super().__init__(shared(data), targets, transform, target_transform, fuse=fuse, threads=threads)
+        super().__init__(
+            shared(data),
+            targets,
+            transform,
+            target_transform,
+            fuse=fuse,
+            threads=threads,
+            dtype=dtype,
+            memory_format=memory_format,
+        )
         self.root, self.classes, self.train = root, classes, train

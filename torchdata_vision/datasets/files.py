@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import torch
+
 from ..pipeline.pipeline import Settings, Transform
 from ..pipeline.reading import Caching, Reader
 from ..sources.files import Files
@@ -11,7 +13,7 @@ from ..sources.labels import pack
 from ..sources.paths import PackedPaths, PathLike, Paths
 from ..sources.table import Table
 from .base import ImageSource
-from .options import check_choice
+from .options import check_choice, delivery
 
 
 class ImageFiles(ImageSource):
@@ -26,6 +28,8 @@ class ImageFiles(ImageSource):
         draft: Let the JPEG decoder shrink large photographs. This changes pixels slightly.
         fuse: False runs the transform as written, sample by sample.
         threads: How many threads share the reads and kernels of a batch.
+        dtype: torch.float16 or torch.bfloat16, to which the transform's float images are converted.
+        memory_format: torch.channels_last, for batches in that layout.
     """
 
     def __init__(
@@ -43,12 +47,15 @@ class ImageFiles(ImageSource):
         draft: bool = False,
         fuse: bool = True,
         threads: int = 1,
+        dtype: torch.dtype | None = None,
+        memory_format: torch.memory_format | None = None,
     ) -> None:
         check_choice("on_error", on_error, "raise", "replace")
         check_choice("image_mode", image_mode, "RGB", "L")
         table = Table(Files(PackedPaths.of(paths)), None if targets is None else pack(targets))
         reader = Reader(image_mode, bool(exif), draft, Caching.of(cache, cache_limit, table))
-        super().__init__(table, transform, target_transform, Settings(reader, fuse, threads, on_error == "replace"))
+        settings = Settings(reader, fuse, threads, on_error == "replace", delivery(dtype, memory_format))
+        super().__init__(table, transform, target_transform, settings)
 
     @property
     def paths(self) -> Sequence[str]:

@@ -8,6 +8,7 @@ from torch.utils.data import ConcatDataset, Dataset
 
 from ..kernels.parameters import Integers
 from ..loading import torch_internals
+from ..loading.collation import keeping_layout
 from ..loading.keys import InnerIndex, KeyedIndex, draw_keys
 from ..loading.outer_keys import with_keys
 from ..pipeline.batch import Batch
@@ -47,7 +48,8 @@ class Joined(ConcatDataset[Any]):
                 indices[slots] = own
                 served = pipeline.fill(batch, slots, indices, keys, seeder)[slots]
                 targets.update(zip(slots.tolist(), pipeline.targets(served, keys[slots], seeder) or ()))
-        return batch.samples([targets[slot] for slot in range(len(asked))] if targets else None)
+        samples = batch.samples([targets[slot] for slot in range(len(asked))] if targets else None)
+        return keeping_layout(samples) if any(each.settings.channels_last for each in pipelines) else samples
 
 
 def _member_by_member(asked: Sequence[int], members: list[tuple[Any, Integers, Integers]]) -> list[Any]:

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
+import torch
+
 from ..pipeline.pipeline import Transform
 from ..sources.paths import PathLike
+from ..transforms.delivery import HALVES, Delivery
 
 
 class FileOptions(TypedDict, total=False):
@@ -18,6 +21,8 @@ class FileOptions(TypedDict, total=False):
     draft: bool
     fuse: bool
     threads: int
+    dtype: torch.dtype | None
+    memory_format: torch.memory_format | None
 
 
 def check_options(dataset: object, options: Mapping[str, Any]) -> None:
@@ -29,6 +34,13 @@ def check_options(dataset: object, options: Mapping[str, Any]) -> None:
 def check_choice(name: str, value: Any, *choices: Any) -> None:
     if value not in choices:
         raise ValueError(f"{name} is {value!r}. Pass {' or '.join(map(repr, choices))}.")
+
+
+def delivery(dtype: torch.dtype | None, memory_format: torch.memory_format | None) -> Delivery | None:
+    check_choice("dtype", dtype, *HALVES, torch.float32, None)
+    check_choice("memory_format", memory_format, torch.channels_last, torch.contiguous_format, None)
+    channels_last = memory_format == torch.channels_last
+    return Delivery(dtype, channels_last) if dtype or channels_last else None
 
 
 def checked(name: str, transform: Transform | None) -> Transform | None:

@@ -81,6 +81,12 @@ def allocate(layouts: Sequence[Layout], *, outgoing: bool) -> list[torch.Tensor]
     return [torch.empty(shape, dtype=dtype, device="cpu").share_memory_() for shape, dtype in layouts]
 
 
+def channels_last(blank: torch.Tensor) -> torch.Tensor:
+    """A fresh N×C×H×W tensor's memory, laid out with the channels last."""
+    count, channels, height, width = blank.shape
+    return blank.view(count, height, width, channels).permute(0, 3, 1, 2)
+
+
 def _tensor(storage: torch.UntypedStorage, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     tensor = torch.empty(0, dtype=dtype, device="cpu")
     tensor.set_(storage, 0, shape)  # type: ignore[call-overload]

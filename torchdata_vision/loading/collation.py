@@ -1,6 +1,7 @@
 """What ``default_collate`` does with our samples."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -27,11 +28,22 @@ class Sample(tuple[Any, ...]):
         return tuple, (tuple(self),)
 
 
+class ChannelsLastSample(Sample):
+    """One whose images keep that layout when they are stacked. torch would undo it."""
+
+    __slots__ = ()
+
+
 if not TYPE_CHECKING and not torch_internals.AVAILABLE:
-    Sample = tuple  # torchvision's steps would pass over a subclass that isn't registered, and change nothing.
+    # torchvision's steps would pass over a subclass that isn't registered, and change nothing.
+    Sample = ChannelsLastSample = tuple
 
 
-def _stack(tensors: list[torch.Tensor]) -> torch.Tensor | None:
+def keeping_layout(samples: list[Any]) -> list[Any]:
+    return [ChannelsLastSample(each) if type(each) in (tuple, Sample) else each for each in samples]
+
+
+def _stack(tensors: list[torch.Tensor], keep_layout: bool) -> torch.Tensor | None:
     first = tensors[0]
     ordinary = all(
         type(each) in _PLAIN
@@ -44,16 +56,22 @@ def _stack(tensors: list[torch.Tensor]) -> torch.Tensor | None:
     if not ordinary or not first.numel():
         return None
     (stacked,) = buffers.allocate([((len(tensors), *first.shape), first.dtype)], outgoing=True)
-    torch.stack(tensors, out=stacked)
+    if keep_layout and first.ndim == 3 and len(first) > 1 and first.stride(0) == 1:
+        stacked = buffers.channels_last(stacked)
+        torch.stack([each.permute(1, 2, 0) for each in tensors], out=stacked.permute(0, 2, 3, 1))
+    else:
+        torch.stack(tensors, out=stacked)
     return stacked
 
 
-def collate(column: list[Any], rules: torch_internals.Rules | None = None) -> Any:
+def collate(column: list[Any], rules: torch_internals.Rules | None = None, keep_layout: bool = False) -> Any:
     """``default_collate``, into recycled memory."""
-    plain = [tuple(each) if type(each) is Sample else each for each in column]
-    return torch_internals.collate_with(plain, rules, _stack)
+    plain = [tuple(each) if type(each) in (Sample, ChannelsLastSample) else each for each in column]
+    return torch_internals.collate_with(plain, rules, partial(_stack, keep_layout=keep_layout))
 
 
 torch_internals.register_collation(Collated, lambda wrapped, _: wrapped[0].batch)
 torch_internals.register_collation(Sample, collate)
+torch_internals.register_collation(ChannelsLastSample, partial(collate, keep_layout=True))
 torch_internals.register_as_tuple(Sample)
+torch_internals.register_as_tuple(ChannelsLastSample)

@@ -11,8 +11,14 @@ from ..loading.collation import Collated, Sample, collate
 from ..planning.form import Form
 
 
-def wrapped(array: NDArray[Any], container: type) -> torch.Tensor:
+def as_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """NumPy has no bfloat16, so int16 holds its bits."""
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def wrapped(array: NDArray[Any], container: type, dtype: torch.dtype | None = None) -> torch.Tensor:
     tensor = torch.from_numpy(array)  # A storage of its own: saving one sample doesn't save its batch.
+    tensor = tensor.view(dtype) if dtype is torch.bfloat16 else tensor
     return tensor if container is torch.Tensor else tensor.as_subclass(container)
 
 
@@ -33,11 +39,13 @@ class Batch:
 
     def room(self, form: Form, layouts: list[buffers.Layout]) -> list[NDArray[Any]] | None:
         """The arrays into which such samples are written, by slot. None if they don't match those already there."""
-        kind = form.image.container, form.mask, form.output.flat, layouts
+        kind = form.image.container, form.mask, form.output.flat, form.output.channels_last, layouts
         if self._stack is None:
             stacked = [((self.count, *shape), dtype) for shape, dtype in layouts]
-            self._stack, self._kind = (form, buffers.allocate(stacked, outgoing=self._collated)), kind
-        return [tensor.numpy() for tensor in self._stack[1]] if kind == self._kind else None
+            tensors = buffers.allocate(stacked, outgoing=self._collated)
+            tensors[0] = buffers.channels_last(tensors[0]) if form.output.channels_last else tensors[0]
+            self._stack, self._kind = (form, tensors), kind
+        return [as_array(tensor) for tensor in self._stack[1]] if kind == self._kind else None
 
     def put(self, slot: int, value: Any) -> None:
         self._values[slot] = value
@@ -51,7 +59,7 @@ class Batch:
         if self._stack is None:
             return [self._values[slot] for slot in range(self.count)]
         form, images, masks = self._stacked()
-        values: list[Any] = [wrapped(image, form.image.container) for image in images.numpy()]
+        values: list[Any] = [wrapped(image, form.image.container, images.dtype) for image in as_array(images)]
         if form.mask:
             levels = [[wrapped(mask, form.mask.container) for mask in level.numpy()] for level in masks]
             values = [assemble(form, image, own) for image, own in zip(values, zip(*levels))]

@@ -20,6 +20,7 @@ from ..planning.form import Form, ImageField, MaskField
 from ..planning.plan import Planner, Segment
 from ..sources.arrays import Arrays
 from ..sources.table import Table
+from ..transforms.delivery import Delivery
 from . import surveys
 from .batch import Batch
 from .layers import HeldLayer, Pictures
@@ -52,12 +53,17 @@ class Settings:
     fuse: bool = True
     threads: int = 1
     replacing: bool = False
+    delivery: Delivery | None = None
     planner: Planner = field(default_factory=Planner, init=False)
     reported: set[str] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.threads, int | np.integer) or self.threads < 1:
             raise ValueError(f"threads is {self.threads!r}. Pass a whole number, 1 or more.")
+
+    @property
+    def channels_last(self) -> bool:
+        return self.delivery is not None and self.delivery.channels_last
 
 
 def positions(asked: Sequence[Any], count: int) -> Integers:
@@ -84,7 +90,9 @@ class Pipeline:
         images, masked = self.table.images, self.table.masks is not None
         channels = images.channels if isinstance(images, Arrays) else len(self.settings.reader.mode)
         self.form = Form(ImageField(channels), MaskField() if masked else None)
-        self.plan = self.settings.planner.plan(self.transform, self.form.fields, self.settings.fuse)
+        self.plan = self.settings.planner.plan(
+            self.transform, self.form.fields, self.settings.fuse, self.settings.delivery
+        )
 
     @property
     def segment(self) -> Segment:

@@ -11,22 +11,19 @@ from numpy.typing import NDArray
 from ..decoding.masks import ID_DTYPES
 from ..decoding.windows import Failures
 from ..errors import UnreadableError
-from ..kernels import parameters as p
 from ..kernels.arena import Arena
 from ..kernels.parameters import Integers
 from ..loading.buffers import Layout
-from ..planning.canvas import Patch
 from ..planning.draws import Keys
-from ..planning.form import ImageField
 from ..planning.plan import Segment
 from ..threads import in_threads
-from .batch import assemble
+from .batch import as_array, assemble
 from .layers import Layer, Pictures
 from .passes import Passes
+from .writing import ImageWriter
 
 MASK_INFO = "mask info"  # The key under which a mask's palette travels in its image's info.
 
-_STREAMED = 1 << 20  # A batch of this many bytes would only push everything else out of a core's own cache.
 _IN_MEMORY_BUDGET = 16 << 20
 _START = np.zeros(1, np.int64)
 _UNUSED = np.zeros((0, 4), np.int64)
@@ -52,8 +49,7 @@ class Rendering:
         if (mean := self.form.output.mean_image) is not None:
             canvas.require(canvas.sizes == mean.shape[1:], f"but the mean image is {mean.shape[1:]}. Crop to that size")
         self._image, self._masks = Passes(canvas.image), [Passes(track) for track in canvas.masks]
-        self._patches = canvas.patches()
-        self._levels = np.array([self.form.image.scale, self.form.image.shift], np.float32)
+        self._writer = ImageWriter(segment, self._image, canvas.patches())
         self._windows = _windows(pictures.images, [self._image])
         self._mask_windows = _windows(pictures.masks, self._masks) if pictures.masks else _UNUSED
         pictures.images.expect(self._windows)
@@ -67,7 +63,7 @@ class Rendering:
     def layouts(self, sample: int) -> list[Layout]:
         image, mask = self.form.image, self.form.mask
         masks = [((*mask.axes, *each.sizes[sample].tolist()), mask.dtype) for each in self._masks] if mask else []
-        return [((image.channels, *self._image.sizes[sample].tolist()), image.dtype), *masks]
+        return [((image.channels, *self._image.sizes[sample].tolist()), self.form.dtype), *masks]
 
     def _slices(self, kept: bool) -> list[slice]:
         """Runs of samples whose pixels fit the layer's budget, at least one for each thread.
@@ -77,7 +73,7 @@ class Rendering:
         sizes, budget = self._image.sizes, self._pictures.images.budget
         if len(sizes) == 1:
             return [slice(0, 1)]
-        areas = self._image.areas() + sizes[:, 0] * sizes[:, 1] * (kept * self.form.image.dtype.itemsize)
+        areas = self._image.areas() + sizes[:, 0] * sizes[:, 1] * (kept * self.form.dtype.itemsize)
         costs = 1 + 3 * (areas + self._windows[:, 2] * self._windows[:, 3] if budget else areas)
         spent = costs.cumsum()
         total = int(spent[-1])
@@ -99,23 +95,12 @@ class Rendering:
                 out(level, samples.start + place)[...] = ids.view(ID_DTYPES[ids.shape[2]])[:, :, 0]
         return failures
 
-    def _write_images(self, held: Arena, first: int, images: NDArray[Any], slots: Integers) -> None:
-        layout = p.FLOAT_STREAMED if len(images) > 1 and images.nbytes >= _STREAMED else p.FLOAT
-        layout = layout if self.form.image.floating else p.PLANAR
-        out = images.reshape(-1).view(np.uint8)
-        self._image.write(held, first, self._levels, layout, out, slots * (len(out) // len(images)))
-        for patch in self._patches:
-            _overwrite(images, slots, first, patch, self.form.image)
-        if self.form.output.mean_image is not None:
-            for slot in slots.tolist():
-                images[slot] -= self.form.output.mean_image
-
     def write(self, outs: list[NDArray[Any]], slots: Integers) -> Failures:
         """Put each sample into its slot of the images' array and of the masks'."""
 
         def write_slice(samples: slice) -> Failures:
             held, failures = self._pictures.images.read(samples, self._windows[samples])
-            self._write_images(held, samples.start, outs[0], slots[samples])
+            self._writer.write(held, samples.start, outs[0], slots[samples])
             failures = self._write_masks(samples, lambda level, sample: outs[1 + level][slots[sample]]) | failures
             return {samples.start + place: error for place, error in failures.items()}
 
@@ -156,28 +141,13 @@ class Rendering:
 
     def _tensor(self, held: Arena, place: int, sample: int) -> torch.Tensor:
         form = self.form
-        image = torch.empty(self.layouts(sample)[0][0], dtype=form.image.dtype, device="cpu")
-        self._write_images(Arena(held.pixels, held.frames[place : place + 1]), sample, image.numpy()[None], _START)
+        (channels, height, width), dtype = self.layouts(sample)[0]
+        strides = (1, width * channels, channels) if form.output.channels_last else (height * width, width, 1)
+        image = torch.empty_strided((channels, height, width), strides, dtype=dtype, device="cpu")
+        self._writer.write(Arena(held.pixels, held.frames[place : place + 1]), sample, as_array(image)[None], _START)
         image = image.flatten() if form.output.flat else image
         return image if form.image.container is torch.Tensor else image.as_subclass(form.image.container)
 
 
 def _pil(pixels: NDArray[Any]) -> PIL.Image.Image:
     return PIL.Image.frombytes("RGB" if pixels.shape[2] == 3 else "L", pixels.shape[1::-1], pixels.data)
-
-
-def _overwrite(images: NDArray[Any], slots: Integers, first: int, patch: Patch, now: ImageField) -> None:
-    """Apply a patch, whose value is in the units that the image had at its step."""
-    then, channels = patch.value.image, slice(now.channels)
-    gain = np.divide(now.scale, then.scale)[channels, None, None]
-    offset = np.array(now.shift)[channels, None, None] - np.array(then.shift)[channels, None, None] * gain
-    boxes = np.hstack([patch.begin, patch.end])[first : first + len(slots)]
-    for place in np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1)).tolist():
-        top, left, bottom, right = boxes[place].tolist()
-        area = images[slots[place], :, top:bottom, left:right]
-        if patch.value.numbers is None:
-            assert patch.seeds is not None
-            values = np.random.default_rng(patch.seeds[first + place]).standard_normal(area.shape, np.float32)
-        else:
-            values = np.array(patch.value.numbers)[channels, None, None]
-        area[...] = (values * gain + offset).astype(images.dtype)

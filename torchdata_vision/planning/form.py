@@ -1,5 +1,6 @@
 """What a sample is between two steps. torchvision treats each form differently, so the rules do too."""
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ class Stage(IntEnum):
     OPEN = 0
     PADDED = 1  # With a value that no level stands for. Crops and flips may follow.
     PATCHED = 2  # Conversions and Normalize may follow.
-    FINISHED = 3
+    ROUNDED = 3  # To 16-bit floats. The same may follow.
+    FINISHED = 4
 
 
 class ImageField(NamedTuple):
@@ -55,6 +57,15 @@ class Output(NamedTuple):
     stage: Stage = Stage.OPEN
     mean_image: Singles | None = None
     flat: bool = False
+    # Functions of each float32 value and its channel alone, and the type that they leave.
+    pointwise: tuple[Callable[[torch.Tensor], torch.Tensor], ...] = ()
+    dtype: torch.dtype | None = None
+    channels_last: bool = False
+
+    def finish(self, values: torch.Tensor) -> torch.Tensor:
+        for function in self.pointwise:
+            values = function(values)
+        return values
 
 
 class Form(NamedTuple):
@@ -65,6 +76,11 @@ class Form(NamedTuple):
     @property
     def fields(self) -> Fields:
         return IMAGE_AND_MASK if self.mask else IMAGE
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the image as it is handed on."""
+        return self.output.dtype or self.image.dtype
 
     def with_image(self, **changes: Any) -> "Form":
         return self._replace(image=self.image._replace(**changes))

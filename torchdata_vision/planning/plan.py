@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
+
+from ..transforms.delivery import Delivery
 from . import rules  # noqa: F401
 from .canvas import Canvas
 from .draws import Draws, Keys
@@ -43,6 +46,14 @@ class Segment:
         keys = [fused.key if fused.kind == "fixed" else "" for _, fused in self.actions]
         return keys[: [*keys, ""].index("")]
 
+    @cached_property
+    def table(self) -> torch.Tensor:
+        """The finished value of each channel and level of a float image."""
+        image = self.form.image
+        levels = torch.tensor([image.scale, image.shift], dtype=torch.float32, device="cpu")
+        scale, shift = levels[:, : image.channels, None, None]
+        return self.form.output.finish(torch.arange(256, device="cpu") * scale + shift)[:, 0].contiguous()
+
     @property
     def headroom(self) -> Headroom | None:
         return self.actions[0][1].headroom if self.actions and not self.form.mask else None
@@ -60,13 +71,16 @@ Node = Segment | Branch | AsWritten
 class Plan:
     """What follows a step that runs as written depends on what it returns, so nodes are made as samples reach them."""
 
-    def __init__(self, transform: Any, fields: Fields = IMAGE, fuse: bool = True) -> None:
+    def __init__(self, transform: Any, fields: Fields = IMAGE, fuse: bool = True, last: Delivery | None = None) -> None:
         self.steps = flatten(transform, fields) if fuse or transform is None else [transform]
-        self.fields, self.fuse = fields, fuse
+        self.fields, self.fuse, self.last = fields, fuse, last
+        if last:
+            self.steps.append(Delivery(last.dtype, last.channels_last, paired=fields != IMAGE))
         self._segments: dict[tuple[int, Form], Segment] = {}
 
     def call(self, position: int, value: Any) -> Any:
-        return self.steps[position](value) if self.fields == IMAGE else self.steps[position](*value)
+        step = self.steps[position]
+        return step(value) if self.fields == IMAGE or type(step) is Delivery else step(*value)
 
     def segment(self, position: int, form: Form) -> Segment:
         """For pixels that must go through the kernels in any case. It may hold no step."""
@@ -92,7 +106,8 @@ class Plan:
                 if not self.fuse:
                     raise Unfusable("fuse=False")
                 if (branches := branches_of(step, form)) is not None:
-                    plans = [Plan(branch, self.fields) for branch in branches]
+                    last = self.last if position == len(self.steps) - 2 else None  # Then each view is written so.
+                    plans = [Plan(branch, self.fields, last=last) for branch in branches]
                     return Segment(
                         start, position, form, actions, Branch(position, form._replace(output=Output()), plans)
                     )
@@ -114,8 +129,8 @@ class Planner:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
-    def plan(self, transform: Any, fields: Fields, fuse: bool = True) -> Plan:
+    def plan(self, transform: Any, fields: Fields, fuse: bool = True, last: Delivery | None = None) -> Plan:
         latest = self._latest
         if latest is None or latest[1].fields != fields or not latest[0].unchanged(transform):
-            latest = self._latest = Snapshot(transform, is_known), Plan(transform, fields, fuse)
+            latest = self._latest = Snapshot(transform, is_known), Plan(transform, fields, fuse, last)
         return latest[1]

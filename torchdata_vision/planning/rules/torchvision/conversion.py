@@ -1,11 +1,13 @@
 """Steps that change the type or the units, and no level."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from ....transforms.delivery import HALVES, Delivery
 from ...form import MASK_DTYPES, Form, Stage
 from ...rule import Fused, Unfusable, is_v2, rule
 from .options import per_channel
@@ -20,9 +22,26 @@ def to_float(form: Form, scaled: bool) -> Form:
 def _converted(form: Form, dtype: torch.dtype | None, scaled: bool) -> Form:
     if form.image.pil:
         raise Unfusable("it is given a PIL image; put ToImage() before it")
-    if dtype not in (None, form.image.dtype, torch.float32):
-        raise Unfusable(f"the kernels write float32, or uint8 that has never been float; this is {dtype}")
-    return to_float(form, scaled) if dtype == torch.float32 else form
+    if dtype is None or dtype == form.dtype:
+        return form
+    if dtype not in (torch.float32, *HALVES):
+        raise Unfusable(
+            f"the kernels write floats of 16 or 32 bits, or uint8 that has never been float; this is {dtype}"
+        )
+    form = to_float(form, scaled)
+    if dtype == form.dtype:
+        return form
+    pointwise = *form.output.pointwise, partial(torch.Tensor.to, dtype=dtype)
+    return form.at(max(form.output.stage, Stage.ROUNDED), pointwise=pointwise, dtype=dtype)
+
+
+@rule(Delivery, until=Stage.FINISHED)
+def deliver(step: Delivery, form: Form) -> Fused:
+    if form.image.pil or (step.dtype and not form.image.floating) or (step.channels_last and form.output.flat):
+        raise Unfusable("it is given no such image")
+    if form.output.mean_image is not None:
+        raise Unfusable("it follows the subtraction of a mean image")
+    return Fused(_converted(form, step.dtype, scaled=False).at(Stage.FINISHED, channels_last=step.channels_last))
 
 
 @rule("ToTensor", "PILToTensor", until=Stage.FINISHED)
@@ -36,7 +55,7 @@ def to_tensor(step: Any, form: Form) -> Fused:
     return Fused(_converted(form, torch.get_default_dtype(), scaled) if scaled else form)
 
 
-@rule(v2.ToImage, until=Stage.PATCHED)
+@rule(v2.ToImage, until=Stage.ROUNDED)
 def to_image(step: Any, form: Form) -> Fused:
     return Fused(form.with_image(container=tv_tensors.Image))
 
@@ -49,7 +68,7 @@ def to_pure_tensor(step: Any, form: Form) -> Fused:
     return Fused(form.with_image(container=container).with_mask(container=torch.Tensor).at(stage))
 
 
-@rule(v2.ToDtype, until=Stage.PATCHED)
+@rule(v2.ToDtype, until=Stage.ROUNDED)
 def to_dtype(step: Any, form: Form) -> Fused:
     if isinstance(step.dtype, torch.dtype):
         return Fused(_converted(form, step.dtype, step.scale))
@@ -67,18 +86,22 @@ def to_dtype(step: Any, form: Form) -> Fused:
     return Fused(form if form.image.pil else _converted(form, wanted(form.image.container), step.scale))
 
 
-@rule("ConvertImageDtype", until=Stage.PATCHED)
+@rule("ConvertImageDtype", until=Stage.ROUNDED)
 def convert_image_dtype(step: Any, form: Form) -> Fused:
     if form.mask:
         raise Unfusable("it converts the mask too; use ToDtype")
     return Fused(_converted(form, step.dtype, scaled=True))
 
 
-@rule("Normalize", until=Stage.PATCHED)
+@rule("Normalize", until=Stage.ROUNDED)
 def normalize(step: Any, form: Form) -> Fused:
     mean, std = per_channel(step.mean, form), per_channel(step.std, form)
     if not form.image.floating or 0 in std:
         raise Unfusable("it needs a float tensor, and deviations other than 0")
+    if form.output.pointwise:  # Every operation rounds again, so torchvision's own are applied to the table.
+        channels = form.image.channels
+        function = partial(v2.functional.normalize, mean=mean[:channels], std=std[:channels])
+        return Fused(form.at(Stage.ROUNDED, pointwise=(*form.output.pointwise, function)))
     scale = tuple(scale / deviation for scale, deviation in zip(form.image.scale, std))
     shift = tuple((shift - centre) / deviation for shift, centre, deviation in zip(form.image.shift, mean, std))
     return Fused(form.with_image(scale=scale, shift=shift))
