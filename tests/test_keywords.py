@@ -128,7 +128,7 @@ def observed(kind, arguments, monkeypatch):
         patch.setattr(threads_module, "ordered", lambda *args: threads.add("pool") or ordered(*args))
         try:
             dataset = kind(**arguments)
-            seen += [dataset.classes, dataset.explain(), re.sub("0x\\w+", "", repr(dataset.__getitems__([0, 1, 2, 3])))]
+            seen += [dataset.classes, dataset.explain(), re.sub("0x\\w+", "", repr(dataset.__getitems__([0, 1, 2, 0])))]
             seen += [bool(threads)]
             seen += [len(dataset[-1])]
         except (OSError, ValueError, TypeError) as error:

@@ -102,7 +102,9 @@ class ImageSource(Dataset[Any]):
         return Joined([self, other])
 
     def __getitem__(self, index: int) -> Any:
-        (index,), (owner, ahead) = with_keys([index]), _ahead.get()
+        owner, ahead = _ahead.get()
+        if owner is not self or ahead.keyed:  # Or else it is known that no key is behind the request.
+            (index,) = with_keys([index])
         pipeline = self._make_pipeline()
         sample = ahead.fetch(pipeline, index) if owner is self else pipeline.fetch([index], self._parent_rank)[0]
         if pipeline.settings.channels_last:

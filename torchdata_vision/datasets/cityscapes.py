@@ -70,7 +70,8 @@ class CityscapesMultiScale(MaskedFiles):
                     f"{type(self).__name__} got delimiter=, header=, encoding=, image_pattern= or mask_pattern=, "
                     "which describe a list. Pass list_file= too."
                 )
-            super().__init__(*cityscapes.find_frames(root, split), *how, **options)
+            frames, masks = cityscapes.find_frames(root, split)
+            super().__init__(frames, masks, *how, **options)
         else:
             if not os.path.exists(list_file) and os.path.exists(beside := os.path.join(root, list_file)):
                 list_file = beside

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import UnreadableError
 from ..loading.collation import Sample
-from ..loading.keys import draw_keys, peek_keys
+from ..loading.keys import KeyedIndex, draw_keys, peek_keys
 from ..planning.canvas import UnfitError
 from .batch import Batch
 from .pipeline import Pipeline, positions
@@ -24,6 +24,7 @@ class Ahead:
 
     def __init__(self, asked: Sequence[Any], parent_rank: int | None) -> None:
         self._asked, self._parent_rank = asked, parent_rank
+        self.keyed = isinstance(asked[0], KeyedIndex)
         self._ready: dict[tuple[Any, ...], Any] | None = None
 
     @property

@@ -10,6 +10,7 @@ from ..kernels.passes import find_windows, run_pass
 from ..planning.track import Pass, Track
 
 _UNSCALED = np.array([[1, 1, 1], [0, 0, 0]], np.float32)
+_ALL_PLANES = np.arange(4)
 
 
 class _Stage:
@@ -17,14 +18,13 @@ class _Stage:
 
     def __init__(self, recorded: Pass) -> None:
         self._resizer, self.sizes, self._order = recorded.resizer, recorded.sizes, recorded.order
-        effects = np.empty((len(recorded.effects), len(self.sizes)), p.EFFECT)
-        for row, recorded_effects in zip(effects, recorded.effects):
-            row[:] = recorded_effects
-        order = np.array(recorded.order or range(4), np.int64)
+        joined = b"".join([each.tobytes() for each in recorded.effects])  # NumPy would copy them field by field.
+        effects = np.ndarray((len(recorded.effects), len(self.sizes)), p.EFFECT, joined)
+        order = np.array(recorded.order, np.int64) if recorded.order else _ALL_PLANES
         self._arguments = recorded.windows, recorded.lookup, recorded.fill, effects, order
 
     def write(self, held: Arena, first: int, levels: Singles, layout: int, out: Bytes, offsets: Integers) -> None:
-        run_pass(*held, first, *self._arguments, levels, layout, out, offsets)
+        run_pass(held.pixels, held.frames, first, *self._arguments, levels, layout, out, offsets)
 
     def interleaved(self, held: Arena, first: int) -> Arena:
         sizes = self.sizes[first : first + len(held.frames)]

@@ -1,5 +1,6 @@
 """A table, its transforms and its settings: all that it takes to serve a batch."""
 
+import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -66,6 +67,11 @@ class Settings:
         return self.delivery is not None and self.delivery.channels_last
 
 
+@functools.cache
+def _form_as_read(channels: int, masked: bool) -> Form:
+    return Form(ImageField(channels), MaskField() if masked else None)
+
+
 def positions(asked: Sequence[Any], count: int) -> Integers:
     """Indices of any integer type, counted from 0."""
     indices = list(map(operator.index, asked))
@@ -89,7 +95,7 @@ class Pipeline:
     def __post_init__(self) -> None:
         images, masked = self.table.images, self.table.masks is not None
         channels = images.channels if isinstance(images, Arrays) else len(self.settings.reader.mode)
-        self.form = Form(ImageField(channels), MaskField() if masked else None)
+        self.form = _form_as_read(channels, masked)
         self.plan = self.settings.planner.plan(
             self.transform, self.form.fields, self.settings.fuse, self.settings.delivery
         )

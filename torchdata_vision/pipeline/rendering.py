@@ -121,7 +121,7 @@ class Rendering:
             images = [_pil(rendered.picture(place)) for place in range(len(held.frames))]
         else:
             images = [self._tensor(held, place, first + place) for place in range(len(held.frames))]
-        masks = [
+        masks: list[list[torch.Tensor]] = [
             [torch.empty(shape, dtype=dtype, device="cpu").as_subclass(form.mask.container) for shape, dtype in layouts]
             if form.mask and (layouts := self.layouts(sample)[1:])
             else []

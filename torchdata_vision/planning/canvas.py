@@ -99,7 +99,7 @@ class Canvas:
         return self._drafted[0] if self._drafted else self.sizes
 
     def require(self, satisfied: Flags, problem: str) -> None:
-        if not satisfied.all() and (unfit := self.active & ~satisfied.all(1)).any():
+        if np.count_nonzero(satisfied) < satisfied.size and (unfit := self.active & ~satisfied.all(1)).any():
             height, width = self.sizes[sample := int(unfit.argmax())]
             raise UnfitError(f"at this step the image is {height} high and {width} wide, {problem}", sample)
 
@@ -107,23 +107,24 @@ class Canvas:
         return np.where(self.active[:, None], new, old)
 
     def crop(self, corners: Integers, sizes: Integers) -> None:
-        corners, sizes, self._drafted = self._if_active(corners, 0), self._if_active(sizes, self.sizes), None
+        self._drafted = None
         for track in self.image, *self.masks:
-            track.crop(corners, sizes)
+            track.crop(corners, sizes, self.active)
 
     def flip(self, axis: int, chosen: Flags) -> None:
         for track in self.image, *self.masks:
             track.flip(axis, chosen & self.active)
 
     def pad(self, before: Integers, after: Integers, padding: Padding) -> None:
-        before, after = self._if_active(before, 0), self._if_active(after, 0)
-        if not (before.any() or after.any()):
+        if not np.count_nonzero((before | after) * self.active[:, None]):
             return
         if isinstance(padding.fill, Value):
             self._late_fill = padding.fill
-        self.image.pad(before, after, padding.border, () if isinstance(padding.fill, Value) else padding.fill)
+        self.image.pad(
+            before, after, self.active, padding.border, () if isinstance(padding.fill, Value) else padding.fill
+        )
         for track in self.masks:
-            track.pad(before, after, padding.border, (padding.mask_fill,))
+            track.pad(before, after, self.active, padding.border, (padding.mask_fill,))
 
     def resize(self, sizes: Integers, resampling: Resampling) -> None:
         old = self.sizes

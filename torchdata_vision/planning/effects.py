@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..kernels import folding
 from ..kernels import parameters as p
 from ..kernels.parameters import Floats, Integers
 from .canvas import Canvas
@@ -36,6 +37,6 @@ def warp(canvas: Canvas, code: int | Integers, coefficients: ArrayLike, fill: Ar
 
 def rotation(degrees: Floats, centres: Floats | Integers) -> Floats:
     """The affine coefficients with which Pillow turns an image anticlockwise about (row, column)."""
-    angle = -np.radians(degrees % 360.0)
-    cosine, sine, (y, x) = np.cos(angle).round(15), np.sin(angle).round(15), centres.T
-    return np.array([cosine, sine, -cosine * x - sine * y + x, -sine, cosine, sine * x - cosine * y + y]).T
+    matrices = np.empty((*degrees.shape, 6))
+    folding.turn(degrees.ravel(), np.ascontiguousarray(centres, np.float64).reshape(-1, 2), matrices.reshape(-1, 6))
+    return matrices

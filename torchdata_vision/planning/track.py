@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from ..kernels import folding
 from ..kernels import parameters as p
 from ..kernels.parameters import Bytes, Effects, Floats, Integers
 from . import nearest
@@ -29,10 +30,9 @@ class Pass:
     padded: bool = False
 
     @classmethod
-    def whole(cls, sizes: Integers | Floats) -> Self:
+    def whole(cls, sizes: Integers) -> Self:
         windows = np.zeros((p.WINDOW_FIELDS, *sizes.shape))
-        windows[p.STEP] = windows[p.DIRECTION] = 1
-        windows[p.LENGTH : p.RESIZED + 1] = windows[p.SIZE] = windows[p.HIGH] = sizes
+        folding.start(windows, sizes)
         return cls(windows)
 
     @property
@@ -43,7 +43,7 @@ class Pass:
     @property
     def idle(self) -> bool:
         plain = not (self.effects or self.order)
-        return plain and np.array_equal(self.windows, self.whole(self.windows[p.LENGTH]).windows)
+        return plain and np.array_equal(self.windows, self.whole(self.windows[p.LENGTH].astype(np.int64)).windows)
 
 
 class Track:
@@ -69,26 +69,17 @@ class Track:
             self.passes.append(Pass.whole(self.sizes))
         return self.passes[-1]
 
-    def crop(self, corners: Integers, sizes: Integers) -> None:
-        window = self._current().windows
-        window[p.ORIGIN] += window[p.DIRECTION] * corners
-        window[p.SIZE] = sizes
+    def crop(self, corners: Integers, sizes: Integers, chosen: Flags) -> None:
+        folding.crop(self._current().windows, chosen, corners.reshape(-1, 2), sizes.reshape(-1, 2))
 
     def flip(self, axis: int, chosen: Flags) -> None:
-        window = self._current().windows[:, :, axis]
-        window[p.ORIGIN] += window[p.DIRECTION] * (window[p.SIZE] - 1) * chosen
-        window[p.DIRECTION, chosen] *= -1
+        folding.flip(self._current().windows, chosen, axis)
 
-    def pad(self, before: Integers, after: Integers, border: int, fill: tuple[int, ...]) -> None:
+    def pad(self, before: Integers, after: Integers, chosen: Flags, border: int, fill: tuple[int, ...]) -> None:
         last = self.passes[-1]
         shared_plane = len(set(last.order or ())) < len(last.order or ())
         current = self._current(spent=last.padded or (shared_plane and len(set(fill)) > 1))
-        window = current.windows
-        ends = window[p.ORIGIN], window[p.ORIGIN] + window[p.DIRECTION] * (window[p.SIZE] - 1)
-        window[p.LOW], window[p.HIGH] = np.minimum(*ends), np.maximum(*ends) + 1
-        window[p.ORIGIN] -= window[p.DIRECTION] * before
-        window[p.SIZE] += before + after
-        window[p.BORDER] = border
+        folding.pad(current.windows, chosen, before.reshape(-1, 2), after.reshape(-1, 2), border)
         current.padded = True
         for plane, level in zip(current.order or range(3), fill):
             current.fill[plane] = level

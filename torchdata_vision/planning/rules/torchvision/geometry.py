@@ -87,20 +87,21 @@ def random_crop(step: Any, form: Form) -> Fused:
 def _padded_crop(
     canvas: Canvas, draws: Draws, size: Pair, margins: tuple[Pair, Pair], padding: Padding, grow: bool, twice: bool
 ) -> None:
-    before, after = np.array(margins)
-    lacking = np.maximum(size - canvas.sizes - before - after, 0) * grow
-    if twice:
-        canvas.pad(before, after, padding)
-        canvas.pad(lacking, lacking, padding)
-    else:
-        canvas.pad(before + lacking, after + lacking, padding)
+    before, after = np.array(margins[0]), np.array(margins[1])
+    if grow:
+        lacking = np.maximum(size - canvas.sizes - before - after, 0)
+        if twice:
+            canvas.pad(before, after, padding)
+        before, after = (lacking, lacking) if twice else (before + lacking, after + lacking)
+    canvas.pad(before, after, padding)
     _random_crop(canvas, draws, size)
 
 
 def _random_crop(canvas: Canvas, draws: Draws, size: Pair) -> None:
-    room = canvas.sizes - size
+    sides = np.array(size)
+    room = canvas.sizes - sides
     canvas.require(room >= 0, f"smaller than RandomCrop's {size}. Resize it first, or pass pad_if_needed=True")
-    canvas.crop(draws.below(room + 1), np.array(size))
+    canvas.crop(draws.below(room + 1), sides)
 
 
 def warp_of(step: Any, form: Form) -> tuple[int, tuple[int, ...]]:
