@@ -5,7 +5,7 @@ import io
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,29 +13,18 @@ import PIL.Image
 import PIL.ImageFile
 import simplejpeg
 from numpy.typing import NDArray
-from PIL.Image import Transpose
 from PIL.TiffImagePlugin import BITSPERSAMPLE
 
 from ..errors import UnreadableError, blame
 from . import jpeg, png
+from .orientation import orientation_of, turned
 
 Pixels = NDArray[np.uint8]  # Height × width × channels.
-Window = tuple[int, int, int, int]  # Top, left, height, width.
 
 _DARK = 4096  # 16-bit levels that all lie below this come from a sensor of 8 to 12 bits.
 _JPEG = "JPEG", "MPO"
 _FEWEST_PIXELS = 160 * 160  # For a smaller JPEG, making our decoder's tables costs more than they save.
-_ORIENTATION = 0x0112
 _PNG_EXIF_MARKS = b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"
-_TRANSPOSITIONS = {
-    2: Transpose.FLIP_LEFT_RIGHT,
-    3: Transpose.ROTATE_180,
-    4: Transpose.FLIP_TOP_BOTTOM,
-    5: Transpose.TRANSPOSE,
-    6: Transpose.ROTATE_270,
-    7: Transpose.TRANSVERSE,
-    8: Transpose.ROTATE_90,
-}
 _said: set[tuple[str, str]] = set()
 
 
@@ -85,24 +74,6 @@ class PictureFile(ABC):
             return "PNG"
         return "JPEG" if self.ordinary_jpeg and self.ordinary_jpeg.can_shrink(shrink) else "libraries"
 
-    def stored_window(self, window: Sequence[int], shrink: int) -> Window:
-        """Where a window of the upright picture lies in the stored one, both after shrinking."""
-        top, left, height, width = window
-        if self.orientation > 4:
-            top, left, height, width = left, top, width, height
-        if self.orientation in (3, 4, 6, 7):
-            top = -(-self._stored_size[0] // shrink) - top - height
-        if self.orientation in (2, 3, 7, 8):
-            left = -(-self._stored_size[1] // shrink) - left - width
-        return top, left, height, width
-
-    def turned(self, pixels: NDArray[Any]) -> NDArray[Any]:
-        """Stored pixels, upright and with an axis for channels."""
-        if self.orientation > 1:
-            stored = PIL.Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
-            pixels = np.asarray(stored.transpose(_TRANSPOSITIONS[self.orientation]))
-        return np.atleast_3d(pixels)
-
     @abstractmethod
     def decode(self, shrink: int = 1) -> Pixels: ...
 
@@ -142,16 +113,12 @@ class PictureFile(ABC):
             return 1
         if self.format == "PNG" and not self._has_png_exif():
             return 1  # Pillow would decode the whole file to look behind the pixels.
-        try:
-            orientation = image.getexif().get(_ORIENTATION)
-            return int(orientation) if orientation in _TRANSPOSITIONS else 1
-        except Exception:  # Viewers show a photograph whose metadata is damaged, as it is stored.
-            return 1
+        return orientation_of(image)
 
     def _upright(self, pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
         if pixels.shape[:2] != size:
             raise UnreadableError.of(self.path, "has another size than its header gave. Was it being written?")
-        return self.turned(pixels)
+        return turned(pixels, self.orientation)
 
 
 class ImageFile(PictureFile):

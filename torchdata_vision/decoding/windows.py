@@ -11,6 +11,7 @@ from ..kernels.arena import Arena
 from ..kernels.parameters import Integers
 from . import jpeg
 from .images import PictureFile
+from .orientation import stored_window, turned
 
 Failures = dict[int, UnreadableError]  # By place. What the arena holds for these is arbitrary.
 
@@ -37,16 +38,14 @@ def decode_windows(files: Sequence[PictureFile], windows: Integers, shrinks: Seq
 
 def _decode_jpegs(files: Sequence[PictureFile], shrinks: Sequence[int], decoded: Arena) -> set[int]:
     """Give our own decoder all the files that it may take, in one call. Returns the places that it filled."""
-    requests = {
-        place: jpeg.Request(
-            header, *file.stored_window(frame[arena.WINDOW], shrink), file.depth, frame[arena.OFFSET], shrink
-        )
-        for place, (file, shrink, frame) in enumerate(zip(files, shrinks, decoded.frames.tolist()))
-        if (header := file.ordinary_jpeg) and header.can_shrink(shrink) and all(frame[arena.SIZE])
-    }
+    requests = {}
+    for place, (file, shrink, frame) in enumerate(zip(files, shrinks, decoded.frames.tolist())):
+        if (header := file.ordinary_jpeg) and header.can_shrink(shrink) and all(frame[arena.SIZE]):
+            window = stored_window(frame[arena.WINDOW], [-(-side // shrink) for side in file.size], file.orientation)
+            requests[place] = jpeg.Request(header, *window, file.depth, frame[arena.OFFSET], shrink)
     done = set(itertools.compress(requests, jpeg.decode_windows([*requests.values()], decoded.pixels)))
     for place in done:
         if files[place].orientation > 1:
             picture, request = decoded.picture(place), requests[place]
-            picture[...] = files[place].turned(picture.reshape(request.height, request.width, -1))
+            picture[...] = turned(picture.reshape(request.height, request.width, -1), files[place].orientation)
     return done

@@ -102,7 +102,7 @@ def _decode_jpeg(jobs: Any, workspace: Any, streams: Any, planes: Any, out: Any)
     work = workspace[0]
     order, started, busy = work.order, int64(0), int64(0)
     for lane in range(LANES):
-        order[lane] = lane
+        order[lane] = LANES - 1 - lane  # The last lane ends where the arrays do, so bounds checks watch it best.
     while busy or started < len(jobs):
         fresh = busy < LANES and started < len(jobs)
         if fresh:
