@@ -1,4 +1,4 @@
-"""The reference for fused steps: torchvision's own code, given the parameters that the engine drew."""
+"""The reference for fused steps: the library's own code, given the parameters that the engine drew."""
 
 import contextlib
 import copy
@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import PIL.Image
 import torch
+from replay_timm import replay_timm
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -21,6 +22,20 @@ from torchdata_vision.planning.rule import flatten
 from torchdata_vision.transforms import MultiView
 
 OPERATIONS = 14  # Of RandAugment and TrivialAugmentWide.
+BY_CHANCE = {
+    f"Random{name}"
+    for name in [
+        "HorizontalFlip",
+        "VerticalFlip",
+        "Grayscale",
+        "Invert",
+        "Solarize",
+        "Posterize",
+        "Autocontrast",
+        "Equalize",
+        "AdjustSharpness",
+    ]
+}
 
 
 class FixedIndex(KeyedIndex):
@@ -96,6 +111,40 @@ def _augment(step, image, draws):
     return image
 
 
+def _auto_augment(step, draws):
+    policy = draws.below(np.array([25])).item()
+    lucks, signs = draws.uniform(4).reshape(2, 2).T
+    if not isinstance(step, v2.Transform):
+        return _pinned(step, policy=policy, lucks=lucks, signs=signs >= 0.5), contextlib.nullcontext()
+    answers = []  # v2 draws a sign only for a signed operation that it applies.
+    for (name, chance, _), luck, sign in zip(step._policies[policy], lucks, signs):
+        answers += [luck, sign] if luck < chance and step._AUGMENTATION_SPACE[name][1] else [luck]
+    return step, _scripted(randint=policy, rand=lambda *_: answers.pop(0))
+
+
+def _perspective(step, sizes, draws):
+    step = _edited(step, p=float(draws.chance(step.p)[0]))
+    corners, moved = (each[0].tolist() for each in choices.perspective_corners(draws, sizes, step.distortion_scale))
+    if not isinstance(step, v2.Transform):
+        return _pinned(step, corners=corners, moved=moved)
+    return _pinned(step, coefficients=v1.functional._get_perspective_coeffs(corners, moved))
+
+
+def _distortion(step, image, draws):
+    names = "brightness", "contrast", "saturation", "hue"
+    drawn = choices.distortions(draws, [getattr(step, name) for name in names], step.p)
+    factors, applied, early, order = (each[0].tolist() for each in drawn)
+    chosen = {f"{name}_factor": factor if wanted else None for name, factor, wanted in zip(names, factors, applied)}
+    permuted = applied[4] and functional.get_num_channels(image) == 3
+    return _pinned(step, **chosen, contrast_before=early, channel_permutation=order if permuted else None)
+
+
+def _replay_all(transforms, value, draws, paired):
+    for member in flatten(v2.Compose(list(transforms)), IMAGE_AND_MASK if paired else IMAGE):
+        value = _replay_step(member, value, draws, paired)
+    return value
+
+
 def _scripted(**answers):
     def answering(answer):
         return lambda *arguments, **options: torch.tensor(answer(*arguments, **options) if callable(answer) else answer)
@@ -112,14 +161,36 @@ def _replay_step(step, value, draws, paired):
     def log_ratio():
         return step._log_ratio.tolist() if isinstance(step, v2.Transform) else [*map(math.log, step.ratio)]
 
+    if type(step).__module__.startswith("timm."):
+        return replay_timm(step, value, draws)
     match type(step).__name__:
-        case "RandomHorizontalFlip" | "RandomVerticalFlip" | "RandomGrayscale":
+        case name if name in BY_CHANCE:
             step = _edited(step, p=float(draws.chance(step.p)[0]))
         case "RandomApply":
-            if draws.chance(step.p)[0]:
-                for member in flatten(v2.Compose(list(step.transforms)), IMAGE_AND_MASK if paired else IMAGE):
-                    value = _replay_step(member, value, draws, paired)
+            return _replay_all(step.transforms, value, draws, paired) if draws.chance(step.p)[0] else value
+        case "RandomChoice" | "RandomOrder":
+            even = [1] * len(step.transforms)
+            order = choices.weighted(draws, step.p or even) if hasattr(step, "p") else choices.shuffled(draws, even)[0]
+            keys = draws.seeds()
+            for number in order.tolist():
+                value = _replay_all([step.transforms[number]], value, Draws(keys, number), paired)
             return value
+        case "RandomAffine":
+            ranges = step.translate or (0, 0), step.scale or (1, 1), [*(step.shear or (0, 0)), 0, 0][:4]
+            angle, right, down, scale, *shear = choices.affine(draws, sizes(), step.degrees, *ranges)[0].tolist()
+            step = _pinned(step, angle=angle, translate=(int(right), int(down)), scale=scale, shear=shear)
+        case "RandomPerspective":
+            step = _perspective(step, sizes(), draws)
+        case "RandomZoomOut":
+            step = _edited(step, p=float(draws.chance(step.p)[0]))
+            top, left, bottom, right = np.ravel(choices.zoomed_margins(draws, sizes(), step.side_range)).tolist()
+            step = _pinned(step, padding=[left, top, right, bottom])
+        case "RandomShortestSize":
+            script = _scripted(randint=lambda count, shape: draws.below(np.array([count])).item())
+        case "RandomPhotometricDistort":
+            step = _distortion(step, image, draws)
+        case "AutoAugment":
+            step, script = _auto_augment(step, draws)
         case "RandomCrop":
             step = _random_crop(step, image, draws)
         case "RandomResizedCrop":

@@ -19,7 +19,7 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation
-from torchdata_vision.pipeline import rendering
+from torchdata_vision.pipeline import writing
 from torchdata_vision.planning.form import Form, ImageField, MaskField
 from torchdata_vision.planning.plan import Plan
 from torchdata_vision.planning.rule import _RULES
@@ -125,10 +125,30 @@ TABLE = [
     *rows(v2.RandomResizedCrop, 33, interpolation=Mode.BICUBIC, on=LEVELS, bound=SMOOTH),
     *rows(v2.RandomResize, 3, 20, bound=1),
     *rows(v2.ScaleJitter, (60, 90), (0.5, 2.0), bound=1),
-    *rows("RandomRotation", 180, on=PIL_ - MASK, rounds=3),
-    *(row for turn in (0, 45, 90, 180, -90) for row in rows(v2.RandomRotation, (turn, turn), on=PIL_ - MASK)),
+    *rows(v2.RandomShortestSize, [9, 20, 31], max_size=300, bound=1),
+    *rows(v2.RandomShortestSize, 25, 40, Mode.NEAREST),
+    *rows(v2.RandomZoomOut, FILLS, (1, 2.5), 0.8),
+    *rows("RandomRotation", 180, on=PIL_, rounds=3),
+    *(row for turn in (0, 45, 90, 180, -90) for row in rows(v2.RandomRotation, (turn, turn), on=PIL_)),
     *rows("RandomRotation", 30, fill=(1, 99, 255), on={"pil"}),
-    *rows("RandomRotation", 60, Mode.BILINEAR, fill=128, on=PIL_ - MASK, bound=1),
+    *rows("RandomRotation", 60, Mode.BILINEAR, fill=128, on=PIL_, bound=1),
+    *rows("RandomRotation", 60, Mode.BICUBIC, center=(3, 11.5), on=PIL_, bound=1),
+    *rows("RandomAffine", 40, (0.1, 0.3), (0.5, 2), (-20, 30, 0, 15), on=PIL_, rounds=2),
+    *rows("RandomAffine", 0, (0.2, 0), (0.7, 1.3), on=PIL_, rounds=2),  # Pillow treats an upright map otherwise.
+    *rows("RandomAffine", 10, shear=9, interpolation=Mode.BILINEAR, center=(0, 5), fill=70, on=PIL_, bound=1),
+    *rows(v2.RandomAffine, 90, interpolation=Mode.BICUBIC, fill=FILLS, on=PIL_, bound=1),
+    *rows("RandomPerspective", 0.6, 0.8, fill=200, on=PIL_, bound=1, rounds=2, fits=lambda size: min(size) > 2),
+    *rows(v2.RandomPerspective, 0.3, 1, Mode.NEAREST, FILLS, on=PIL_, fits=lambda size: min(size) > 2),
+    *rows(v2.RandomPerspective, 0.4, 1, Mode.BICUBIC, on=PIL_, bound=1, fits=lambda size: min(size) > 2),
+    *rows("RandomInvert", on=LEVELS),
+    *rows("RandomSolarize", 99.5, 0.9, on=LEVELS),
+    *rows("RandomPosterize", 3, 0.9, on=LEVELS),
+    *rows("RandomEqualize", 0.9, on=LEVELS),
+    *rows("RandomAutocontrast", 0.9, on=LEVELS, bound=1),
+    *rows("RandomAdjustSharpness", 2.3, 0.9, on=LEVELS, bound=1),
+    *rows(v2.RandomPhotometricDistort, on=LEVELS, bound=SMOOTH, rounds=3),
+    *rows(v2.RGB, on=ALL - {"float-grey"}),
+    *rows(v2.Identity),
     *rows("Grayscale", on=LEVELS, bound=1),
     *rows("Grayscale", 3, on=LEVELS, bound=1),
     *rows("RandomGrayscale", 0.6, on=LEVELS, bound=1),
@@ -143,6 +163,13 @@ TABLE = [
     *rows("RandomErasing", 1, (0.1, 0.9), value=(3, 250, 70), on=TENSOR - GREY),
     *rows("TrivialAugmentWide", on=PIL_ - MASK, bound=1, rounds=8),
     *rows("TrivialAugmentWide", 9, Mode.BILINEAR, fill=[128], on=PIL_ - MASK, bound=1, rounds=8),
+    *rows("TrivialAugmentWide", interpolation=Mode.BICUBIC, on=PIL_ - MASK, bound=1, rounds=4),
+    *rows("AutoAugment", on=PIL_ - MASK, rounds=5),
+    *rows("AutoAugment", v2.AutoAugmentPolicy.CIFAR10, on=PIL_ - MASK, rounds=5),
+    *rows("AutoAugment", v2.AutoAugmentPolicy.SVHN, Mode.BICUBIC, [99], on=PIL_ - MASK, bound=SMOOTH, rounds=5),
+    *rows("RandomChoice", lambda api: [api.Resize((9, 8), Mode.NEAREST), api.Pad(2), api.RandomVerticalFlip()]),
+    *rows("RandomChoice", lambda api: [api.RandomRotation(9), api.RandomInvert(1)], p=[1, 3], on=PIL_),
+    *rows("RandomOrder", lambda api: [api.Pad(3), api.RandomInvert(0.9), api.CenterCrop(30)], on=LEVELS),
     *rows("RandAugment", 1, 30, on=PIL_ - MASK, bound=1, rounds=5),
     *rows("RandAugment", on=PIL_ - MASK, bound=SMOOTH, rounds=3),
     *rows("RandomApply", lambda api: [api.Pad(2), api.RandomCrop(5), api.RandomVerticalFlip()], on=ALL),
@@ -238,7 +265,8 @@ def test_step_matches_torchvision_on_each_type(gallery, row):
 
 
 def test_the_table_has_a_row_for_every_rule():
-    assert {kind.__name__ for kind in set(_RULES) - {type(row.step) for row in TABLE}} == {"ImageClassification"}
+    untried = {kind for kind in _RULES if isinstance(kind, type)} - {type(row.step) for row in TABLE}
+    assert {kind.__name__ for kind in untried} == {"ImageClassification", "Delivery"}
 
 
 def test_steps_run_as_written_on_the_other_types(gallery):
@@ -325,7 +353,7 @@ def test_a_batch_too_large_for_the_processors_caches(step):
     transform = v2.Compose([step, v2.RandomHorizontalFlip(), *ending, v2.Normalize(MEAN, STD)])
     indices = keyed(range(18))
     expected = [replay(transform, PIL.Image.fromarray(pixels[index]), index) for index in indices]
-    assert sum(image.nbytes for image in expected) > rendering._STREAMED
+    assert sum(image.nbytes for image in expected) > writing._STREAMED
     dataset = ImageArrays(pixels, transform=transform)
     level = 1 / 255 / min(STD) if "Resize" in str(step) else 0
     assert_same(outputs(dataset, INPUTS["pil"], indices), expected, level + 1e-5)

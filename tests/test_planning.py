@@ -95,11 +95,10 @@ def resized(step, size):
         (v1.Resize(15, InterpolationMode.BOX), "box interpolation has no kernel"),
         (v2.Pad([-2, 3]), "negative"),
         (v2.RandomRotation((30, 30), expand=True), "expand"),
-        (v2.RandomRotation((30, 30), InterpolationMode.BICUBIC), "not bicubic"),
-        (v2.RandomSolarize(100, p=1), "no kernel"),
+        (v2.JPEG((50, 50)), "no kernel"),
         (resized(v1.RandomResizedCrop(9, (50, 60)), 12), "assign two"),
     ],
-    ids=["subclass", "hook", "box", "negative", "expand", "bicubic", "solarize", "edited"],
+    ids=["subclass", "hook", "box", "negative", "expand", "jpeg", "edited"],
 )
 def test_what_the_kernels_do_not_reproduce_runs_as_written(gallery, step, reason):
     steps = [v2.Resize(30), step, v2.CenterCrop(8), *NORMALISED]
@@ -214,7 +213,7 @@ def test_an_image_that_is_too_small_is_named(gallery):
 
 
 def test_explain_marks_the_cached_steps_and_disturbs_no_generator(gallery):
-    steps = [v2.Resize(30), v2.CenterCrop(24), v2.RandomCrop(20), v2.Resize(9), v2.RandomInvert(), v2.ToImage()]
+    steps = [v2.Resize(30), v2.CenterCrop(24), v2.RandomCrop(20), v2.Resize(9), v2.JPEG((9, 90)), v2.ToImage()]
     dataset, state = ImageFiles(gallery.paths, transform=v2.Compose(steps), cache=True), torch.get_rng_state()
     assert states(dataset) == ["cached", "cached", "fused", "fused", "as written: it has no kernel", "fused"]
     assert torch.equal(torch.get_rng_state(), state) and "Nothing is fused" not in dataset.explain()

@@ -1,5 +1,6 @@
 """Images that are files."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -65,6 +66,17 @@ class ImageFiles(ImageSource):
     @paths.setter
     def paths(self, paths: Iterable[PathLike]) -> None:
         self._sample_table = replace(self._sample_table, images=Files(PackedPaths.of(paths)), lines=None)
+
+    def filename(self, index: int, basename: bool = False, absolute: bool = False) -> str:
+        """As timm's data sets name a sample's file: relative to ``root``, where there is one."""
+        path, root = self.paths[index], getattr(self, "root", None)
+        if basename:
+            return os.path.basename(path)
+        return path if absolute or root is None or not os.path.isabs(path) else os.path.relpath(path, root)
+
+    def filenames(self, basename: bool = False, absolute: bool = False) -> list[str]:
+        """`filename` of every sample. timm's inference script asks for them."""
+        return [self.filename(index, basename, absolute) for index in range(len(self))]
 
 
 def paths_of(source: Any) -> Paths:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -16,7 +17,9 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
-def wrapped(array: NDArray[Any], container: type, dtype: torch.dtype | None = None) -> torch.Tensor:
+def wrapped(array: NDArray[Any], container: type, dtype: torch.dtype | None = None) -> Any:
+    if container is np.ndarray:
+        return array
     tensor = torch.from_numpy(array)  # A storage of its own: saving one sample doesn't save its batch.
     tensor = tensor.view(dtype) if dtype is torch.bfloat16 else tensor
     return tensor if container is torch.Tensor else tensor.as_subclass(container)

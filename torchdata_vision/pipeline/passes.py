@@ -17,7 +17,7 @@ class _Stage:
     """A pass with its arguments ready for the kernel."""
 
     def __init__(self, recorded: Pass) -> None:
-        self._resizer, self.sizes, self._order = recorded.resizer, recorded.sizes, recorded.order
+        self._function, self.sizes, self._order = recorded.function, recorded.sizes, recorded.order
         joined = b"".join([each.tobytes() for each in recorded.effects])  # NumPy would copy them field by field.
         effects = np.ndarray((len(recorded.effects), len(self.sizes)), p.EFFECT, joined)
         order = np.array(recorded.order, np.int64) if recorded.order else _ALL_PLANES
@@ -28,8 +28,8 @@ class _Stage:
 
     def interleaved(self, held: Arena, first: int) -> Arena:
         sizes = self.sizes[first : first + len(held.frames)]
-        if self._resizer:
-            return Arena.of([self._resizer(held.picture(place), *size) for place, size in enumerate(sizes.tolist())])
+        if self._function:
+            return Arena.of([self._function(held.picture(place), first + place) for place in range(len(sizes))])
         channels = len(self._order) if self._order else held.frames[:, arena.CHANNELS]
         frames, nbytes = arena.lay_out(arena.whole(sizes), channels)
         pixels = np.empty(nbytes, np.uint8)
@@ -46,7 +46,7 @@ class Passes:
 
     def windows(self) -> Integers:
         """For each sample, the part of its picture on which the result depends."""
-        if self._first.resizer:
+        if self._first.function:
             return arena.whole(self._first.windows[p.LENGTH].astype(np.int64))
         windows = np.empty((len(self.sizes), 4), np.int64)
         find_windows(self._first.windows, self._first.lookup, windows)

@@ -139,13 +139,15 @@ class Rendering:
         info, masks = self._pictures.images.info(sample), self._pictures.masks
         return info | {MASK_INFO: masks.info(sample)} if masks and mask_info else info
 
-    def _tensor(self, held: Arena, place: int, sample: int) -> torch.Tensor:
+    def _tensor(self, held: Arena, place: int, sample: int) -> Any:
         form = self.form
         (channels, height, width), dtype = self.layouts(sample)[0]
         strides = (1, width * channels, channels) if form.output.channels_last else (height * width, width, 1)
         image = torch.empty_strided((channels, height, width), strides, dtype=dtype, device="cpu")
         self._writer.write(Arena(held.pixels, held.frames[place : place + 1]), sample, as_array(image)[None], _START)
         image = image.flatten() if form.output.flat else image
+        if form.image.container is np.ndarray:
+            return image.numpy()
         return image if form.image.container is torch.Tensor else image.as_subclass(form.image.container)
 
 

@@ -56,7 +56,8 @@ class ImageWriter:
             area = images[slots[place], :, top:bottom, left:right]
             if patch.value.numbers is None:
                 assert patch.seeds is not None
-                values = np.random.default_rng(patch.seeds[first + place]).standard_normal(area.shape, np.float32)
+                shape = area.shape if patch.value.per_pixel else (len(area), 1, 1)
+                values = np.random.default_rng(patch.seeds[first + place]).standard_normal(shape, np.float32)
             else:
                 values = np.array(patch.value.numbers)[channels, None, None]
             values = (values * gain + offset).astype(np.float32 if now.floating else np.uint8)

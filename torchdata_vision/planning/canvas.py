@@ -50,6 +50,7 @@ class Value:
 
     numbers: tuple[float, ...] | None
     image: ImageField
+    per_pixel: bool = True  # Or the noise is one number for each channel.
 
 
 @dataclass(frozen=True)

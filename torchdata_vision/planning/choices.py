@@ -1,4 +1,4 @@
-"""Random parameters with torchvision's distributions, for a whole batch. Pairs are (rows, columns)."""
+"""Random parameters with the libraries' distributions, for a whole batch. Pairs are (rows, columns)."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,12 @@ TRIES = 10
 Range = Sequence[float]
 
 
-def _tries(draws: Draws, sizes: Integers, scale: Range, log_ratio: Range) -> tuple[Floats, Floats]:
+def _tries(
+    draws: Draws, sizes: Integers, scale: Range, log_ratio: Range, parts: Integers | int = 1
+) -> tuple[Floats, Floats]:
     """The two sides of TRIES boxes for each sample; the first grows with the ratio."""
     uniform = draws.uniform(2 * TRIES)
-    area = sizes[:, :1] * sizes[:, 1:] * (scale[0] + (scale[1] - scale[0]) * uniform[:, :TRIES])
+    area = sizes[:, :1] * sizes[:, 1:] / parts * (scale[0] + (scale[1] - scale[0]) * uniform[:, :TRIES])
     ratio = np.exp(log_ratio[0] + (log_ratio[1] - log_ratio[0]) * uniform[:, TRIES:])
     return np.rint(np.sqrt(area * ratio)), np.rint(np.sqrt(area / ratio))
 
@@ -39,9 +41,11 @@ def resized_crop_boxes(
     return corners, boxes
 
 
-def erased_boxes(draws: Draws, sizes: Integers, scale: Range, log_ratio: Range) -> tuple[Integers, Integers]:
-    """Corners and sizes. Where no try fits, the box is empty."""
-    heights, widths = _tries(draws, sizes, scale, log_ratio)
+def erased_boxes(
+    draws: Draws, sizes: Integers, scale: Range, log_ratio: Range, parts: Integers | int = 1
+) -> tuple[Integers, Integers]:
+    """Corners and sizes. Where no try fits, the box is empty. ``parts`` boxes share the area."""
+    heights, widths = _tries(draws, sizes, scale, log_ratio, parts)
     boxes, found = _first_fit(heights, widths, (heights < sizes[:, :1]) & (widths < sizes[:, 1:]))
     boxes[~found] = 0
     return draws.below(sizes - boxes + 1), boxes
@@ -57,3 +61,50 @@ def jitter(draws: Draws, ranges: Sequence[Range | None]) -> tuple[Integers, Floa
 def operations(draws: Draws, count: int, bins: int) -> Integers:
     """Rows of (operation, magnitude bin, 1 to negate it)."""
     return draws.below(np.array([count, bins, 2]))
+
+
+def weighted(draws: Draws, weights: Sequence[float]) -> Integers:
+    """One choice for each sample."""
+    bounds = np.cumsum(weights, dtype=np.float64)
+    return np.searchsorted(bounds / bounds[-1], draws.uniform(1)[:, 0], "right")
+
+
+def shuffled(draws: Draws, weights: Sequence[float]) -> Integers:
+    """For each sample, the order in which choices without replacement would come. It is a race of waiting times."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (-np.log1p(-draws.uniform(len(weights))) / np.asarray(weights)).argsort(1)
+
+
+def normal(draws: Draws) -> Floats:
+    radius, turn = draws.uniform(2).T
+    return np.asarray(np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * turn))
+
+
+def affine(draws: Draws, sizes: Integers, degrees: Range, shift: Range, scale: Range, shear: Range) -> Floats:
+    """Columns: the angle, the shift to the right and down, the scale, and two shears. ``shear`` holds two ranges."""
+    low, high = np.array([degrees, (-shift[0], shift[0]), (-shift[1], shift[1]), scale, shear[:2], shear[2:]]).T
+    drawn: Floats = low + (high - low) * draws.uniform(6)
+    drawn[:, 1:3] = np.rint(drawn[:, 1:3] * sizes[:, ::-1])
+    return drawn
+
+
+def perspective_corners(draws: Draws, sizes: Integers, distortion: float) -> tuple[Integers, Integers]:
+    """The (x, y) of each image's corners, clockwise from the top left, and where they go."""
+    far, sides = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]), sizes[:, ::-1]
+    inwards = draws.below(np.tile((distortion * (sides // 2)).astype(np.int64) + 1, 4)).reshape(-1, 4, 2)
+    corners = far * (sides[:, None] - 1)
+    return corners, corners + inwards * (1 - 2 * far)
+
+
+def zoomed_margins(draws: Draws, sizes: Integers, side_range: Range) -> tuple[Integers, Integers]:
+    """The padding before and after each image."""
+    room = (sizes * draws.between(*side_range)[:, None]).astype(np.int64) - sizes
+    before = draws.below(room)
+    return before, room - before
+
+
+def distortions(draws: Draws, ranges: Sequence[Range], probability: float) -> tuple[Floats, Flags, Flags, Integers]:
+    """Four factors; whether each, and then the permutation, applies; whether contrast is early; the permutation."""
+    uniform, (low, high) = draws.uniform(13), np.array(ranges).T
+    factors = low + (high - low) * uniform[:, :4]
+    return factors, uniform[:, 4:9] < probability, uniform[:, 9] < 0.5, uniform[:, 10:].argsort(1)

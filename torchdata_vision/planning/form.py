@@ -30,7 +30,7 @@ class ImageField(NamedTuple):
     """Kernels work on levels from 0 to 255 throughout. A float image is ``level * scale + shift``."""
 
     channels: int
-    container: type = PIL.Image.Image  # Or torch.Tensor, or tv_tensors.Image.
+    container: type = PIL.Image.Image  # Or torch.Tensor, tv_tensors.Image, or a C×H×W numpy.ndarray.
     dtype: torch.dtype = torch.uint8
     scale: tuple[float, ...] = (1.0, 1.0, 1.0)
     shift: tuple[float, ...] = (0.0, 0.0, 0.0)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch.nn import ModuleList
 from torchvision import transforms as v1
@@ -126,6 +127,8 @@ def fuse_step(step: Any, form: Form) -> Fused:
         raise Unfusable("it has a hook or a replaced method")
     if not is_v2(step) and (form.mask or form.image.container is tv_tensors.Image):
         raise Unfusable("a v1 step is given v2's types; use its v2 form")
+    if form.image.container is np.ndarray:
+        raise Unfusable("it is given a NumPy array")
     if form.output.stage > until:
         raise Unfusable("it follows a step that is applied to the finished output; move it earlier")
     try:

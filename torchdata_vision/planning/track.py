@@ -18,14 +18,14 @@ Resizer = Callable[[Bytes, int, int], Bytes]
 
 @dataclass
 class Pass:
-    """One call of the kernel, described in `kernels.parameters`; or, with ``resizer``, of that function."""
+    """One call of the kernel, described in `kernels.parameters`; or, with ``function``, of that."""
 
     windows: Floats
     lookup: Integers = field(default_factory=lambda: np.zeros(1, np.int64))
     fill: Bytes = field(default_factory=lambda: np.zeros(4, np.uint8))
     effects: list[Effects] = field(default_factory=list)
     order: tuple[int, ...] | None = None  # The plane of each output channel; None keeps them as they are.
-    resizer: Resizer | None = None
+    function: Callable[[Bytes, int], Bytes] | None = None  # Takes a whole picture and its sample's number.
     resampled: bool = False
     padded: bool = False
 
@@ -108,10 +108,19 @@ class Track:
             window[p.DETAIL, chosen] = new.cumsum().reshape(-1, 2) - new
         return window
 
+    def refilter(self, kinds: Integers) -> None:
+        """Give each sample that the last resampling filters a filter of its own. ``kinds`` is a column."""
+        filters = self.passes[-1].windows[p.FILTER]
+        filters[:] = np.where(filters == p.COPY, p.COPY, kinds)
+
     def resize_with(self, resizer: Resizer, sizes: Integers) -> None:
         """Have a function resize each whole image."""
+        self.call(lambda picture, sample: resizer(picture, *sizes[sample].tolist()), sizes)
+
+    def call(self, function: Callable[[Bytes, int], Bytes], sizes: Integers) -> None:
+        """Have a function make a picture of the given size from each whole image and its sample's number."""
         last = self._current(spent=not self.passes[-1].idle)
-        last.resizer, last.windows[p.SIZE] = resizer, sizes
+        last.function, last.windows[p.SIZE] = function, sizes
         self.passes.append(Pass.whole(sizes))
 
     def add_effect(self, effects: Effects) -> None:

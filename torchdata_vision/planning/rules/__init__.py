@@ -1,3 +1,3 @@
 """One small rule for each type of step. Importing this package registers them all."""
 
-from . import ours, torchvision  # noqa: F401
+from . import ours, timm, torchvision  # noqa: F401

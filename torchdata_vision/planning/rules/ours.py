@@ -10,9 +10,10 @@ from ...transforms import MultiView, geometry, layout, opencv
 from ..canvas import Canvas, Padding, Resampling, spelled
 from ..choices import Range
 from ..draws import Draws
+from ..effects import rotation
 from ..form import Form, Stage
 from ..rule import BRANCHING, Fused, Unfusable, rule
-from .torchvision.geometry import Pair, centre_cropping, rotation, unless_late
+from .torchvision.geometry import Pair, centre_cropping, unless_late
 from .torchvision.options import padding_of, size_of
 from .torchvision.resizing import resized_sizes
 

@@ -1,3 +1,3 @@
 """torchvision's steps, v1 and v2."""
 
-from . import augment, color, conversion, geometry, resizing  # noqa: F401
+from . import augment, color, containers, conversion, geometry, resizing, warps  # noqa: F401

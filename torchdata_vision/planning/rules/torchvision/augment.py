@@ -1,96 +1,122 @@
-"""Steps that choose among operations: RandomApply, RandAugment and TrivialAugmentWide."""
+"""Policies that choose among operations: AutoAugment, RandAugment and TrivialAugmentWide."""
 
-import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from ....kernels import parameters as p
+from ....kernels.parameters import Floats, Integers
 from ... import choices
 from ...canvas import Canvas
-from ...draws import Draws
-from ...form import Form, Stage
-from ...rule import Fused, Unfusable, flatten, fuse_step, is_v2, rule
-from .color import grey_of
-from .geometry import rotation, warp_of
+from ...draws import Draws, Flags
+from ...effects import PILLOW_GREY, SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
+from ...form import Form
+from ...rule import Fused, Unfusable, is_v2, rule
+from .warps import warp_of
 
-_PLAIN = {"Identity": p.NOTHING, "AutoContrast": p.AUTOCONTRAST, "Equalize": p.EQUALIZE, "Posterize": p.POSTERIZE}
 _BLENDS = {"Brightness": p.BRIGHTNESS, "Color": p.SATURATION, "Contrast": p.CONTRAST, "Sharpness": p.SHARPNESS}
-_KNOWN = {*_PLAIN, *_BLENDS, "Solarize", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate"}
+_CODES = {
+    **_BLENDS,
+    "Identity": p.NOTHING,
+    "AutoContrast": p.AUTOCONTRAST,
+    "Equalize": p.EQUALIZE,
+    "Posterize": p.POSTERIZE,
+    "Solarize": p.SOLARIZE,
+    "Invert": p.SOLARIZE,  # Its magnitude, the threshold, is 0.
+    "TranslateX": p.WARP_NEAREST,  # A shift by whole pixels needs no interpolation.
+    "TranslateY": p.WARP_NEAREST,
+}
+_MOVES = {"ShearX": SHEAR_X, "ShearY": SHEAR_Y, "TranslateX": SHIFT_X, "TranslateY": SHIFT_Y, "Rotate": TURN}
+_POLICY_BINS = 10
 
 
-@rule("RandomApply", until=Stage.PATCHED)
-def random_apply(step: Any, form: Form) -> Fused:
-    members = []
-    for member in [each for transform in step.transforms for each in flatten(transform, form.fields)]:
-        try:
-            members.append(fused := fuse_step(member, form))
-        except Unfusable as obstacle:
-            raise Unfusable(f"of its {type(member).__name__}: {obstacle}") from obstacle
-        if not fused.optional or fused.form.at(form.output.stage) != form:
-            raise Unfusable(f"its {type(member).__name__} changes the type, the channels or the units")
-        form = fused.form
-    return Fused(form, partial(_apply, members=members, probability=float(step.p)), "random")
+class _Space:
+    """A step's operations, by number. The magnitudes are torchvision's own: its float32 rounding decides thresholds."""
 
+    def __init__(self, step: Any, form: Form, bins: int) -> None:
+        if form.mask:
+            raise Unfusable("torchvision refuses a mask")
+        warp, self._fill = warp_of(step, form)
+        self._step, self._bins = step, bins
+        self._amounts = lru_cache(4096)(self._find_amounts)
+        self.names = list(self._table(1, 1))
+        if unknown := set(self.names) - {*_CODES, *_MOVES}:
+            raise Unfusable(f"{', '.join(unknown)} has no kernel")
+        self._codes = np.array([_CODES.get(name, warp) for name in self.names])
+        self._places = np.array([_MOVES.get(name, STILL) for name in self.names])
 
-def _apply(canvas: Canvas, draws: Draws, members: list[Fused], probability: float) -> None:
-    everyone = canvas.active
-    canvas.active = everyone & draws.chance(probability)
-    for member in members:
-        member.draw(canvas, draws)
-    canvas.active = everyone
+    def _table(self, height: int, width: int) -> dict[str, tuple[Any, bool]]:
+        step, bins = self._step, self._bins
+        if is_v2(step):
+            return {name: (ramp(bins, height, width), sign) for name, (ramp, sign) in step._AUGMENTATION_SPACE.items()}
+        sized = type(step).__name__ != "TrivialAugmentWide"
+        return dict(step._augmentation_space(*((bins, (height, width)) if sized else (bins,))))
 
+    def _find_amounts(self, height: int, width: int) -> Floats:
+        """By operation, by magnitude bin, and by whether it is negated."""
+        amounts = np.zeros((len(self.names), self._bins, 2))
+        for row, (name, (ramp, signed)) in zip(amounts, self._table(height, width).items()):
+            if ramp is not None and ramp.ndim:
+                row[:] = ramp.numpy()[:, None]
+                row[:, 1] *= -1 if signed else 1
+            if name in _BLENDS:
+                row += 1.0
+            elif name == "Solarize" and is_v2(self._step):
+                row *= 255.0
+            elif name.startswith("Translate"):
+                row[:] = -np.trunc(row)
+            elif name.startswith("Shear"):
+                row[:] = np.tan(np.radians(np.degrees(np.arctan(row))))
+        return amounts
 
-def _space(step: Any, height: int, width: int) -> list[tuple[str, list[float], bool]]:
-    """torchvision's own table of (operation, magnitudes, signed): its float32 rounding decides thresholds."""
-    bins = step.num_magnitude_bins
-    if is_v2(step):
-        table = {name: (ramp(bins, height, width), sign) for name, (ramp, sign) in step._AUGMENTATION_SPACE.items()}
-    else:
-        table = step._augmentation_space(*((bins, (height, width)) if hasattr(step, "num_ops") else (bins,)))
-    return [
-        (name, [0.0] * bins if ramp is None or ramp.ndim == 0 else ramp.tolist(), signed)
-        for name, (ramp, signed) in table.items()
-    ]
+    def apply(self, canvas: Canvas, chosen: Integers, applied: Flags | bool = True) -> None:
+        """``chosen`` has rows of (operation, magnitude bin, 1 to negate it)."""
+        sizes, operations = canvas.sizes, chosen[:, 0]
+        if (sizes == sizes[0]).all():
+            amounts = self._amounts(*sizes[0].tolist())[tuple(chosen.T)]
+        else:
+            amounts = np.array([self._amounts(*size)[*at] for size, at in zip(sizes.tolist(), chosen.tolist())])
+        matrices = moves(self._places[operations], amounts, sizes)
+        codes = self._codes[operations] * applied
+        canvas.add_effect(codes, amount=amounts, matrix=matrices, grey=PILLOW_GREY, fill=self._fill)
 
 
 @rule("RandAugment", "TrivialAugmentWide")
+def random_operations(step: Any, form: Form) -> Fused:
+    bins, level = step.num_magnitude_bins, getattr(step, "magnitude", None)
+    if level is not None and level not in range(-bins, bins):
+        raise Unfusable("torchvision refuses this magnitude")
+    count = getattr(step, "num_ops", 1)
+    return Fused(form, partial(_operate, space=_Space(step, form, bins), count=count, bins=bins, level=level), "random")
+
+
+def _operate(canvas: Canvas, draws: Draws, space: _Space, count: int, bins: int, level: int | None) -> None:
+    for _ in range(count):
+        chosen = choices.operations(draws, len(space.names), bins)
+        if level is not None:
+            chosen[:, 1] = level
+        space.apply(canvas, chosen)
+
+
+@rule("AutoAugment")
 def auto_augment(step: Any, form: Form) -> Fused:
-    warp, fill = warp_of(step, form)
-    names = list(step._AUGMENTATION_SPACE) if is_v2(step) else [name for name, _, _ in _space(step, 1, 1)]
-    if not _KNOWN.issuperset(names):
-        raise Unfusable(f"{', '.join(set(names) - _KNOWN)} has no kernel")
-    return Fused(form, partial(_augment, step=step, count=len(names), form=form, warp=warp, fill=fill), "random")
+    space, policies = _Space(step, form, _POLICY_BINS), step._policies if is_v2(step) else step.policies
+    if any(
+        level is None and name not in ("Invert", "Equalize", "AutoContrast") for name, _, level in sum(policies, ())
+    ):
+        raise Unfusable("an operation of its policy lacks a magnitude")
+    rows = [
+        [(space.names.index(name), range(_POLICY_BINS)[level or 0], 0) for name, _, level in each] for each in policies
+    ]
+    chances = np.array([[chance for _, chance, _ in policy] for policy in policies], np.float64)
+    return Fused(form, partial(_follow_policy, space=space, policies=np.array(rows), chances=chances), "random")
 
 
-def _augment(canvas: Canvas, draws: Draws, step: Any, count: int, form: Form, warp: int, fill: tuple[int, ...]) -> None:
-    sizes = [(height, width) for height, width in canvas.sizes.tolist()]
-    spaces = {size: _space(step, *size) for size in set(sizes)}
-    for _ in range(getattr(step, "num_ops", 1)):
-        effects = np.zeros(len(sizes), p.EFFECT)
-        chosen = choices.operations(draws, count, step.num_magnitude_bins).tolist()
-        for effect, size, (operation, level, negated) in zip(effects, sizes, chosen):
-            name, magnitudes, signed = spaces[size][operation]
-            magnitude = magnitudes[getattr(step, "magnitude", level)] * (-1 if signed and negated else 1)
-            if name in _PLAIN:
-                effect["code"], effect["amount"] = _PLAIN[name], magnitude
-            elif name == "Solarize":
-                effect["code"], effect["amount"] = p.SOLARIZE, 255.0 * magnitude if is_v2(step) else magnitude
-            elif name in _BLENDS:
-                effect["code"], effect["amount"] = _BLENDS[name], 1.0 + magnitude
-            else:  # A shift by whole pixels needs no interpolation.
-                effect["code"] = p.WARP_NEAREST if "Translate" in name else warp
-                effect["matrix"] = _affine(name, magnitude, size)
-        canvas.add_effect(
-            effects["code"], amount=effects["amount"], matrix=effects["matrix"], grey=grey_of(form), fill=fill
-        )
-
-
-def _affine(name: str, magnitude: float, size: tuple[int, int]) -> Any:
-    if name == "Rotate":
-        return rotation(np.array(magnitude), np.array(size) / 2)
-    if name.startswith("Translate"):
-        return 1, 0, -int(magnitude) * (name == "TranslateX"), 0, 1, -int(magnitude) * (name == "TranslateY")
-    slope = math.tan(math.radians(math.degrees(math.atan(magnitude))))
-    return 1, slope * (name == "ShearX"), 0, slope * (name == "ShearY"), 1, 0
+def _follow_policy(canvas: Canvas, draws: Draws, space: _Space, policies: Integers, chances: Floats) -> None:
+    picked = draws.below(np.array([len(policies)]))[:, 0]
+    for turn in range(policies.shape[1]):
+        luck, sign = draws.uniform(2).T
+        chosen = policies[picked, turn]
+        chosen[:, 2] = sign < 0.5
+        space.apply(canvas, chosen, luck < chances[picked, turn])

@@ -1,15 +1,18 @@
 """Colour, blur and erasing."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from torchvision.transforms import v2
 
 from ....kernels import parameters as p
 from ... import choices
 from ...canvas import Canvas, Value, spelled
 from ...choices import Range
 from ...draws import Draws
+from ...effects import PILLOW_GREY
 from ...form import Form, Stage
 from ...rule import Fused, Unfusable, is_v2, rule
 from .geometry import Pair
@@ -24,7 +27,7 @@ def grey_of(form: Form) -> Grey:
     if form.image.floating:
         raise Unfusable("it is fused on a PIL image or a uint8 tensor; move it before the conversion to float")
     if form.image.pil:
-        return 19595 / 65536, 38470 / 65536, 7471 / 65536, 0.5
+        return PILLOW_GREY
     return (0.2989, 0.587, 0.114, 0.0) if form.image.channels == 3 else (1.0, 0.0, 0.0, 0.0)
 
 
@@ -44,6 +47,14 @@ def _grayscale(canvas: Canvas, grey: Grey, before: int, after: int) -> None:
         canvas.add_effect(p.SATURATION, grey=grey)
     if before != after:
         canvas.image.reorder((0,) * after)
+
+
+@rule(v2.RGB)
+def rgb(step: Any, form: Form) -> Fused:
+    if form.image.channels == 3:
+        return Fused(form)
+    action = partial(_grayscale, grey=grey_of(form), before=1, after=3)
+    return Fused(form.with_image(channels=3), action, key="grey to 3 channels")
 
 
 @rule("RandomGrayscale")
@@ -71,6 +82,46 @@ def _jitter(canvas: Canvas, draws: Draws, ranges: tuple[Range | None, ...], grey
     codes = np.array([p.BRIGHTNESS, p.CONTRAST, p.SATURATION, p.HUE]) * [each is not None for each in ranges]
     for code, factor in zip(codes[order].T, np.take_along_axis(factors, order, 1).T):
         canvas.add_effect(code, amount=factor, grey=grey, quantised=pillow)
+
+
+@rule(v2.RandomPhotometricDistort)
+def photometric_distort(step: Any, form: Form) -> Fused:
+    ranges = [tuple(each) for each in (step.brightness, step.contrast, step.saturation, step.hue)]
+    if np.min(ranges[:3]) < 0 or np.abs(ranges[3]).max() > 0.5:
+        raise Unfusable("torchvision refuses these ranges")
+    return Fused(form, partial(_distort, ranges=ranges, chance=float(step.p), grey=grey_of(form), form=form), "random")
+
+
+def _distort(canvas: Canvas, draws: Draws, ranges: Sequence[Range], chance: float, grey: Grey, form: Form) -> None:
+    factors, applied, early, order = choices.distortions(draws, ranges, chance)
+    applied[:, 2:] &= form.image.channels == 3
+    codes = applied * (p.BRIGHTNESS, p.CONTRAST, p.SATURATION, p.HUE, p.PERMUTE)
+    for column, now in (0, True), (1, early), (2, True), (3, True), (1, ~early):
+        canvas.add_effect(codes[:, column] * now, amount=factors[:, column], grey=grey, quantised=form.image.pil)
+    canvas.add_effect(codes[:, 4], order=order)
+
+
+@rule("RandomInvert", "RandomSolarize", "RandomPosterize", "RandomAutocontrast", "RandomEqualize")
+@rule("RandomAdjustSharpness")
+def adjustment(step: Any, form: Form) -> Fused:
+    grey_of(form)  # Refuses floats.
+    match type(step).__name__:
+        case "RandomSolarize":
+            code, amount, sound = p.SOLARIZE, step.threshold, 0 <= step.threshold <= 255 + form.image.pil
+        case "RandomPosterize":
+            code, amount, sound = p.POSTERIZE, step.bits, isinstance(step.bits, int) and 1 <= step.bits <= 8
+        case "RandomAdjustSharpness":
+            code, amount, sound = p.SHARPNESS, step.sharpness_factor, step.sharpness_factor >= 0
+        case name:
+            codes = {"RandomInvert": p.SOLARIZE, "RandomAutocontrast": p.AUTOCONTRAST, "RandomEqualize": p.EQUALIZE}
+            code, amount, sound = codes[name], 0, True
+    if not sound:
+        raise Unfusable(f"{amount} is out of its range")
+    return Fused(form, partial(_adjust, code=code, amount=float(amount), probability=float(step.p)), "random")
+
+
+def _adjust(canvas: Canvas, draws: Draws, code: int, amount: float, probability: float) -> None:
+    canvas.add_effect(code * draws.chance(probability).astype(np.int64), amount=amount)
 
 
 @rule("GaussianBlur")

@@ -1,17 +1,19 @@
-"""Crops, flips, pads and rotation."""
+"""Crops, flips and pads."""
 
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 from ....kernels import parameters as p
+from ... import choices
 from ...canvas import Canvas, Padding, spelled
 from ...draws import Draws
-from ...effects import rotation
 from ...form import Form, Stage
 from ...rule import Fused, Unfusable, is_v2, rule
-from .options import fill_of, interpolation_of, levels_of, padding_of, size_of, step_padding, whole_numbers
+from .options import fill_of, padding_of, size_of, step_padding, whole_numbers
 
 Pair = tuple[int, int]
 
@@ -55,8 +57,8 @@ def center_crop(step: Any, form: Form) -> Fused:
     return centre_cropping(size_of(step.size), form)
 
 
-def centre_cropping(size: Pair, form: Form, floored: bool = False) -> Fused:
-    form, padding = padding_of(form, 0, 0)
+def centre_cropping(size: Pair, form: Form, floored: bool = False, fill: Any = 0, mode: str = "constant") -> Fused:
+    form, padding = padding_of(form, fill, 0, mode)
     key = f"centre_crop({spelled(*size)}, {'floored' if floored else 'rounded'}, {padding.key})"
     return Fused(form, partial(_crop_centre, size=size, padding=padding, floored=floored), unless_late(form), key=key)
 
@@ -104,25 +106,16 @@ def _random_crop(canvas: Canvas, draws: Draws, size: Pair) -> None:
     canvas.crop(draws.below(room + 1), sides)
 
 
-def warp_of(step: Any, form: Form) -> tuple[int, tuple[int, ...]]:
-    """The effect and the fill with which a step warps."""
-    if not form.image.pil or form.mask:
-        raise Unfusable("it warps a mask" if form.mask else "it is fused on a PIL image; move it before the conversion")
-    mode = interpolation_of(step)
-    if mode not in ("nearest", "bilinear"):
-        raise Unfusable(f"it is fused with nearest or bilinear interpolation, not {mode}")
-    return p.WARP_NEAREST if mode == "nearest" else p.WARP_BILINEAR, levels_of(
-        fill_of(step, form.image.container), form
-    )
+@rule(v2.RandomZoomOut)
+def random_zoom_out(step: Any, form: Form) -> Fused:
+    if min(step.side_range) < 1:
+        raise Unfusable("its side_range begins below 1")
+    form, padding = padding_of(form, fill_of(step, form.image.container), fill_of(step, tv_tensors.Mask))
+    action = partial(_zoom_out, side_range=tuple(step.side_range), probability=float(step.p), padding=padding)
+    return Fused(form, action, "random")
 
 
-@rule("RandomRotation")
-def random_rotation(step: Any, form: Form) -> Fused:
-    if step.expand or step.center is not None:
-        raise Unfusable("expand and center have no kernel")
-    code, fill = warp_of(step, form)
-    return Fused(form, partial(_rotate, degrees=tuple(step.degrees), code=code, fill=fill), "random")
-
-
-def _rotate(canvas: Canvas, draws: Draws, degrees: tuple[float, float], code: int, fill: tuple[int, ...]) -> None:
-    canvas.add_effect(code, matrix=rotation(draws.between(*degrees), canvas.sizes / 2), fill=fill)
+def _zoom_out(canvas: Canvas, draws: Draws, side_range: choices.Range, probability: float, padding: Padding) -> None:
+    chosen = draws.chance(probability)[:, None]
+    before, after = choices.zoomed_margins(draws, canvas.sizes, side_range)
+    canvas.pad(before * chosen, after * chosen, padding)

@@ -10,7 +10,7 @@ from ...canvas import Padding, Resampling, Value
 from ...form import Form, Stage
 from ...rule import Unfusable, is_v2
 
-_PILLOW_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+PILLOW_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 _FILTERS = {"bilinear": p.BILINEAR, "bicubic": p.BICUBIC, "lanczos": p.LANCZOS}
 _BORDERS = {"constant": p.CONSTANT, "edge": p.EDGE, "reflect": p.REFLECT, "symmetric": p.SYMMETRIC}
 
@@ -38,7 +38,7 @@ def per_channel(value: Any, form: Form) -> tuple[float, ...]:
 
 def interpolation_of(step: Any) -> str:
     mode = step.interpolation
-    return str(_PILLOW_MODES.get(mode) if isinstance(mode, int) else getattr(mode, "value", mode))
+    return str(PILLOW_MODES.get(mode) if isinstance(mode, int) else getattr(mode, "value", mode))
 
 
 def resampling_of(step: Any, form: Form, mask_backend: str = "mask") -> Resampling:
@@ -70,15 +70,19 @@ def levels_of(fill: Any, form: Form) -> tuple[int, ...]:
     return levels
 
 
+def mask_fill_of(form: Form, fill: Any) -> int:
+    if form.mask and fill not in range(256):
+        raise Unfusable(f"the mask's fill {fill} is not a whole number from 0 to 255")
+    return int(fill) if form.mask else 0
+
+
 def padding_of(form: Form, fill: Any, mask_fill: Any, mode: str = "constant") -> tuple[Form, Padding]:
     """How to pad, and the form afterwards."""
     if mode not in _BORDERS or form.output.stage > Stage.OPEN:
         raise Unfusable(
             "it pads an image that was padded as floats" if form.output.stage else f"{mode} is no padding mode"
         )
-    if form.mask and mask_fill not in range(256):
-        raise Unfusable(f"the mask's fill {mask_fill} is not a whole number from 0 to 255")
-    border, mask_fill = _BORDERS[mode], int(mask_fill) if form.mask else 0
+    border, mask_fill = _BORDERS[mode], mask_fill_of(form, mask_fill)
     if not form.image.floating or border != p.CONSTANT:
         return form, Padding(border, levels_of(fill, form), mask_fill)
     values = per_channel(fill, form)

@@ -79,9 +79,13 @@ def random_resized_crop(step: Any, form: Form) -> Fused:
     resampling = resampling_of(step, form, "cropped-mask")
     size, scale, log_ratio, ratio = size_of(step.size), tuple(step.scale), log_ratio_of(step), tuple(step.ratio)
     action = partial(_resized_crop, size=size, scale=scale, log_ratio=log_ratio, ratio=ratio, resampling=resampling)
+    return Fused(form, action, "random", crop_headroom(size, scale, log_ratio, resampling))
+
+
+def crop_headroom(size: Pair, scale: Range, log_ratio: Range, resampling: Resampling) -> Headroom | None:
     key = f"resized_crop({spelled(*size, min(scale), *log_ratio)})"
     headroom = Headroom(partial(_crop_headroom, size=size, scale=scale, log_ratio=log_ratio), key)
-    return Fused(form, action, "random", headroom if _smooth(resampling) else None)
+    return headroom if _smooth(resampling) else None
 
 
 def _resized_crop(
@@ -122,6 +126,21 @@ def scale_jitter(step: Any, form: Form) -> Fused:
 def _scale_jitter(canvas: Canvas, draws: Draws, target: Pair, scale: Range, resampling: Resampling) -> None:
     factors = np.float32((target / canvas.sizes).min(1)) * np.float32(draws.between(*scale))
     canvas.resize((canvas.sizes.astype(np.float32) * np.c_[factors]).astype(np.int64), resampling)
+
+
+@rule(v2.RandomShortestSize)
+def random_shortest_size(step: Any, form: Form) -> Fused:
+    shorts, longest = whole_numbers(step.min_size), math.inf if step.max_size is None else float(step.max_size)
+    if not shorts:
+        raise Unfusable("it has no min_size")
+    action = partial(_shortest_size, shorts=np.array(shorts), longest=longest, resampling=resampling_of(step, form))
+    return Fused(form, action, "random")
+
+
+def _shortest_size(canvas: Canvas, draws: Draws, shorts: Integers, longest: float, resampling: Resampling) -> None:
+    sizes, short = canvas.sizes, shorts[draws.below(np.array([len(shorts)]))]
+    factors = np.minimum(short / sizes.min(1, keepdims=True), longest / sizes.max(1, keepdims=True))
+    canvas.resize((sizes * factors).astype(np.int64), resampling)
 
 
 @rule(ImageClassification)
