@@ -1,7 +1,7 @@
 """Cityscapes, by Cordts and others, with labels at several strides as ICNet needs them."""
 
 import os
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from torchvision.datasets import Cityscapes
 
@@ -63,7 +63,7 @@ class CityscapesMultiScale(MaskedFiles):
         if transforms is DEFAULT:
             transforms = presets.cityscapes(split == "train") if transform is target_transform is None else None
         rule = MaskRule() if labels == "raw" else MaskRule(_FROM_TRAIN_IDS, "labelIds", _FROM_IDS)
-        how = rule, transforms, transform, target_transform
+        how: tuple[MaskRule, Any, Any, Any] = rule, transforms, transform, target_transform
         if list_file is None:
             if (delimiter, header, image_pattern, mask_pattern, encoding) != (None, None, None, None, "utf-8"):
                 raise ValueError(

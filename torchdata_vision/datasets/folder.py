@@ -192,12 +192,12 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
 
     def _keep(self, table: Table) -> None:
         self._sample_table, self.targets = table, copy.copy(table.labels)
-        for name in "_found_rows", "samples", "imgs":
-            self.__dict__.pop(name, None)
+        for name in vars(self).keys() & {"_found_rows", "samples", "imgs"}:
+            delattr(self, name)
 
     def _copy(self) -> Self:
         other, copies = super()._copy(), dict[int, Any]()
         for name in vars(self).keys() & {"_found_rows", "samples", "imgs", "targets", "class_to_idx"}:
             value = vars(self)[name]
-            other.__dict__[name] = copies.setdefault(id(value), copy.copy(value))
+            setattr(other, name, copies.setdefault(id(value), copy.copy(value)))
         return other

@@ -90,9 +90,9 @@ class _Loop:
         stopped, stops = cgutils.alloca_once(b, LONG), [b.append_basic_block() for _ in lanes]
         b.branch(turn)
         b.position_at_end(turn)
-        windows = [self.step(self.window(b.load(s[0])), *s, stop) for s, stop in zip(states, stops)]
-        for window, s, stop in zip(windows, states, stops):
-            self.step(window, *s, stop)
+        windows = [self.step(self.window(b.load(bit)), bit, at, stop) for (bit, at), stop in zip(states, stops)]
+        for window, (bit, at), stop in zip(windows, states, stops):
+            self.step(window, bit, at, stop)
         b.branch(turn)
         for place, stop in enumerate(stops):
             b.position_at_end(stop)
