@@ -24,9 +24,10 @@ from .workloads import WORKLOADS, Workload
 
 def own_contenders(workload: Workload) -> list[str]:
     """The baseline comes first."""
+    baseline = workload.baseline or ("Paddle reader" if workload.reader else "torchvision")
     ours = ["in memory"] if workload.in_memory else ["no cache", "draft" if workload.draft else "cached"]
     ours += workload.shapes
-    return ["Paddle reader" if workload.reader else "torchvision", *ours, *(() if workload.draft else ["ceiling"])]
+    return [baseline, *ours, *(() if workload.draft else ["ceiling"])]
 
 
 def is_installed(peer: Peer) -> bool:
@@ -79,7 +80,7 @@ def _loader(contender: str, name: str, data: Data, workers: int) -> Iterable[Any
     dataset = _repeated(workload.build(data, **options), workload.long_epoch if long else workload.short_epoch)
     if contender == "ceiling":
         return standard_loader(_blank(dataset, workload.long_epoch), workload.batch_size, workers)
-    if contender in ("torchvision", "Paddle reader"):
+    if contender == own_contenders(workload)[0]:
         return standard_loader((workload.reader or Plain)(dataset), workload.batch_size, workers)
     workers = 0 if contender == THREADED else workers
     return standard_loader(shape(dataset), workload.batch_size, workers, collate_fn=workload.collate)

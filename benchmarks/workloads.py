@@ -1,5 +1,6 @@
 """The data and the recipe of each workload."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,8 @@ class Workload:
     long_epoch: int = 16_000
     in_memory: bool = False
     draft: bool = False
-    reader: Callable[[Any], Dataset] | None = None  # A Paddle reader's rendering, which is then the baseline.
+    reader: Callable[[Any], Dataset] | None = None  # The code that ours replaces, if it isn't torchvision's.
+    baseline: str = ""  # Its name, if it is no Paddle reader.
     collate: Callable[[list[Any]], Any] | None = None
     shapes: tuple[str, ...] = ()  # Further contenders, from shapes.py.
 
@@ -56,6 +58,29 @@ def _trivial_augment() -> v2.Compose:
     return _modern(v2.TrivialAugmentWide(interpolation=InterpolationMode.BILINEAR), last=(v2.RandomErasing(0.1),))
 
 
+def _albumentations() -> Any:
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Otherwise importing it asks the network for its latest version.
+    import albumentations as A
+
+    return A.Compose([A.Resize(224, 224), A.HorizontalFlip(), A.ShiftScaleRotate(), A.Normalize(), A.ToTensorV2()])
+
+
+class _WithOpenCV(Dataset):
+    """The usual Dataset around an Albumentations pipeline."""
+
+    def __init__(self, ours: Any) -> None:
+        self.paths, self.targets, self.transform = list(ours.paths), ours.targets, ours.transform
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Any:
+        import cv2
+
+        image = cv2.cvtColor(cv2.imread(self.paths[index]), cv2.COLOR_BGR2RGB)
+        return self.transform(image=image)["image"], self.targets[index]
+
+
 def _flowers(data: Data, **options: Any) -> Any:
     return ImageFiles(*data.flowers, presets.resize_crop(True), **options)
 
@@ -78,6 +103,7 @@ WORKLOADS = {
         _imagenet(lambda: _modern(v2.ColorJitter(0.4, 0.4, 0.4, 0.1), v2.RandomGrayscale(0.2))), short_epoch=1024
     ),
     "resnet50-weights": Workload(_imagenet(ResNet50_Weights.DEFAULT.transforms)),
+    "albumentations": Workload(_imagenet(_albumentations), reader=_WithOpenCV, baseline="stock code"),
     "12-megapixels": Workload(_large, batch_size=8, short_epoch=64, draft=True),
     "paddle-simple": Workload(
         _imagenet(lambda: paddle.simple_transform(True)),

@@ -16,6 +16,7 @@ from ..planning.rule import is_v2
 from ..sources.files import Files
 from ..sources.lists import read_mask_list
 from ..sources.paths import PackedPaths, PathLike
+from ..transforms.albumentations import adapted, is_bare
 from .files import ImageFiles, paths_of
 from .options import FileOptions, check_options, checked
 
@@ -48,6 +49,7 @@ class MaskedFiles(ImageFiles):
                     "transform= or target_transform=, which take one each. Pass one kind."
                 )
             transform, target_transform = checked("transform", transform), checked("target_transform", target_transform)
+            transform = adapted(transform)
             fused = fuse(transform) if settings.fuse and transform is not None else transform
             transforms = StandardTransform(fused, target_transform)
         self.targets, self.transforms = masks, checked("transforms", transforms)
@@ -68,7 +70,8 @@ class MaskedFiles(ImageFiles):
         self._sample_table = replace(self._sample_table, masks=masks)
 
     def _transform_to_run(self) -> Transform | None:
-        return self.transforms if self.transforms is None or is_v2(self.transforms) else OnPILImages(self.transforms)
+        given = self.transforms
+        return given if given is None or is_v2(given) or is_bare(given) else OnPILImages(given)
 
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples through other ``transforms``."""
@@ -80,8 +83,9 @@ class MaskedFiles(ImageFiles):
 class ListFileSegmentation(MaskedFiles):
     """The rows of an ``image mask`` list, or of a list of images alone, which get the label -1.
 
-    A v2 pipeline receives a PIL image and an int64 ``tv_tensors.Mask`` of the stored ids; any other callable
-    receives two PIL images. ``label_map``, a dict or a list, maps every stored id to the id that is served.
+    A v2 pipeline receives a PIL image and an int64 ``tv_tensors.Mask`` of the stored ids; a bare Albumentations
+    pipeline, arrays; any other callable, two PIL images.
+    ``label_map``, a dict or a list, maps every stored id to the id that is served.
     As in torchvision, ``transform`` and ``target_transform`` take one PIL image each, in place of ``transforms``.
     """
 

@@ -22,10 +22,10 @@ _met: dict[int, Any] = {}  # In a worker, by id. Holding them keeps the ids apar
 _salt: list[int] = []
 
 
-def find(steps: Any) -> list[Any]:
+def find(steps: Any, ignored: Iterable[Any] = ()) -> list[Any]:
     """Those in attributes, containers and closures, and in the globals that the steps' functions name."""
     shared = torch.default_generator, np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
-    found, seen, waiting = [], set(map(id, shared)), collections.deque([steps])
+    found, seen, waiting = [], set(map(id, (*shared, *ignored))), collections.deque([steps])
     while waiting and len(seen) < _MOST_OBJECTS:
         if id(value := waiting.popleft()) not in seen:
             seen.add(id(value))

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from ..planning.draws import derive
+from ..transforms.albumentations import is_bare
 from . import attributes, callers, default_seed, edits, own_generators
 from .briefing import BriefedIndex, Briefing
 from .keys import stream_of
@@ -266,11 +267,12 @@ def _shuffled(count: int, stream: int) -> np.ndarray[Any, Any]:
 def _check_own_generators(dataset: Any) -> None:
     parts = [part for _, part in attributes.datasets_within(dataset) if attributes.is_ours(part)]
     names = "transform", "transforms", "target_transform"
-    if own_generators.find([getattr(part, name, None) for part in parts for name in names]):
+    steps = [getattr(part, name, None) for part in parts for name in names]
+    if own_generators.find(steps, ignored=filter(is_bare, steps)):
         warnings.warn(
             "A step holds a generator of its own. Unless each call seeds it from a global one, its draws depend on the"
             " workers, and a resumed run won't repeat them. Draw from the global generator of torch, NumPy or random,"
-            " or wrap an Albumentations pipeline in transforms.Albumentations.",
+            " or pass an Albumentations pipeline itself as the transform.",
             stacklevel=1,
         )
 

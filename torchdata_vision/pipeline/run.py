@@ -30,6 +30,10 @@ def raise_it(slot: int, error: Exception) -> None:
     raise error
 
 
+def _interleaved(planes: Bytes) -> Bytes:
+    return planes.transpose(1, 2, 0).copy() if planes.strides[0] == 1 else np.stack(list(planes), axis=2)
+
+
 @dataclass
 class _Waiting:
     """Samples that go on from the same node."""
@@ -43,7 +47,7 @@ class _Waiting:
     def add(self, slot: int, value: Any, form: Form) -> int:
         image, mask = value if form.mask else (value, None)
         # A copy: a step may return memory that it uses again for the next sample.
-        pixels = np.atleast_3d(image) if form.image.pil else np.stack(list(image.numpy()), axis=2)
+        pixels = np.atleast_3d(image) if form.image.pil else _interleaved(image.numpy())
         self.slots.append(slot)
         self.images.append(pixels)
         self.infos.append(image.info if isinstance(image, PIL.Image.Image) else {})
@@ -113,7 +117,7 @@ class Run:
                     held += groups.setdefault((position, form), _Waiting(node)).add(slot, value, form)
                     break
                 if position == first:
-                    seeds = seeds or self.seeder.seeds(self.keys[slots], first)
+                    seeds = seeds or self.seeder.seeds(self.keys[slots], plan.number(first))
                     self.seeder.seed(seeds[place])
                 value = plan.call(position, value)
             else:
@@ -126,7 +130,10 @@ class Run:
     def _branch(self, branch: Branch, pictures: Pictures, slots: Integers) -> None:
         views = []
         for number, plan in enumerate(branch.plans):
-            keys, batch = derive(self.keys[slots], (branch.position + 1 << 32) + number), Batch(len(slots))
+            keys, batch = (
+                derive(self.keys[slots], (self.plan.number(branch.position) + 1 << 32) + number),
+                Batch(len(slots)),
+            )
             run = replace(self, plan=plan, batch=batch, keys=keys, fail=lambda at, why: self.fail(int(slots[at]), why))
             run.render(plan.segment(0, branch.form), pictures, np.arange(len(slots)))
             views.append(batch.values())

@@ -1,17 +1,19 @@
 """A transform as nodes: runs of fused steps, branches, and steps that run as written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
+from ..transforms.albumentations import adapted
 from ..transforms.delivery import Delivery
 from . import rules  # noqa: F401
 from .canvas import Canvas
 from .draws import Draws, Keys
 from .form import IMAGE, Fields, Form, Output
 from .rule import Fused, Headroom, Unfusable, branches_of, flatten, fuse_step, is_known
+from .rules.albumentations import split
 from .snapshot import Snapshot
 
 
@@ -39,6 +41,7 @@ class Segment:
     form: Form  # After the last step.
     actions: list[tuple[int, Fused]]  # The steps that move or change levels, with their positions.
     then: AsWritten | Branch | None = None  # How the step at ``stop`` runs, if there is one.
+    inserted: int = 0  # By how much those positions exceed the steps' `Plan.number`.
 
     @cached_property
     def keys(self) -> list[str]:
@@ -61,7 +64,7 @@ class Segment:
     def record(self, canvas: Canvas, keys: Keys | None, begin: int = 0, end: int | None = None) -> Canvas:
         """Draw actions ``begin`` to ``end`` on the canvas. Only random ones need keys."""
         for position, fused in self.actions[begin:end]:
-            fused.draw(canvas, None if keys is None else Draws(keys, position))
+            fused.draw(canvas, None if keys is None else Draws(keys, position - self.inserted))
         return canvas
 
 
@@ -72,11 +75,18 @@ class Plan:
     """What follows a step that runs as written depends on what it returns, so nodes are made as samples reach them."""
 
     def __init__(self, transform: Any, fields: Fields = IMAGE, fuse: bool = True, last: Delivery | None = None) -> None:
-        self.steps = flatten(transform, fields) if fuse or transform is None else [transform]
+        transform = adapted(transform)
+        self.steps, self._inserted = (
+            split(flatten(transform, fields), fields) if fuse or transform is None else ([transform], 0)
+        )
         self.fields, self.fuse, self.last = fields, fuse, last
         if last:
             self.steps.append(Delivery(last.dtype, last.channels_last, paired=fields != IMAGE))
         self._segments: dict[tuple[int, Form], Segment] = {}
+
+    def number(self, position: int) -> int:
+        """What a step's draws follow from: its position as the user wrote it. The parts of a step share one."""
+        return max(position - self._inserted, 0)
 
     def call(self, position: int, value: Any) -> Any:
         step = self.steps[position]
@@ -85,7 +95,7 @@ class Plan:
     def segment(self, position: int, form: Form) -> Segment:
         """For pixels that must go through the kernels in any case. It may hold no step."""
         if (segment := self._segments.get((position, form))) is None:
-            segment = self._segments[position, form] = self._fuse(position, form)
+            segment = self._segments[position, form] = replace(self._fuse(position, form), inserted=self._inserted)
         return segment
 
     def node(self, position: int, form: Form | None) -> Node:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 import torch
+from numpy.typing import NDArray
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -36,16 +37,72 @@ class Albumentations(v2.Transform):
                 " (C, H, W) tensor, optionally followed by an (H, W) tv_tensors.Mask."
             )
         image, *masks = values
+        self._seed()
+        if not masks:
+            return self._image(self.compose(image=self._pixels(image))["image"])
+        result = self.compose(image=self._pixels(image), mask=as_floats(masks[0].numpy()))
+        return self._image(result["image"]), self._mask(result["mask"], masks[0].dtype)
+
+    def _seed(self) -> None:
         seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
         # Not set_random_seed, which gives every step the same numbers: two flips would always happen together.
         self.compose.set_random_state(np.random.default_rng(seed), random.Random(seed))
-        if not masks:
-            return _image(self.compose(image=_pixels(image))["image"])
-        result = self.compose(image=_pixels(image), mask=_ids(masks[0]))
-        return _image(result["image"]), _mask(result["mask"], masks[0].dtype)
+
+    def _pixels(self, image: Any) -> NDArray[Any]:
+        """A copy, channels last: a step may write into what it is given."""
+        return np.array(image) if isinstance(image, PIL.Image.Image) else image.numpy().transpose(1, 2, 0).copy()
+
+    def _image(self, result: Any) -> Any:
+        if isinstance(result, np.ndarray):
+            result = torch.from_numpy(np.atleast_3d(result).transpose(2, 0, 1).copy())
+        return tv_tensors.Image(result)
+
+    def _mask(self, result: Any, dtype: torch.dtype) -> Any:
+        ids = torch.from_numpy(result.copy()) if isinstance(result, np.ndarray) else result
+        rounded = ids.round() if ids.is_floating_point() and not dtype.is_floating_point else ids
+        return tv_tensors.Mask(rounded.to(dtype))
 
     def extra_repr(self) -> str:
         return ", ".join(type(step).__name__ for step in getattr(self.compose, "transforms", [self.compose]))
+
+
+class Part(Albumentations):
+    """Some or all of a pipeline's steps, as a plan runs them.
+
+    ``bare`` returns what the library does. ``from_pil`` says that the pipeline began with a PIL image, whose grey
+    pixels have two axes. ``followed`` says that another part takes the result, and copies it.
+    """
+
+    def __init__(self, compose: Any, *, bare: bool = False, from_pil: bool = False, followed: bool = False) -> None:
+        super().__init__(compose)
+        self.bare, self.from_pil, self.followed = bare, from_pil, followed
+
+    def _pixels(self, image: Any) -> NDArray[Any]:
+        pixels = super()._pixels(image)
+        return pixels[:, :, 0] if self.from_pil and pixels.shape[2:] == (1,) else pixels
+
+    def _image(self, result: Any) -> Any:
+        if self.followed and isinstance(result, np.ndarray):
+            return torch.from_numpy(np.require(np.atleast_3d(result), requirements="CW").transpose(2, 0, 1))
+        return result if self.bare else super()._image(result)
+
+    def _mask(self, result: Any, dtype: torch.dtype) -> Any:
+        mask = super()._mask(result, dtype)
+        if not self.bare:
+            return mask
+        return mask.numpy() if isinstance(result, np.ndarray) else mask.as_subclass(torch.Tensor)
+
+    def __repr__(self) -> str:
+        return f"Albumentations({self.extra_repr()})"
+
+
+def is_bare(transform: Any) -> bool:
+    """Whether it is one of the library's own pipelines or steps, which take their pictures by keyword."""
+    return any(kind.__module__.startswith("albumentations.core.") for kind in type(transform).__mro__)
+
+
+def adapted(transform: Any) -> Any:
+    return Part(transform, bare=True) if is_bare(transform) else transform
 
 
 def _is_sample(values: Any) -> bool:
@@ -57,24 +114,7 @@ def _is_sample(values: Any) -> bool:
     return is_image and all(isinstance(mask, tv_tensors.Mask) and mask.ndim == 2 for mask in masks)
 
 
-def _pixels(image: Any) -> np.ndarray[Any, Any]:
-    """A copy, channels last: a step may write into what it is given."""
-    return np.array(image) if isinstance(image, PIL.Image.Image) else image.numpy().transpose(1, 2, 0).copy()
-
-
-def _ids(mask: torch.Tensor) -> np.ndarray[Any, Any]:
+def as_floats(ids: NDArray[Any]) -> NDArray[Any]:
     """Some OpenCV functions refuse wide integers, and uint8 can't hold a fill of -1. All of them take float32."""
-    ids = mask.numpy()
-    exact = mask.is_floating_point() or max(-int(ids.min()), int(ids.max())) <= _EXACT_IN_FLOAT32
+    exact = ids.dtype.kind == "f" or max(-int(ids.min()), int(ids.max())) <= _EXACT_IN_FLOAT32
     return ids.astype(np.float32 if exact else np.int32)
-
-
-def _image(result: Any) -> Any:
-    if isinstance(result, np.ndarray):
-        result = torch.from_numpy(np.atleast_3d(result).transpose(2, 0, 1).copy())
-    return tv_tensors.Image(result)
-
-
-def _mask(result: Any, dtype: torch.dtype) -> Any:
-    ids = torch.from_numpy(result.copy()) if isinstance(result, np.ndarray) else result
-    return tv_tensors.Mask((ids.round() if ids.is_floating_point() and not dtype.is_floating_point else ids).to(dtype))

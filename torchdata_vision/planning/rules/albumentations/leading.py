@@ -1,0 +1,103 @@
+"""Steps that give the same pixels every time. The library runs them, so only their sizes are worked out here."""
+
+import copy
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....kernels.parameters import Bytes, Integers
+from ....transforms.albumentations import as_floats
+from ...canvas import Canvas
+from ...rule import qualified_name
+
+_NEAREST = 0, 6  # OpenCV's INTER_NEAREST and INTER_NEAREST_EXACT.
+_NO_SETTINGS = "p", "params", "processors", "seed", "random_generator", "py_random", "invalid_args"
+_ID_DTYPES = {1: "u1", 2: "<u2", 4: "<i4"}  # By a mask's bytes a pixel.
+
+
+def _given(step: Any, sizes: Integers) -> Integers:
+    return np.full_like(sizes, (step.height, step.width))
+
+
+def _scaled(step: Any, sizes: Integers, side: Callable[..., Integers]) -> Integers:
+    scaled: Integers = np.rint(sizes * (int(step.max_size) / side(sizes, 1))[:, None]).astype(np.int64)
+    return np.maximum(scaled, 1)
+
+
+def _padded(step: Any, sizes: Integers) -> Integers:
+    least, divisors = (
+        (step.min_height or 0, step.min_width or 0),
+        (step.pad_height_divisor or 1, step.pad_width_divisor or 1),
+    )
+    padded: Integers = np.maximum(sizes + -sizes % np.array(divisors), least)
+    return padded
+
+
+SIZES: dict[str, Callable[[Any, Integers], Integers]] = {
+    "albumentations.augmentations.geometric.resize.Resize": _given,
+    "albumentations.augmentations.geometric.resize.SmallestMaxSize": partial(_scaled, side=np.min),
+    "albumentations.augmentations.geometric.resize.LongestMaxSize": partial(_scaled, side=np.max),
+    "albumentations.augmentations.geometric.pad.PadIfNeeded": _padded,
+    "albumentations.augmentations.crops.transforms.CenterCrop": _given,
+}
+
+
+class FixedStep:
+    def __init__(self, step: Any) -> None:
+        self._step = copy.copy(step)
+        self._step.set_random_state(None, None)  # So that the probe fails if the step draws.
+        self._sizes = partial(SIZES[qualified_name(type(step))], step)
+
+    @classmethod
+    def of(cls, step: Any, masked: bool) -> "FixedStep | None":
+        if qualified_name(type(step)) not in SIZES or "random" in (
+            getattr(step, "position", ""),
+            getattr(step, "pad_position", ""),
+        ):
+            return None
+        blends = (
+            getattr(step, "mask_interpolation", 0) not in _NEAREST
+            or getattr(step, "area_for_downscale", "") == "image_mask"
+        )
+        if step.p < 1 or (masked and (blends or getattr(step, "fill_mask", 0) not in range(256))):
+            return None
+        size = getattr(step, "height", 32) + 5, getattr(step, "width", 32) + 21
+        try:
+            fixed = cls(step)
+            fixed._image(np.zeros((*size, 3), np.uint8), *fixed._sizes(np.array([size]))[0].tolist())
+        except Exception:  # Other settings, or another version. The step itself may well be right.
+            return None
+        return fixed
+
+    @property
+    def key(self) -> str:
+        names = sorted(name for name in vars(self._step) if name[0] != "_" and name not in _NO_SETTINGS)
+        settings = ", ".join(f"{name}={getattr(self._step, name)}" for name in names)
+        library, opencv = (sys.modules[name].__version__ for name in ("albumentations", "cv2"))
+        return f"albumentations {library} {type(self._step).__name__}({settings}, OpenCV {opencv})"
+
+    def record(self, canvas: Canvas) -> None:
+        sizes = self._sizes(canvas.sizes)
+        if not getattr(self._step, "pad_if_needed", True):
+            canvas.require(canvas.sizes >= sizes, "less than the crop. Resize first, or pass pad_if_needed=True")
+        canvas.image.resize_with(self._image, sizes)
+        for track in canvas.masks:
+            track.resize_with(self._mask, sizes)
+
+    def _image(self, pixels: Bytes, height: int, width: int) -> Bytes:
+        result = self._step(image=pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)["image"]
+        return self._checked(np.atleast_3d(result), (height, width, pixels.shape[2]))
+
+    def _mask(self, pixels: Bytes, height: int, width: int) -> Bytes:
+        ids = pixels.view(_ID_DTYPES[pixels.shape[2]])[:, :, 0]
+        result = self._step(image=np.zeros(ids.shape, np.uint8), mask=as_floats(ids))["mask"]
+        return self._checked(result.astype(ids.dtype)[:, :, None].view(np.uint8), (height, width, pixels.shape[2]))
+
+    def _checked(self, result: Bytes, shape: tuple[int, int, int]) -> Bytes:
+        """The kernels would read past a smaller one."""
+        if result.shape != shape or result.dtype != np.uint8:
+            raise RuntimeError(f"{self.key} gave {result.dtype} of shape {result.shape}, not {shape}. Pass fuse=False.")
+        return result
