@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from storing import write_tar
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
@@ -37,6 +38,8 @@ def data(tmp_path_factory):
             (root / split / name).mkdir(parents=True)
             fakes.picture(rng, 40, 50).save(root / split / name / "a.jpg")
         (root / f"{split}.list").write_text(f"{split}/cat/a.jpg 0\n{split}/dog/a.jpg 1\n")
+        photo = (root / split / "cat" / "a.jpg").read_bytes()
+        write_tar(root / f"{split}-0.tar", {"0.jpg": photo, "0.cls": b"0", "1.jpg": photo, "1.cls": b"1"}.items())
         images, masks = (sorted(root.glob(f"cityscapes/{kind}/{split}/*/*")) for kind in ("leftImg8bit", "gtFine"))
         (root / "cityscapes" / f"{split}.list").write_text(f"{images[0]} {masks[0]}\n{images[1]} {masks[1]}\n")
     return root
@@ -66,6 +69,7 @@ INCLUDED = {
     "flowers102": ("", [(2, 3, 224, 224), (2,)]),
     "image-folder": ("", [(2, 3, 224, 224), (2,)]),
     "image-list": ("", [(2, 3, 224, 224), (2,)]),
+    "image-records": ("", [(2, 3, 224, 224), (2,)]),
     "paddle-cifar": ("", [(2, 3, 32, 32), (2, 1)]),
     "paddle-flowers": ("", [(2, 150_528), (2,)]),
     "paddle-icnet": ("cityscapes", [(2, 3, 720, 720), (2, 1, 180, 180)]),

@@ -10,6 +10,7 @@ import pytest
 import torch
 from fakes import fake_cifar, fake_cityscapes, fake_flowers, fake_photos, picture
 from PIL import Image
+from storing import write_tar
 from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
@@ -44,6 +45,8 @@ def root(tmp_path_factory):
     )
     (root / "photos/blank.csv").write_text("path,label\nauk/0.jpg,1\nauk/1.jpg,\nauk/2.jpg,1\ngull/0.jpg,0\n")
     (root / "photos/no pictures").mkdir()
+    records = [{"jpg": path.read_bytes(), "cls": b"1", "txt": b"a"} for path in sorted(root.glob("photos/*/*.jpg"))]
+    write_tar(root / "shard.tar", [(f"{at}.{key}", each[key]) for at, each in enumerate(records) for key in each])
     shutil.copytree(root / "photos", root / "folders", ignore=shutil.ignore_patterns("no pictures"))
     return root
 
@@ -61,6 +64,7 @@ def arguments_of(name, root):
         },
         "ImageFiles": {"paths": sorted(root.glob("photos/*/*.jpg")), "targets": range(9), "transform": SMALL},
         "ImageFolder": {"root": root / "folders", "transform": SMALL},
+        "ImageRecords": {"source": root / "shard.tar", "transform": SMALL},
         "ListFileImages": {"list_file": root / "photos/list.txt", "transform": SMALL},
         "ListFileSegmentation": {"list_file": root / "pairs.txt", **masked},
     }[name]
@@ -70,6 +74,7 @@ def arguments_of(name, root):
 OTHER = {
     "allow_empty": (True, lambda root: {"root": root / "photos"}),
     "cache": (True, {}),
+    "cache_form": ("encoded", {"cache": True}),
     "cache_limit": (1, {"cache": True}),
     "classes": (list("xyz"), {}),
     "delimiter": (";", {}),
@@ -80,9 +85,11 @@ OTHER = {
     "exif": (None, {}),
     "fuse": (False, {}),
     "header": (True, {}),
+    "image": ("png", {}),
     "image_mode": ("L", {}),
     "image_pattern": ("{}.jpg", {}),
     "is_valid_file": (lambda path: path.endswith("1.jpg"), {}),
+    "label": ("txt", {}),
     "label_base": (1, {}),
     "label_column": (0, {}),
     "label_map": ([9] * 34, {}),
@@ -98,6 +105,7 @@ OTHER = {
     "path_column": (1, {}),
     "root": ("nothing", {}),
     "split": ("val", {}),
+    "storage_options": ("no mapping", {}),
     "suffix": (".png", {}),
     "target_transform": (lambda target: 77, {}),
     "targets": (None, {}),

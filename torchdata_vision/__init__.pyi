@@ -9,6 +9,7 @@ from .datasets.files import ImageFiles as ImageFiles
 from .datasets.flowers import Flowers102 as Flowers102
 from .datasets.folder import ImageFolder as ImageFolder
 from .datasets.list_file import ListFileImages as ListFileImages
+from .datasets.records import ImageRecords as ImageRecords
 from .datasets.segmentation import ListFileSegmentation as ListFileSegmentation
 from .fusing import fuse as fuse
 from .loading.loader import make_loader as make_loader

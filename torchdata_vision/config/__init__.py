@@ -153,6 +153,7 @@ def _read_split(name: str, given: Any, shared: dict[str, Any], source: str, root
     kinds = sources.keywords(source)
     needed = [(shared | own, "recipe", where), (loader, "batch_size", f"{where}: loader")]
     needed += [(dataset, "list_file", f"{where}: dataset")] if source in ("list", "segmentation") else []
+    needed += [(dataset, "files", f"{where}: dataset")] if source == "records" else []
     for values, key, place in needed:
         if key not in values:
             raise ValueError(f"{place}: the key {key!r} is missing. Add it.")

@@ -14,26 +14,34 @@ from ..datasets.flowers import Flowers102
 from ..datasets.folder import ImageFolder
 from ..datasets.list_file import ListFileImages
 from ..datasets.options import FileOptions
+from ..datasets.records import ImageRecords
 from ..datasets.segmentation import ListFileSegmentation, MaskedFiles
 from ..errors import DataNotFoundError
 from ..pipeline.pipeline import Transform
+from ..sources.stores.store import ARCHIVE
+from ..sources.urls import is_url, joined, shown
 from .checking import parameters
 
 SOURCES: dict[str, type[ImageSource]] = {
     "list": ListFileImages,
     "folder": ImageFolder,
+    "records": ImageRecords,
     "segmentation": ListFileSegmentation,
     "flowers102": Flowers102,
     "cifar100": Cifar100Augmented,
     "cityscapes": CityscapesMultiScale,
 }
-_OWN_KEYS: dict[str, dict[str, Any]] = {"folder": {"folder": str}, "cifar100": {"split": Literal["train", "test"]}}
+_OWN_KEYS: dict[str, dict[str, Any]] = {
+    "folder": {"folder": str},
+    "records": {"files": str | list[str]},
+    "cifar100": {"split": Literal["train", "test"]},
+}
 _NAMED_IN_TORCH = {
     "dtype": Literal["float16", "bfloat16", "float32"] | None,
     "memory_format": Literal["channels_last"] | None,
 }
 # These take code, or follow from the config's root, split and recipe.
-_NOT_KEYS = "root", "train", "transform", "transforms", "target_transform", "loader", "is_valid_file"
+_NOT_KEYS = "root", "source", "train", "transform", "transforms", "target_transform", "loader", "is_valid_file"
 
 
 def keywords(source: str) -> dict[str, Any]:
@@ -50,13 +58,19 @@ def open_source(source: str, root: str | None, options: dict[str, Any], transfor
     options["root"] = None if root is None and source in ("list", "segmentation") else folder
     options["transforms" if issubclass(kind, MaskedFiles) else "transform"] = transform
     if options.get("list_file"):
-        options["list_file"] = os.path.normpath(os.path.join(folder, os.path.expanduser(options["list_file"])))
+        options["list_file"] = joined(folder, os.path.expanduser(options["list_file"]))
     if "folder" in options:
-        options["root"] = os.path.normpath(os.path.join(folder, os.path.expanduser(options.pop("folder"))))
+        options["root"] = joined(folder, os.path.expanduser(options.pop("folder")))
     options |= {key: getattr(torch, options[key]) for key in _NAMED_IN_TORCH if isinstance(options.get(key), str)}
+    if source == "records":
+        files, _ = options.pop("files"), options.pop("root")
+        patterns = [files] if isinstance(files, str | os.PathLike) else files
+        options["source"] = [joined(folder, os.path.expanduser(pattern)) for pattern in patterns]
     if source == "cifar100":
         options["train"] = options.pop("split") == "train"
     place = options.get("list_file") or (options["root"] if source == "folder" else None)
-    if place and not os.path.exists(place):
-        raise DataNotFoundError(f"{place} does not exist. The config's root is {folder!r}; pass root= to change that.")
+    if place and not (os.path.exists(place) or is_url(place) or ARCHIVE.search(place)):
+        raise DataNotFoundError(
+            f"{place} does not exist. The config's root is {shown(folder)!r}; pass root= to change that."
+        )
     return kind(**options)

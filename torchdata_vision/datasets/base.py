@@ -20,7 +20,7 @@ from ..loading.pool import process_pool
 from ..pipeline.ahead import Ahead
 from ..pipeline.explanation import Explanation, explain
 from ..pipeline.pipeline import Fault, Pipeline, Settings, Transform, positions
-from ..sources import labels
+from ..sources import labels, urls
 from ..sources.table import Table, state_to_pickle
 from .options import checked
 
@@ -91,6 +91,7 @@ class ImageSource(Dataset[Any]):
 
     def __repr__(self) -> str:
         root, transform = getattr(self, "root", None), getattr(self, "transforms", None)
+        root = root and urls.shown(str(root))
         transform = transform if self._sample_table.masks is not None else self.transform or transform
         shown = {"Root location": root, "Transform": transform, "Target transform": self.target_transform}
         lines = [f"{name}: {value}".replace("\n", "\n    ") for name, value in shown.items() if value is not None]

@@ -9,8 +9,10 @@ from .. import presets
 from ..decoding.masks import LabelMap, MaskRule
 from ..pipeline.pipeline import Transform
 from ..sources import cityscapes
+from ..sources.files import Files
 from ..sources.lists import read_mask_list
 from ..sources.paths import PathLike
+from ..sources.stores.store import Store
 from .base import DEFAULT, Default
 from .options import FileOptions, check_choice, check_options
 from .segmentation import MaskedFiles
@@ -75,6 +77,7 @@ class CityscapesMultiScale(MaskedFiles):
         else:
             if not os.path.exists(list_file) and os.path.exists(beside := os.path.join(root, list_file)):
                 list_file = beside
+            store = Store(options.get("storage_options"))
             rows = read_mask_list(
                 list_file,
                 root,
@@ -83,8 +86,9 @@ class CityscapesMultiScale(MaskedFiles):
                 image_pattern=image_pattern,
                 mask_pattern=mask_pattern,
                 encoding=encoding,
+                store=store,
             )
-            super().__init__(rows.paths, rows.masks, *how, **options)
+            super().__init__(Files(rows.paths, store), rows.masks, *how, **options)
             self._sample_table.list_file, self._sample_table.lines = os.fspath(list_file), rows.lines
         self.root, self.classes = root, list(cityscapes.CLASSES)
         if labels == "raw":

@@ -1,7 +1,7 @@
 """Images that are files."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -12,6 +12,8 @@ from ..pipeline.reading import Caching, Reader
 from ..sources.files import Files
 from ..sources.labels import pack
 from ..sources.paths import PackedPaths, PathLike, Paths
+from ..sources.records.rows import Records
+from ..sources.stores.store import Store
 from ..sources.table import Table
 from .base import ImageSource
 from .options import check_choice, delivery
@@ -31,11 +33,13 @@ class ImageFiles(ImageSource):
         threads: How many threads share the reads and kernels of a batch.
         dtype: torch.float16 or torch.bfloat16, to which the transform's float images are converted.
         memory_format: torch.channels_last, for batches in that layout.
+        storage_options: For fsspec, where paths are URLs.
+        cache_form: "encoded" keeps files as they are. "auto" does so for remote data whose pixels wouldn't fit.
     """
 
     def __init__(
         self,
-        paths: Iterable[PathLike],
+        paths: Iterable[PathLike] | Files | Records,
         targets: Any = None,
         transform: Transform | None = None,
         target_transform: Transform | None = None,
@@ -50,11 +54,17 @@ class ImageFiles(ImageSource):
         threads: int = 1,
         dtype: torch.dtype | None = None,
         memory_format: torch.memory_format | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cache_form: Literal["auto", "decoded", "encoded"] = "auto",
     ) -> None:
+        check_choice("cache_form", cache_form, "auto", "decoded", "encoded")
         check_choice("on_error", on_error, "raise", "replace")
         check_choice("image_mode", image_mode, "RGB", "L")
-        table = Table(Files(PackedPaths.of(paths)), None if targets is None else pack(targets))
-        reader = Reader(image_mode, bool(exif), draft, Caching.of(cache, cache_limit, table))
+        images = paths if isinstance(paths, Files | Records) else Files(PackedPaths.of(paths), Store(storage_options))
+        if isinstance(images, Files):
+            images.store.meet(PackedPaths.of(images.paths), bool(cache))
+        table = Table(images, None if targets is None else pack(targets))
+        reader = Reader(image_mode, bool(exif), draft, Caching.of(cache, cache_limit, table, cache_form))
         settings = Settings(reader, fuse, threads, on_error == "replace", delivery(dtype, memory_format))
         super().__init__(table, transform, target_transform, settings)
 
@@ -65,14 +75,21 @@ class ImageFiles(ImageSource):
 
     @paths.setter
     def paths(self, paths: Iterable[PathLike]) -> None:
-        self._sample_table = replace(self._sample_table, images=Files(PackedPaths.of(paths)), lines=None)
+        self._sample_table = replace(self._sample_table, images=self._files_at(paths), lines=None)
+
+    def _files_at(self, paths: Iterable[PathLike]) -> Files:
+        packed, store = PackedPaths.of(paths), store_of(self._sample_table.images)
+        store.meet(packed, self._pipeline_settings.reader.cache is not None)
+        return Files(packed, store)
 
     def filename(self, index: int, basename: bool = False, absolute: bool = False) -> str:
         """As timm's data sets name a sample's file: relative to ``root``, where there is one."""
         path, root = self.paths[index], getattr(self, "root", None)
         if basename:
             return os.path.basename(path)
-        return path if absolute or root is None or not os.path.isabs(path) else os.path.relpath(path, root)
+        if absolute or root is None:
+            return path
+        return os.path.relpath(path, root) if os.path.isabs(path) else path.removeprefix(os.path.join(root, ""))
 
     def filenames(self, basename: bool = False, absolute: bool = False) -> list[str]:
         """`filename` of every sample. timm's inference script asks for them."""
@@ -82,3 +99,8 @@ class ImageFiles(ImageSource):
 def paths_of(source: Any) -> Paths:
     assert isinstance(source, Files)
     return source.paths
+
+
+def store_of(source: Any) -> Store:
+    assert isinstance(source, Files)
+    return source.store

@@ -13,12 +13,15 @@ from numpy.typing import ArrayLike
 from torchvision.datasets import folder
 from torchvision.datasets.vision import StandardTransform
 
-from ..errors import EmptyClassError
+from ..errors import DataNotFoundError, EmptyClassError
 from ..pipeline.pipeline import Pipeline, Transform
 from ..sources.files import Files
 from ..sources.paths import PackedPaths, PathLike, Paths
+from ..sources.stores.store import Store
+from ..sources.stores.trees import Tree
 from ..sources.table import Table
-from .files import ImageFiles, paths_of
+from ..sources.urls import shown
+from .files import ImageFiles, paths_of, store_of
 from .options import FileOptions, check_options
 
 Samples = list[tuple[str, Any]]
@@ -75,8 +78,8 @@ class _EmptyUntilInitialised(ImageFiles):
 class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
     """One folder for each class under ``root``, with torchvision's arguments, order and attributes.
 
-    Hidden files and folders are passed over. As in torchvision, ``exif`` is False unless asked for. A
-    ``loader`` of your own replaces decoding and the cache; the steps after it are still fused.
+    ``root`` may be a zip, a tar or a URL. Hidden files and folders are passed over. As in torchvision, ``exif`` is
+    False unless asked for. A ``loader`` of your own replaces decoding and the cache; later steps are still fused.
     """
 
     # Plain attributes, as in torchvision: only ``samples`` decides what is served.
@@ -96,9 +99,11 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         check_options(self, options)
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.loader, self.extensions = loader, None if is_valid_file else folder.IMG_EXTENSIONS
-        self.classes, self.class_to_idx = self.find_classes(self.root)
+        store = Store(options.get("storage_options"))
+        directory = Tree.at(os.fspath(self.root), store) or self.root
+        self.classes, self.class_to_idx = self.find_classes(directory)
         found = self.make_dataset(
-            self.root,
+            directory,
             class_to_idx=self.class_to_idx,
             extensions=self.extensions,
             is_valid_file=is_valid_file,
@@ -106,13 +111,17 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         )
         options.setdefault("exif", False)
         paths, targets = PackedPaths(path for path, _ in found), [target for _, target in found]
-        super().__init__(paths, targets, transform, target_transform, **options)
+        super().__init__(Files(paths, store), targets, transform, target_transform, **options)
         self._keep(self._sample_table)
         given = transform is not None or target_transform is not None
         self.transforms = StandardTransform(transform, target_transform) if given else None  # Unused there too.
 
     def find_classes(self, directory: PathLike) -> tuple[list[str], dict[str, int]]:
-        classes = [name for name in folder.find_classes(directory)[0] if not name.startswith(".")]
+        if isinstance(directory, Tree):
+            if not (classes := directory.classes()):
+                raise DataNotFoundError(f"{shown(directory)} has no folder in it. For shards, use ImageRecords.")
+        else:
+            classes = [name for name in folder.find_classes(directory)[0] if not name.startswith(".")]
         if not classes:
             raise FileNotFoundError(f"{directory} holds only hidden folders. Give it one folder for each class.")
         return classes, {name: index for index, name in enumerate(classes)}
@@ -132,6 +141,8 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
                 return False
             return is_valid_file(path) if is_valid_file else folder.has_file_allowed_extension(path, extensions)
 
+        if isinstance(directory, Tree):
+            return directory.samples(class_to_idx, wanted, allow_empty)
         try:
             found: Samples = folder.make_dataset(directory, class_to_idx, None, wanted, allow_empty)
         except FileNotFoundError as error:
@@ -179,7 +190,8 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         own, rows, paths = vars(self), self._served_rows(), self._served_paths()
         if rows is own.get("_found_rows") and len(own.get("imgs", paths)) != len(paths):
             warnings.warn("imgs was replaced, but as in torchvision samples is served. Assign it too.", stacklevel=1)
-        table = Table(Files(paths), _ListedLabels(rows, self._sample_table.labels, self.targets))
+        images = Files(paths, store_of(self._sample_table.images))
+        table = Table(images, _ListedLabels(rows, self._sample_table.labels, self.targets))
         loader = getattr(self, "loader", folder.default_loader)
 
         def load(index: int) -> Any:

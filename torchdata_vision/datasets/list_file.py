@@ -6,8 +6,11 @@ from typing import Unpack
 
 from .. import presets
 from ..pipeline.pipeline import Transform
+from ..sources.files import Files
 from ..sources.lists import Column, LabelType, read_image_list
 from ..sources.paths import PathLike
+from ..sources.stores.store import Store
+from ..sources.urls import absolute
 from .base import DEFAULT, Default
 from .files import ImageFiles
 from .options import FileOptions, check_options
@@ -44,6 +47,7 @@ class ListFileImages(ImageFiles):
         if train and transform is not DEFAULT:
             raise ValueError("train=True only picks the default recipe, and a transform was given. Pass one of them.")
         recipe = presets.resize_crop(train) if transform is DEFAULT else transform
+        store = Store(options.get("storage_options"))
         rows = read_image_list(
             list_file,
             root,
@@ -56,7 +60,8 @@ class ListFileImages(ImageFiles):
             missing_label=missing_label,
             suffix=suffix,
             encoding=encoding,
+            store=store,
         )
-        super().__init__(rows.paths, rows.targets, recipe, target_transform, **options)
+        super().__init__(Files(rows.paths, store), rows.targets, recipe, target_transform, **options)
         self._sample_table.list_file, self._sample_table.lines = os.fspath(list_file), rows.lines
-        self.root, self.classes = os.path.normpath(rows.paths.root), rows.classes
+        self.root, self.classes = absolute(rows.paths.root), rows.classes

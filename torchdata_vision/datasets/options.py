@@ -21,6 +21,8 @@ class FileOptions(TypedDict, total=False):
     draft: bool
     fuse: bool
     threads: int
+    storage_options: Mapping[str, Any] | None
+    cache_form: Literal["auto", "decoded", "encoded"]
     dtype: torch.dtype | None
     memory_format: torch.memory_format | None
 

@@ -16,6 +16,8 @@ from ..planning.rule import is_v2
 from ..sources.files import Files
 from ..sources.lists import read_mask_list
 from ..sources.paths import PackedPaths, PathLike
+from ..sources.stores.store import Store
+from ..sources.urls import absolute
 from ..transforms.albumentations import adapted, is_bare
 from .files import ImageFiles, paths_of
 from .options import FileOptions, check_options, checked
@@ -29,7 +31,7 @@ class MaskedFiles(ImageFiles):
 
     def __init__(
         self,
-        paths: PackedPaths,
+        paths: PackedPaths | Files,
         masks: PackedPaths | None,
         rule: MaskRule,
         transforms: Transform | None,
@@ -66,7 +68,7 @@ class MaskedFiles(ImageFiles):
 
     @targets.setter
     def targets(self, targets: Iterable[PathLike] | None) -> None:
-        masks = None if targets is None else Files(PackedPaths.of(targets))
+        masks = None if targets is None else self._files_at(targets)
         self._sample_table = replace(self._sample_table, masks=masks)
 
     def _transform_to_run(self) -> Transform | None:
@@ -106,6 +108,7 @@ class ListFileSegmentation(MaskedFiles):
         **options: Unpack[FileOptions],
     ) -> None:
         check_options(self, options)
+        store = Store(options.get("storage_options"))
         rows = read_mask_list(
             list_file,
             root,
@@ -114,9 +117,10 @@ class ListFileSegmentation(MaskedFiles):
             image_pattern=image_pattern,
             mask_pattern=mask_pattern,
             encoding=encoding,
+            store=store,
         )
         remedy = "Add them to label_map; 255 usually stands for ignored pixels."
         rule = MaskRule(None if label_map is None else LabelMap(label_map, remedy))
-        super().__init__(rows.paths, rows.masks, rule, transforms, transform, target_transform, **options)
+        super().__init__(Files(rows.paths, store), rows.masks, rule, transforms, transform, target_transform, **options)
         self._sample_table.list_file, self._sample_table.lines = os.fspath(list_file), rows.lines
-        self.root = os.path.normpath(rows.paths.root)
+        self.root = absolute(rows.paths.root)

@@ -1,22 +1,24 @@
 """A chunk's pictures after the fixed steps: from the cache, or decoded and put there."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cache.bands import LINE
+from ..cache.bands import LINE, stored_size
 from ..cache.packs import whole_bands
 from ..cache.records import Record, Sighting
 from ..cache.store import Cache
+from ..cache.writer import RECORD_CHARGE
 from ..decoding.images import PictureFile
 from ..decoding.windows import Failures
 from ..errors import UnreadableError
 from ..kernels import arena
 from ..kernels.arena import Arena
 from ..kernels.parameters import Bytes, Integers
-from ..planning.canvas import Canvas
+from ..planning.canvas import Canvas, UnfitError
 from ..planning.plan import Segment
 from . import surveys
 from .layers import DecodedColumn, FileLayer
@@ -58,6 +60,21 @@ class Prefix:
         layer = self.decoded.layer(files)
         canvas = self.segment.record(layer.canvas(self.of_masks), None, end=len(self.segment.keys))
         return layer, Passes(canvas.masks[0] if self.of_masks else canvas.image)
+
+    def entry_bytes(self, file: PictureFile) -> tuple[int, int]:
+        """What a cache needs for it: decoded, and encoded."""
+        channels = 1 if self.of_masks else self.segment.form.image.channels
+        decoded = int(self.plan([file])[1].sizes.prod()) * channels
+        return stored_size(decoded) + 2 * RECORD_CHARGE, stored_size(len(file.data)) + 2 * RECORD_CHARGE
+
+    def needs(self, examples: Integers) -> tuple[float, float]:
+        """An estimate of the same for the whole source."""
+        sizes = []
+        for file in self.decoded.open(examples):
+            with contextlib.suppress(UnfitError):
+                sizes += [self.entry_bytes(file)] if isinstance(file, PictureFile) else []
+        decoded, encoded = np.mean(sizes or [(0, 0)], axis=0) * len(self.decoded.source)
+        return decoded, encoded
 
     def examples(self) -> Iterator[tuple[bytes, int]]:
         source = self.decoded.source

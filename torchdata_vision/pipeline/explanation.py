@@ -9,9 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..cache.bands import stored_size
 from ..cache.store import Cache
-from ..cache.writer import RECORD_CHARGE
 from ..decoding.images import PictureFile
 from ..loading.buffers import pool_obstacle
 from ..planning.canvas import UnfitError
@@ -102,17 +100,17 @@ def _amount(nbytes: float) -> str:
     return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:,.1f} MB"
 
 
-def _survey(pipeline: Pipeline) -> tuple[float, float, Counter[str]]:
+def _survey(pipeline: Pipeline, encoded: bool) -> tuple[float, float, Counter[str]]:
     """From a sample of the files: the bytes that a cache of all would take, the share that draft shrinks, decoders."""
     count, needed, shrunk, decoders = len(pipeline.table), 0.0, list[bool](), Counter[str]()
     for prefix in pipeline.settings.reader.prefixes(pipeline.table, pipeline.segment):
-        channels, sizes = 1 if prefix.of_masks else pipeline.segment.form.image.channels, []
+        sizes = []
         for file in prefix.decoded.open(surveys.spread(count)):
             if isinstance(file, PictureFile):
                 shrunk += [bool(FileLayer([file], pipeline.segment.headroom).shrinks[0] > 1)]
                 decoders[file.decoder(int(prefix.decoded.layer([file]).shrinks[0]))] += 1
                 with contextlib.suppress(UnfitError):
-                    sizes.append(stored_size(int(prefix.plan([file])[1].sizes.prod()) * channels) + 2 * RECORD_CHARGE)
+                    sizes.append(prefix.entry_bytes(file)[encoded])
         needed += count * sum(sizes) / max(len(sizes), 1)
     return needed, sum(shrunk) / max(len(shrunk), 1), decoders
 
@@ -149,13 +147,14 @@ def _notes(pipeline: Pipeline, rows: list[Row]) -> Iterator[str]:
 def explain(pipeline: Pipeline, heading: str = "", more: Sequence[str] = ()) -> Explanation:
     segment, reader = pipeline.segment, pipeline.settings.reader
     decodes = not (pipeline.load or isinstance(pipeline.table.images, Arrays))
-    folder = reader.folder(segment) if decodes else None
+    folder, encoded = reader.caches(pipeline.table, segment) if decodes else (None, None)
     rows = _route(pipeline, segment.actions[len(segment.keys) - 1][0] + 1 if folder and segment.keys else 0)
     notes = [*_notes(pipeline, rows), *more]
     if not decodes:
         loading = Row("loader", "as written", "only the default loader is replaced, and cached")
         return Explanation(heading, [loading, *rows] if pipeline.load else rows, notes)
-    needed, shrunk, decoders = _survey(pipeline)
+    needed, shrunk, decoders = _survey(pipeline, bool(encoded and not folder))
+    notes += ["The cache keeps the files encoded. cache_form= chooses."] if encoded and not folder else []
     notes += [_decoder_note(decoders)] if decoders else []
     if reader.draft and segment.headroom:
         notes += [f"draft=True: the decoder shrinks about {shrunk:.0%} of the images."]
@@ -164,4 +163,4 @@ def explain(pipeline: Pipeline, heading: str = "", more: Sequence[str] = ()) -> 
             f"draft=True would decode about {shrunk:.0%} of the images faster, at reduced size, with a small error."
         ]
     decoding = Row("decode", "cached" if folder else "each time")
-    return Explanation(heading, [decoding, *rows], notes, *_cache_note(folder, needed))
+    return Explanation(heading, [decoding, *rows], notes, *_cache_note(folder or encoded, needed))

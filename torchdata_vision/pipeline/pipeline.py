@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..cache.store import Cache
 from ..decoding.images import explaining
 from ..errors import UnreadableError
 from ..kernels import arena
@@ -104,6 +105,12 @@ class Pipeline:
     def segment(self) -> Segment:
         """The steps that are fused with reading."""
         return self.plan.segment(0, self.form)
+
+    @property
+    def cache(self) -> Cache | None:
+        """The one that serves a batch."""
+        decoded, encoded = self.settings.reader.caches(self.table, self.segment)
+        return decoded or encoded
 
     @property
     def takes_turns(self) -> bool:
@@ -221,7 +228,7 @@ class Pipeline:
         if isinstance(self.table.images, Arrays):
             return
         reader, count = self.settings.reader, len(self.table)
-        if self.load or (folder := reader.folder(self.segment)) is None:
+        if self.load or (folder := self.cache) is None:
             raise ValueError("This data set has no cache to prepare. Pass cache=True, or a folder.")
 
         def fill(begin: int) -> dict[int, UnreadableError]:

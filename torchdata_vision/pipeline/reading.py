@@ -17,13 +17,26 @@ from ..decoding.masks import MaskFile, MaskRule
 from ..errors import UnreadableError
 from ..kernels.parameters import Integers
 from ..planning.plan import Segment
-from ..sources.paths import PathLike
+from ..sources.files import Files
+from ..sources.paths import PackedPaths, PathLike
+from ..sources.records.rows import Records
+from ..sources.source import Source
 from ..sources.table import Table
+from . import surveys
 from .cached import CachedColumn, Prefix
+from .encoded import KeptEncoded
 from .layers import Column, DecodedColumn, Pictures
 from .run import Fail
 
+_LOOKED_AT = 32
 _CHUNK_BYTES = 48 << 20  # Files wait for the rest of their chunk up to this total.
+
+
+def _is_dear(source: Source) -> bool:
+    """Whether reading it costs much more than reading the same bytes from the cache."""
+    if isinstance(source, Records):
+        return source.is_remote or source.is_grouped
+    return isinstance(source, Files) and isinstance(source.paths, PackedPaths) and source.paths.has_urls
 
 
 @dataclass(frozen=True)
@@ -32,16 +45,21 @@ class Caching:
 
     budget: Budget
     home: str
+    form: str = "decoded"
+    _fits: dict[Path, bool] = field(default_factory=dict, init=False)  # Whether each cache has room for all.
     _caches: dict[tuple[str, ...], Cache] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, cache: bool | PathLike, limit: float | str | None, table: Table) -> "Caching | None":
+    def of(
+        cls, cache: bool | PathLike, limit: float | str | None, table: Table, form: str = "decoded"
+    ) -> "Caching | None":
         nbytes = parse_limit(limit)
         if cache and sys.platform == "win32":
             warnings.warn("The cache needs Linux or macOS. Images are decoded each time.", stacklevel=4)
         elif cache:
             root = default_root() if cache is True else Path(cache).expanduser().absolute()
-            return cls(Budget(root, nbytes), table.images.home)
+            local = form == "auto" and not _is_dear(table.images)
+            return cls(Budget(root, nbytes), table.images.home, "decoded" if local else form)
         return None
 
     def folder(self, recipe: tuple[str, ...]) -> Cache:
@@ -78,19 +96,45 @@ class Reader:
         )
         return self.cache.folder(recipe)
 
-    def prefixes(self, table: Table, segment: Segment) -> list[Prefix]:
+    def caches(self, table: Table, segment: Segment) -> tuple[Cache | None, Cache | None]:
+        """The one for decoded pictures, and the one for encoded pictures."""
+        decoded = self.folder(segment)
+        if self.cache is None or decoded is None or self.cache.form == "decoded":
+            return decoded, None
+        encoded = self.cache.folder(("encoded",))
+        if self.cache.form == "encoded":
+            return None, encoded
+        # The rest of a row group can't all be decoded at once, so it waits encoded.
+        grouped = isinstance(table.images, Records) and table.images.is_grouped
+        if decoded.path not in self.cache._fits:
+            # Read through the cache, so that later workers come to the same answer with no request.
+            looked_at = surveys.spread(len(table))[: 4 if grouped else _LOOKED_AT]
+            pixels, files = map(sum, zip(*(each.needs(looked_at) for each in self.prefixes(table, segment, encoded))))
+            try:
+                self.cache._fits[decoded.path] = pixels + grouped * files <= decoded.limit() or pixels <= files
+            except OSError:  # Writing to it will warn.
+                self.cache._fits[decoded.path] = True
+        fits = self.cache._fits[decoded.path]
+        return decoded if fits else None, encoded if grouped or not fits else None
+
+    def prefixes(self, table: Table, segment: Segment, encoded: Cache | None = None) -> list[Prefix]:
         """How the images, and then any masks, are decoded."""
-        images = DecodedColumn(table.images, self._open_image, segment.headroom if self.draft else None)
-        masks = [] if table.masks is None else [DecodedColumn(table.masks, self._open_mask)]
+
+        def kept(source: Source) -> Source:
+            return KeptEncoded(source, encoded) if encoded else source
+
+        images = DecodedColumn(kept(table.images), self._open_image, segment.headroom if self.draft else None)
+        masks = [] if table.masks is None else [DecodedColumn(kept(table.masks), self._open_mask)]
         return [Prefix(images, segment), *(Prefix(column, segment, self._mask_variant) for column in masks)]
 
     def chunks(
         self, table: Table, segment: Segment, indices: Integers, fail: Fail, threads: int = 1
     ) -> Iterator[tuple[Pictures, Integers]]:
         """Pictures whose sizes are known, with their places in ``indices``. ``fail`` hears of the other places."""
-        folder = self.folder(segment)
+        folder, encoded = self.caches(table, segment)
         columns: list[Column] = [
-            CachedColumn(prefix, folder) if folder else prefix.decoded for prefix in self.prefixes(table, segment)
+            CachedColumn(prefix, folder) if folder else prefix.decoded
+            for prefix in self.prefixes(table, segment, encoded)
         ]
 
         def chunk(rows: dict[int, Sequence[Any]]) -> tuple[Pictures, Integers]:

@@ -1,5 +1,6 @@
-"""Pictures that are local files."""
+"""Pictures that have paths: local files, members of archives, and URLs."""
 
+import functools
 import itertools
 import os
 import struct
@@ -7,36 +8,38 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import PIL.Image
-
 from ..errors import UnreadableError, blame
 from ..kernels.parameters import Integers
 from ..threads import in_threads
 from .paths import Paths
+from .stores.blobs import check_size
+from .stores.remote import concurrently
+from .stores.store import Store
+from .urls import is_url, shown
 
-_LARGEST = 2 << 30  # A video among the pictures isn't read. It rises with Pillow's limit on pixels.
 _FILES_A_TASK = 4  # Handing a task to a thread costs as much as reading one.
 _STATUS = struct.Struct("<2Q2q")
 _TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # Of a file system's clock, in nanoseconds, at most.
 
 
-def _read(path: str) -> bytes | UnreadableError:
+def _read(store: Store, path: str) -> bytes | UnreadableError:
     try:
+        if store.leads_elsewhere(path):
+            return store.read(path)
         with open(path, "rb", buffering=0) as file:
-            size, pixels = os.fstat(file.fileno()).st_size, PIL.Image.MAX_IMAGE_PIXELS
-            if pixels and size > (limit := max(_LARGEST, 16 * pixels)):
-                problem = f"is too large: over {limit:,} bytes. If it is sound, raise PIL.Image.MAX_IMAGE_PIXELS."
-                return UnreadableError.of(path, problem)
+            check_size(path, os.fstat(file.fileno()).st_size)
             return file.readall()
     except (OSError, ValueError) as error:
-        return blame(path, error)
+        return blame(shown(path), error)
 
 
-def _identify(path: str) -> bytes | UnreadableError:
+def _identify(store: Store, path: str) -> bytes | UnreadableError:
     try:
+        if store.leads_elsewhere(path):
+            return store.identity(path)
         status = os.stat(path)
     except (OSError, ValueError) as error:
-        return blame(path, error)
+        return blame(shown(path), error)
     changed = status.st_ctime_ns
     if abs(time.time_ns() - changed) < (_TICK if changed % 1_000_000_000 else _COARSE_TICK):
         return os.urandom(16)  # Another write within this tick would leave the times as they are.
@@ -46,6 +49,7 @@ def _identify(path: str) -> bytes | UnreadableError:
 @dataclass(frozen=True)
 class Files:
     paths: Paths
+    store: Store
 
     @property
     def home(self) -> str:
@@ -55,15 +59,18 @@ class Files:
         return len(self.paths)
 
     def names(self, indices: Integers) -> list[str]:
-        return self.paths.at(indices)
+        return list(map(shown, self.paths.at(indices)))
 
     def identities(self, indices: Integers) -> list[bytes | UnreadableError]:
-        return list(map(_identify, self.paths.at(indices)))
+        return [_identify(self.store, path) for path in self.paths.at(indices)]
 
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
         paths, step = self.paths.at(indices), 1 if threads == 1 else _FILES_A_TASK
-        tasks = in_threads(lambda at: list(map(_read, paths[at : at + step])), range(0, len(paths), step), threads)
+        read = functools.partial(_read, self.store)
+        if any(map(is_url, paths)):
+            return concurrently(read, paths)
+        tasks = in_threads(lambda at: list(map(read, paths[at : at + step])), range(0, len(paths), step), threads)
         return itertools.chain.from_iterable(tasks)
 
     def take(self, indices: Integers) -> "Files":
-        return Files(self.paths.take(indices))
+        return Files(self.paths.take(indices), self.store)

@@ -7,13 +7,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import webencodings
 
 from ..errors import ListError
 from . import list_json
 from .paths import PathLike
+from .stores.remote import concurrently
+from .stores.store import Store
+from .urls import absolute, is_url, shown, without_query
 
 Row = tuple[int, list[str]]  # The line, counted from 1, and its cells.
 
@@ -34,7 +36,7 @@ _SAMPLE_ROWS = 50
 
 
 def has_extension(name: str) -> bool:
-    return name.lower().endswith(EXTENSIONS)
+    return (without_query(name) if "?" in name else name).lower().endswith(EXTENSIONS)
 
 
 def fill(pattern: str | None, cell: str) -> str:
@@ -48,16 +50,22 @@ class ListText:
     """A decoded list file, and the folder that its paths are relative to."""
 
     def __init__(
-        self, file: PathLike, root: PathLike | None, suffix: str, encoding: str, pattern: str | None = None
+        self,
+        file: PathLike,
+        root: PathLike | None,
+        suffix: str,
+        encoding: str,
+        store: Store,
+        pattern: str | None = None,
     ) -> None:
-        self.file, self.suffix, self.pattern = os.fspath(file), suffix, pattern
+        self.file, self.suffix, self.pattern, self.store = shown(file := os.fspath(file)), suffix, pattern, store
         self.warnings: list[str] = []
         self.keys: list[str] = []  # Of JSON lines, once sniffed.
-        self.root = os.path.abspath(os.path.dirname(file) if root is None else root)
+        self.root = absolute(os.path.dirname(without_query(file)) if root is None else root)
         self._found: dict[str, bool] = {}
         self._below_root: dict[str, bool] = {}
         self._last_lines: dict[tuple[str, int], int] = {}  # Of the rows that run on, by delimiter and first line.
-        content = Path(file).read_bytes()
+        content = store.read(file)
         self._mark = b"".join(filter(content.startswith, _BYTE_ORDER_MARKS))
         try:
             codec = webencodings.lookup(encoding) or webencodings.Encoding(encoding, codecs.lookup(encoding))
@@ -69,11 +77,11 @@ class ListText:
             ) from error
 
     def error(self, line: int, message: str) -> ListError:
-        return ListError(f"{self.file}, line {line}: {message}")
+        return ListError(f"{self.file}, line {line}: {shown(message)}")
 
     def warn(self, message: str) -> None:
         """Keep a warning, to be given only if the whole list can be read."""
-        self.warnings.append(f"{self.file}: {message}")
+        self.warnings.append(f"{self.file}: {shown(message)}")
 
     def path(self, cell: str) -> str:
         """The file that a cell names, absolute or relative to the root."""
@@ -85,12 +93,13 @@ class ListText:
         # Caffe's lists write "/train/a.jpg" below the root. Deciding once a top folder spares a stat a row.
         top = name[: name.find("/", 1) + 1]
         if top not in self._below_root:
-            self._below_root[top] = os.path.isdir(self.root + top) and not os.path.isfile(name)
+            self._below_root[top] = self.store.is_folder(self.root + top) and not os.path.isfile(name)
         return name.lstrip("/") if self._below_root[top] else name
 
     def exists(self, cell: str) -> bool:
         if cell not in self._found:
-            self._found[cell] = os.path.isfile(os.path.join(self.root, self.path(fill(self.pattern, cell))))
+            name = self.path(fill(self.pattern, cell))
+            self._found[cell] = self.store.is_file(name if is_url(name) else os.path.join(self.root, name))
         return self._found[cell]
 
     def names_image(self, cell: str) -> bool:
@@ -143,7 +152,10 @@ class ListText:
     def _score(self, lead: int, head: list[Row]) -> tuple[int, int]:
         """How many image files a split finds, then how many rows of images agree on their width."""
         candidates = [cell for _, cells in head for cell in cells[lead:]]
-        found = sum(map(self.exists, list(filter(has_extension, candidates)) or candidates))
+        candidates = list(filter(has_extension, candidates)) or candidates
+        if is_url(self.root) or any(map(is_url, candidates)):
+            list(concurrently(self.exists, list(set(candidates))))
+        found = sum(map(self.exists, candidates))
         widths = Counter(len(cells) for _, cells in head if any(map(self.names_image, cells)))
         return found, max(widths.values(), default=0)
 

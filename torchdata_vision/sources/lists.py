@@ -1,6 +1,6 @@
 """Read list files: an image on each row, with its labels or its mask. docs/input-files.md has the rules."""
 
-import os
+import contextlib
 import posixpath
 import warnings
 from array import array
@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import ListError
+from ..errors import ListError, MissingError
 from .list_columns import Column, Table
 from .list_labels import Labels, LabelType
 from .list_rows import ListText, fill
 from .paths import PackedPaths, PathLike
+from .stores.store import Store
+from .urls import is_url
 
 __all__ = ["Column", "ImageList", "LabelType", "MaskList", "read_image_list", "read_mask_list"]
 
@@ -59,13 +61,14 @@ def read_image_list(
     missing_label: float | str | None = None,
     suffix: str = "",
     encoding: str = "utf-8",
+    store: Store | None = None,
 ) -> ImageList:
     """Read rows of an image and its labels. An option left at None is worked out from the file.
 
     Raises:
         ValueError: The list is malformed or ambiguous, or none of the few images probed exists.
     """
-    text = ListText(list_file, root, suffix, encoding)
+    text = ListText(list_file, root, suffix, encoding, store or Store())
     labels = Labels(text, classes, label_type, missing_label)
     tags, by_folder = label_type == "tags", label_type == "folder"
     if by_folder and label_column is not None:
@@ -121,12 +124,13 @@ def read_mask_list(
     image_pattern: str | None = None,
     mask_pattern: str | None = None,
     encoding: str = "utf-8",
+    store: Store | None = None,
 ) -> MaskList:
     """Read rows of an image and its mask, of an image alone, or of an id. Raises as ``read_image_list`` does."""
     for option, pattern in ("image_pattern", image_pattern), ("mask_pattern", mask_pattern):
         if pattern is not None and not (isinstance(pattern, str) and "{}" in pattern):
             raise ListError(f"{option} must be text with {{}} for the id, such as 'images/{{}}.png', not {pattern!r}.")
-    text = ListText(list_file, root, "", encoding, image_pattern)
+    text = ListText(list_file, root, "", encoding, store or Store(), image_pattern)
     table = Table(text, delimiter, header, paths=2)
     columns, lines = table.image_and_mask_columns() if mask_pattern is None else table.id_columns(), array("i")
 
@@ -147,7 +151,10 @@ def _pack(text: ListText, cells: Iterable[str], lines: Sequence[int], hint: str)
     """Pack the paths, and refuse a wrong root. A missing file among present ones is reported when read."""
     paths = PackedPaths(map(text.path, cells), text.root)
     probes = np.unique(np.linspace(0, len(paths) - 1, _PROBES, dtype=int))
-    if not any(os.path.isfile(paths[at]) for at in probes):
+    if not any(text.store.is_file(paths[at]) for at in probes):
+        if is_url(paths[0]):
+            with contextlib.suppress(MissingError):
+                text.store.read(paths[0])  # If the store refuses, this says why.
         raise text.error(
             lines[0],
             f"{paths[0]} does not exist, nor does any other file tried. "

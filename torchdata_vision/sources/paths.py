@@ -2,15 +2,17 @@
 
 import itertools
 import os
+import re
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .table import state_to_pickle
+from .urls import absolute, is_url, joined, shown, without_query
 
 PathLike = str | os.PathLike[str]
 _CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
@@ -18,7 +20,7 @@ _CHUNK = 65536  # Names that exist as Python objects at one time.
 
 
 class Paths(Sequence[str]):
-    """Read-only. Relative names are joined to ``root``, which is absolute: a later ``chdir`` changes nothing."""
+    """Read-only. Relative names are joined to ``root``, which is absolute or a URL: ``chdir`` changes nothing."""
 
     root: str
 
@@ -28,7 +30,7 @@ class Paths(Sequence[str]):
 
     def at(self, indices: ArrayLike) -> list[str]:
         root = self.root
-        return [name if os.path.isabs(name) else root + name for name in self.names(indices)]
+        return [name if os.path.isabs(name) or is_url(name) else root + name for name in self.names(indices)]
 
     def take(self, indices: ArrayLike) -> "PackedPaths":
         positions = np.asarray(indices)
@@ -52,7 +54,7 @@ class Paths(Sequence[str]):
         return isinstance(other, Sequence) and list(self) == list(other)
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} paths{f', from {self[0]!r}' if self else ''}>"
+        return f"<{len(self):,} paths{f', from {shown(self[0])!r}' if self else ''}>"
 
 
 class PackedPaths(Paths):
@@ -61,7 +63,7 @@ class PackedPaths(Paths):
     __getstate__ = state_to_pickle
 
     def __init__(self, names: Iterable[PathLike], root: PathLike = ".") -> None:
-        self.root = os.path.join(os.path.abspath(root), "")
+        self.root = f"{absolute(root)}/" if is_url(root) else os.path.join(absolute(root), "")
         text, lengths, remaining = bytearray(), [np.zeros(1, np.int64)], iter(names)
         while chunk := [os.fspath(name).encode(*_CODEC) for name in itertools.islice(remaining, _CHUNK)]:
             text += b"".join(chunk)
@@ -75,6 +77,22 @@ class PackedPaths(Paths):
             raise TypeError(f"Expected a sequence of paths, but got the one path {paths}. Put it in a list.")
         return paths if isinstance(paths, PackedPaths) else cls(paths)
 
+    @classmethod
+    def from_arrays(cls, text: NDArray[np.uint8], offsets: NDArray[np.int64]) -> "PackedPaths":
+        paths = cls([])
+        paths.text, paths.offsets = text, offsets
+        return paths
+
+    @classmethod
+    def joining(cls, parts: Sequence["PackedPaths"]) -> "PackedPaths":
+        text = np.concatenate([np.zeros(0, np.uint8), *(part.text for part in parts)])
+        offsets = np.concatenate([np.zeros(1, np.int64), *(np.diff(part.offsets) for part in parts)])
+        return cls.from_arrays(text, offsets.cumsum(out=offsets))
+
+    @property
+    def has_urls(self) -> bool:
+        return is_url(self.root) or re.search(b"://", self.text.data) is not None
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -86,9 +104,12 @@ class PackedPaths(Paths):
     @property
     def home(self) -> str:
         if not self:
-            return self.root
+            return shown(self.root)
         shortest = int(np.diff(self.offsets).min())
         shared = 0  # Bytes with which every name begins.
         while shared < shortest and not np.ptp(self.text[self.offsets[:-1] + shared]):
             shared += 1
-        return os.path.normpath(os.path.join(self.root, os.path.dirname(os.fsdecode(self.text[:shared].tobytes()))))
+        start = without_query(os.fsdecode(self.text[:shared].tobytes()))
+        if is_url(start) and start.count("/") < 3:  # Part of a host, or of a password.
+            return f"{start.partition('://')[0]}://"
+        return shown(joined(self.root, os.path.dirname(start) or "."))

@@ -9,6 +9,7 @@ from ..kernels.parameters import Integers
 from ..loading import sharing
 from . import labels
 from .source import Source
+from .urls import shown
 
 
 def state_to_pickle(owner: Any) -> dict[str, Any]:
@@ -46,7 +47,9 @@ class Table:
         return [-1] * len(indices) if self.labels is None else labels.served(self.labels, indices)
 
     def where(self, index: int) -> str:
-        return f"Sample {index}" + ("" if self.lines is None else f" ({self.list_file}, line {self.lines[index]})")
+        return f"Sample {index}" + (
+            "" if self.lines is None else f" ({shown(self.list_file)}, line {self.lines[index]})"
+        )
 
     def take(self, indices: Integers) -> "Table":
         return Table(

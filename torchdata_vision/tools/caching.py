@@ -19,8 +19,7 @@ def fill_cache(selection: Selection, download: bool) -> dict[str, Any]:
 
 
 def _fill(dataset: ImageFiles) -> CacheSummary | None:
-    pipeline = pipeline_of(dataset)
-    folder = pipeline.settings.reader.folder(pipeline.segment)
+    folder = pipeline_of(dataset).cache
     if folder is None:
         warnings.warn("The cache is off. To fill it, add 'cache: true' under the config's dataset.", stacklevel=1)
         return None

@@ -8,6 +8,7 @@ import torch
 
 from ..datasets.base import ImageSource
 from ..datasets.segmentation import MaskedFiles
+from ..sources.records.targets import Column
 
 IGNORED = 255
 
@@ -33,7 +34,7 @@ def count_pixels(mask: torch.Tensor) -> Counter[int]:
 def class_report(dataset: ImageSource, indices: list[int], pixels: Counter[int]) -> dict[str, Any]:
     """The masks' ``pixels``, or else the labels at ``indices`` if they are class ids. A named class may count 0."""
     counts = pixels
-    if not isinstance(dataset, MaskedFiles) and dataset.targets is not None:
+    if not isinstance(dataset, MaskedFiles) and dataset.targets is not None and not isinstance(dataset.targets, Column):
         labels = np.asarray(dataset.targets)[indices]
         counts = Counter(labels.tolist() if labels.ndim == 1 and labels.dtype.kind == "i" else [])
     ids = [] if counts.keys() <= {-1} else sorted({*counts, *range(len(dataset.classes or ()))})

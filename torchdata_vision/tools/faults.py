@@ -14,12 +14,14 @@ import numpy as np
 
 from ..datasets.base import pipeline_of
 from ..datasets.cityscapes import CityscapesMultiScale
-from ..datasets.files import ImageFiles, paths_of
+from ..datasets.files import ImageFiles, paths_of, store_of
+from ..datasets.records import ImageRecords
 from ..datasets.segmentation import MaskedFiles
 from ..decoding.images import ImageFile
 from ..pipeline.layers import DecodedColumn
 from ..pipeline.surveys import in_parallel
 from ..sources.list_rows import ListText
+from ..sources.urls import shown
 from .classes import class_name, class_report, count_pixels, has_masks
 from .selection import Selection
 
@@ -30,7 +32,7 @@ _UNLISTABLE = re.compile("[\\\\\r\n\ud800-\udfff]")
 def find_faults(selection: Selection, new_list: Path | None) -> dict[str, Any]:
     dataset = selection.open(transform=None)
     if new_list:
-        if not isinstance(dataset, ImageFiles):
+        if not isinstance(dataset, ImageFiles) or isinstance(dataset, ImageRecords):
             raise ValueError(f"The images of {selection.name} are not files, so they can't be listed.")
         if os.path.lexists(new_list):
             raise FileExistsError(f"{new_list} exists, and a list is never overwritten. Name a new file.")
@@ -61,7 +63,7 @@ def _survey(dataset: ImageFiles, indices: list[int]) -> tuple[list[str], Counter
 
     rotated, pixels = [], Counter[int]()
     for place, (orientation, counts) in enumerate(in_parallel(look, len(indices), "Counting")):
-        rotated += [dataset.paths[indices[place]]] if orientation > 1 else []
+        rotated += [shown(dataset.paths[indices[place]])] if orientation > 1 else []
         pixels.update(counts)
     return rotated, pixels
 
@@ -79,10 +81,11 @@ def _write_list(selection: Selection, dataset: ImageFiles, sound: list[int], pat
             paths_of(table.images).root,
             given.get("suffix", ""),
             given.get("encoding", "utf-8"),
+            store_of(table.images),
             given.get("image_pattern"),
         )
         content = source.without(dropped, given.get("delimiter"), paths=2 if isinstance(dataset, MaskedFiles) else 1)
-        _warn_of_changes(selection, dataset, sound, Path(original), path)
+        _warn_of_changes(selection, dataset, sound, original, path)
     else:
         sound = _listable(dataset, sound, path)
         text, targets = io.StringIO(), dataset.targets
@@ -116,9 +119,10 @@ def _classes_in(targets: Any) -> set[int]:
     return set((labels[labels >= 0] if labels.ndim == 1 else np.flatnonzero(labels.any(0))).tolist())
 
 
-def _warn_of_changes(selection: Selection, dataset: ImageFiles, sound: list[int], original: Path, path: Path) -> None:
-    if selection.split.root is None and not original.parent.samefile(path.parent):
-        warnings.warn(f"The paths in {path} start from {original.parent}. Give that as its root.", stacklevel=1)
+def _warn_of_changes(selection: Selection, dataset: ImageFiles, sound: list[int], original: str, path: Path) -> None:
+    folder = os.path.dirname(shown(original)) or "."
+    if selection.split.root is None and not (os.path.isdir(folder) and path.parent.samefile(folder)):
+        warnings.warn(f"The paths in {path} start from {folder}. Give that as its root.", stacklevel=1)
     numbered_by_name = dataset.classes and selection.takes("classes") and not selection.split.dataset.get("classes")
     if numbered_by_name and (lost := _classes_in(dataset.targets) - _classes_in(np.asarray(dataset.targets)[sound])):
         warnings.warn(

@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,10 @@ from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
 from ..sources.list_columns import Table
 from ..sources.list_rows import ListText, has_extension
+from ..sources.records.opening import FORMAT
+from ..sources.stores.store import Store
+from ..sources.stores.trees import Tree
+from ..sources.urls import is_url, is_web, joined, shown, without_query
 from .synthetic import write_photographs
 
 _MOST_PASSED_OVER = 10_000
@@ -74,11 +78,11 @@ def select(data: str, root: str | None, split: str | None, recipe: str | None, k
     name = choose(split or loaded.splits[0], loaded.splits, "split", data)
     chosen = loaded[name]
     dataset = chosen.dataset | changes | checked(given, model(sources.keywords(chosen.source)), "--set")
-    if "list_file" in changes:
+    if changes.keys() & {"list_file", "files"}:
         chosen = replace(chosen, root=root)
     if recipe is not None:
         chosen = replace(chosen, recipe=recipes.read_recipe(document.parse(recipe, "--recipe"), "--recipe"))
-    return Selection(data, name, replace(chosen, dataset=dataset))
+    return Selection(shown(data), name, replace(chosen, dataset=dataset))
 
 
 @contextlib.contextmanager
@@ -112,6 +116,8 @@ def _find_config(data: str, root: str | None, keywords: dict[str, Any]) -> tuple
     path, included = Path(data).expanduser(), config.included_configs()
     if data in included or path.suffix.lower() in (".yaml", ".yml"):
         return config.load_config(data, root=root), {}
+    if stored := _stored_config(data, root, keywords):
+        return stored
     if not path.exists() and root is not None and Path(root, path).expanduser().exists():
         path = Path(root, path).expanduser()
     elif path.is_dir() and root is not None:
@@ -128,36 +134,65 @@ def _find_config(data: str, root: str | None, keywords: dict[str, Any]) -> tuple
     return config.load_config(name), {"list_file": os.path.abspath(path)}
 
 
+def _stored_config(
+    data: str, root: str | None, keywords: dict[str, Any]
+) -> tuple[config.Config, dict[str, Any]] | None:
+    """For shards, an archive or a URL."""
+    data, store = os.path.expanduser(data), Store(keywords.get("storage_options"))
+    place = data if os.path.exists(data) else joined(os.path.expanduser(root or "."), data)
+    if os.path.isdir(place):
+        return None
+    shards = FORMAT.search(name := without_query(place))
+    single = name == place and not (shards and (shards[1] or any(mark in name for mark in "*{")))
+    is_folder = single and (store.is_archive(place) or not (is_web(place) or store.is_file(place)))
+    tree = Tree.at(place, store) if is_folder else None
+    if tree and (not shards or (tree.classes() and not any(each.endswith(".cls") for each in tree.names))):
+        return _split_config(tree, tree.classes(), tree.has_folders_in)
+    place = place if is_url(place) else os.path.abspath(place)
+    if shards:
+        return config.load_config("image-records"), {"files": place}
+    if store.leads_elsewhere(place):
+        name = "segmentation-list" if _lists_masks(place, root, keywords) else "image-list"
+        return config.load_config(name), {"list_file": place}
+    return None
+
+
 def _folder_config(path: Path) -> tuple[config.Config, dict[str, Any]]:
     for mark, name in _LAYOUTS.items():
         if (path / mark).exists() and (mark != "meta" or (path / "train").is_file()):
             return config.load_config(name, root=path), {}
     if not (folders := sorted(path.glob("[!.]*/"))):
         raise ValueError(f"{path} has no folder in it. Give a folder that holds one for each class, or a list file.")
-    loaded = config.load_config("image-folder", root=path)
+    return _split_config(str(path), [folder.name for folder in folders], lambda name: any((path / name).glob("[!.]*/")))
+
+
+def _split_config(
+    root: str, folders: list[str], has_folders: Callable[[str], bool]
+) -> tuple[config.Config, dict[str, Any]]:
+    loaded = config.load_config("image-folder", root=str(root))
     # Or "train" and "val" would be taken for two classes.
     found = {
-        name: folder.name
+        name: folder
         for name, spellings in _SPLIT_FOLDERS.items()
         for spelling in reversed(spellings)
         for folder in folders
-        if folder.name.lower() == spelling and any(folder.glob("[!.]*/"))
+        if folder.lower() == spelling and has_folders(folder)
     }
     if "train" not in found and len(found) < len(folders):
         return loaded, {"folder": "."}
     splits = {name: loaded["train" if name == "train" else "val"] for name in found}
     splits = {name: replace(split, dataset=split.dataset | {"folder": found[name]}) for name, split in splits.items()}
-    return config.Config(path, splits), {}
+    return config.Config(Path(shown(root)), splits), {}
 
 
-def _lists_masks(path: Path, root: str | None, keywords: dict[str, Any]) -> bool:
+def _lists_masks(path: Path | str, root: str | None, keywords: dict[str, Any]) -> bool:
     if keywords.keys() & {"image_pattern", "mask_pattern"}:
         return True
     if not keywords.keys() <= sources.keywords("segmentation").keys():
         return False
     options = checked(keywords, model(sources.keywords("segmentation")), "--set")
     try:
-        text = ListText(path, root, "", options.get("encoding", "utf-8"))
+        text = ListText(path, root, "", options.get("encoding", "utf-8"), Store(options.get("storage_options")))
         return len(Table(text, options.get("delimiter"), options.get("header"), paths=2).image_and_mask_columns()) == 2
     except ValueError:  # Not two paths a row. Any mistake in it is for the reader of labelled lists to explain.
         return False

@@ -15,6 +15,7 @@ from ..datasets.base import ImageSource
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
 from ..planning.rule import flatten
+from ..sources.urls import shown
 from .classes import IGNORED, class_name, has_masks
 from .selection import Selection, readable
 from .trial import trying_recipe
@@ -37,13 +38,13 @@ def write_preview(selection: Selection, out: Path, samples: int, count: int, see
         raise ValueError("The recipe gives an empty picture. Give its steps sizes of 1 or more.")
     if all(view.image == row[1].image for row in rows for view in row[2:]):  # Nothing is random.
         rows = [row[:2] for row in rows]
-    shown: list[dict[str, Any]] = [
-        {"index": index, "path": dataset.paths[index] if isinstance(dataset, ImageFiles) else None}
+    drawn: list[dict[str, Any]] = [
+        {"index": index, "path": shown(dataset.paths[index]) if isinstance(dataset, ImageFiles) else None}
         | {"label": _label(dataset, index)}
         for index in indices
     ]
-    _draw(dataset, rows, [_caption(**sample) for sample in shown]).save(out)
-    return selection.about(dataset) | {"out": str(out), "shown": shown}
+    _draw(dataset, rows, [_caption(**sample) for sample in drawn]).save(out)
+    return selection.about(dataset) | {"out": str(out), "shown": drawn}
 
 
 def _views(dataset: ImageSource, index: int) -> Iterator[View]:
@@ -58,7 +59,8 @@ def _label(dataset: ImageSource, index: int) -> str | None:
         return None
     label = dataset.targets[index]
     if not isinstance(label, int):
-        return " ".join(f"{value:g}" for value in np.ravel(label))
+        numbers = isinstance(label, np.ndarray | np.number | float)
+        return " ".join(f"{value:g}" for value in np.ravel(label)) if numbers else str(label)
     return class_name(dataset, label) or (None if label == -1 else f"class {label}")
 
 

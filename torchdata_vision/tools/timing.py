@@ -1,5 +1,6 @@
 """How images a second are measured, by the command line and the benchmarks alike. docs/performance.md says why."""
 
+import io
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,6 +16,15 @@ from torchvision import tv_tensors
 from ..datasets.arrays import ImageArrays
 from ..datasets.base import ImageSource, pipeline_of
 from ..datasets.segmentation import MaskedFiles
+from ..sources.files import Files
+
+
+def _open(source: Any, index: int) -> PIL.Image.Image:
+    if isinstance(source, Files) and not source.store.leads_elsewhere(path := source.paths[index]):
+        return PIL.Image.open(path)
+    if not isinstance(data := next(source.read_many(np.array([index]))), bytes):
+        raise data
+    return PIL.Image.open(io.BytesIO(data))
 
 
 class Plain(Dataset[Any]):
@@ -23,7 +33,7 @@ class Plain(Dataset[Any]):
     def __init__(self, source: ImageSource) -> None:
         pipeline = pipeline_of(source)
         self.source, self._images, self._transform = source, pipeline.table.images, pipeline.transform
-        self._mode = pipeline.settings.reader.mode
+        self._mode, self._masks = pipeline.settings.reader.mode, pipeline.table.masks
 
     def __len__(self) -> int:
         return len(self.source)
@@ -33,11 +43,11 @@ class Plain(Dataset[Any]):
         if isinstance(source, ImageArrays):
             image = PIL.Image.fromarray(source.data[index].squeeze())
         else:
-            image = PIL.Image.open(self._images.names(np.array([index]))[0]).convert(self._mode)
+            image = _open(self._images, index).convert(self._mode)
         transform = self._transform or (lambda *values: values if len(values) > 1 else values[0])
         if isinstance(source, MaskedFiles) and source.targets is not None:
             # The stored ids, unmapped and in their own narrow type: the least work that a baseline could do.
-            return transform(image, tv_tensors.Mask(np.array(PIL.Image.open(source.targets[index]))))
+            return transform(image, tv_tensors.Mask(np.array(_open(self._masks, index))))
         return transform(image), -1 if source.targets is None else source.targets[index]
 
 

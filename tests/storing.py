@@ -1,0 +1,62 @@
+"""The same photographs as files, and as other libraries pack them."""
+
+import io
+import json
+import tarfile
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+from torchvision.transforms import v2
+
+from torchdata_vision import ImageFolder, ReproducibleSampler
+
+CROP = v2.Compose([v2.RandomResizedCrop(16), v2.RandomHorizontalFlip(), v2.PILToTensor()])
+
+
+def batches(dataset, context=None):
+    options = {"num_workers": 1, "multiprocessing_context": context, "timeout": 200} if context else {}
+    loader = DataLoader(dataset, 16, sampler=ReproducibleSampler(dataset, seed=1), **options)
+    return [(images.numpy().tobytes(), torch.as_tensor(labels).tolist()) for images, labels in loader]
+
+
+def assert_same(dataset, photos, context=None):
+    assert (batches(dataset, context) == batches(ImageFolder(photos, CROP))) is True  # Spares a diff of the bytes.
+
+
+def rows_of(photos):
+    dataset = ImageFolder(photos)
+    return [(np.fromfile(path, np.uint8).tobytes(), label) for path, label in dataset.samples]
+
+
+def write_tar(path, members, **options):
+    with tarfile.open(path, "w", **options) as tar:
+        for name, data in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    return path
+
+
+def write_shards(photos, folder, each=5):
+    import webdataset
+
+    with webdataset.ShardWriter(str(folder / "train-%02d.tar"), maxcount=each, verbose=0) as writer:
+        for number, (data, label) in enumerate(rows_of(photos)):
+            about = json.dumps({"score": number / 2, "tags": ["a"] * label}).encode()
+            writer.write({"__key__": f"s/{number:03}", "jpg": data, "cls": label, "txt": f"né {number}", "json": about})
+    return str(folder / "train-*.tar")
+
+
+def hub_dataset(photos):
+    import datasets
+
+    data, labels = zip(*rows_of(photos))
+    columns = {
+        "image": [{"bytes": each, "path": None} for each in data],
+        "kind": labels,
+        "text": [f"né {number}" for number in range(len(data))],
+        "box": [[number, 1.5] for number in range(len(data))],
+    }
+    dataset = datasets.Dataset.from_dict(columns).cast_column("image", datasets.Image())
+    return dataset.cast_column("kind", datasets.ClassLabel(names=ImageFolder(photos).classes))

@@ -1,0 +1,206 @@
+"""Shards and tables, as webdataset and datasets write them."""
+
+import json
+import os
+import pickle
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from fakes import fake_photos
+from storing import CROP, assert_same, batches, hub_dataset, rows_of, write_shards, write_tar
+from typer.testing import CliRunner
+
+from torchdata_vision import ImageFolder, ImageRecords, load_config
+from torchdata_vision.cli import app
+from torchdata_vision.sources.records import parquet
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # It is read on import.
+datasets, pa = pytest.importorskip("datasets"), pytest.importorskip("pyarrow")
+pytest.importorskip("webdataset")
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return fake_photos(tmp_path_factory.mktemp("records") / "photos", each=4)
+
+
+@pytest.fixture(scope="module")
+def sources(photos):
+    folder, table = photos.parent, hub_dataset(photos)
+    table.save_to_disk(folder / "saved", num_shards=2)
+    for part in range(2):
+        table.shard(2, part, contiguous=True).to_parquet(folder / f"train-{part}.parquet", batch_size=2)
+    return {
+        "shards": write_shards(photos, folder),
+        "range": f"{folder}/train-{{00..02}}.tar",
+        "parquet": sorted(folder.glob("*.parquet")),
+        "arrow": folder / "saved" / "*.arrow",
+        "memory": table,
+        "loaded": datasets.load_from_disk(folder / "saved"),
+        "paths": datasets.Dataset.from_dict(
+            {"image": list(ImageFolder(photos).paths), "label": ImageFolder(photos).targets}
+        ).cast_column("image", datasets.Image()),
+    }
+
+
+@pytest.mark.parametrize("kind", ["shards", "range", "parquet", "arrow", "memory", "loaded", "paths"])
+def test_records_give_what_files_give(photos, sources, kind):
+    dataset = ImageRecords(sources[kind], CROP)
+    assert dataset.classes == (None if kind in ("shards", "range", "paths") else ["auk", "gull", "tern"])
+    assert type(dataset[0][1]) is int and dataset.verify() == [] and "fused" in dataset.explain()
+    assert_same(pickle.loads(pickle.dumps(dataset)), photos)
+    assert_same(dataset, photos, "fork")
+    for form in "auto", "auto", "encoded", "encoded":
+        cached = ImageRecords(sources[kind], CROP, cache=True, cache_form=form, threads=2)
+        assert_same(cached, photos)
+    assert batches(cached.subset([9, 2, 2, 5]).subset([0, 1, 2])) == batches(
+        ImageFolder(photos, CROP).subset([9, 2, 2])
+    )
+
+
+def test_records_reach_a_spawned_worker(photos, sources):
+    joined = torch.utils.data.ConcatDataset([ImageRecords(sources[kind], CROP) for kind in sources])
+    assert batches(joined, "spawn") == batches(joined)
+
+
+def test_a_dataset_keeps_its_selection_and_order(sources):
+    chosen = sources["loaded"].shuffle(seed=0, keep_in_memory=True).select([7, 1, 4, 1], keep_in_memory=True)
+    ours = ImageRecords(chosen, label="text")
+    assert len(ours) == 4
+    for (image, text), row in zip(ours, chosen):
+        assert np.array_equal(image, row["image"]) and text == row["text"]
+    with pytest.warns(UserWarning, match="own transform is not run"):
+        assert ImageRecords(chosen.with_transform(lambda rows: 1 / 0))[0][1] == chosen[0]["kind"]
+    with pytest.raises(TypeError, match=r"splits: \['train'\]"):
+        ImageRecords(datasets.DatasetDict(train=chosen))
+    with pytest.raises(TypeError, match="streaming"):
+        ImageRecords(sources["memory"].to_iterable_dataset())
+
+
+@pytest.mark.parametrize(
+    ("kind", "label", "expected"),
+    [
+        ("shards", "txt", "né 5"),
+        ("shards", "json", {"score": 2.5, "tags": ["a"]}),
+        ("shards", "json.score", 2.5),
+        ("shards", "json.tags", ["a"]),
+        ("shards", ["cls", "txt"], (1, "né 5")),
+        *((kind, label, expected) for kind in ("parquet", "arrow", "loaded") for label, expected in [([], -1)]),
+        *((kind, ["text", "kind"], ("né 5", 1)) for kind in ("parquet", "arrow", "loaded")),
+        ("shards", [], -1),
+    ],
+)
+def test_labels(sources, kind, label, expected):
+    dataset = ImageRecords(sources[kind], label=label)
+    assert dataset[5][1] == dataset.subset([5])[0][1] == expected
+
+
+def test_rows_of_numbers_collate_as_a_matrix(sources):
+    assert sorted(batches(ImageRecords(sources["parquet"], CROP, label="box"))[0][1])[3] == [3, 1.5]
+
+
+def test_doubt_lists_the_choices(photos, sources, tmp_path):
+    data = rows_of(photos)[0][0]
+    path = write_tar(tmp_path / "a.tar", {"0.jpg": data, "0.mask.png": data, "0.txt": b"a", "0.json": b"1"}.items())
+    for options, message in [
+        ({}, r"image= with one of \['jpg', 'mask.png'\]"),
+        ({"image": "jpg"}, r"label= with one of \['txt', 'json'\]"),
+        ({"image": "jpg", "label": "cls"}, "no label called 'cls'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ImageRecords(path, **options)
+    with pytest.raises(ValueError, match=r"no pictures called 'img'.*\['image'\]"):
+        ImageRecords(sources["parquet"], image="img")
+    with pytest.raises(ValueError, match="give a pattern"):
+        ImageRecords(tmp_path)
+    with pytest.raises(FileNotFoundError, match="No file matches"):
+        ImageRecords(tmp_path / "*.parquet")
+    with pytest.raises(FileNotFoundError, match=r"train-03\.tar does not exist"):
+        ImageRecords(sources["range"].replace("02}", "03}"))
+    sources["memory"].cast_column("kind", datasets.ClassLabel(names=["a", "b", "c"])).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(ValueError, match="other fields or classes"):
+        ImageRecords([*sources["parquet"], tmp_path / "b.parquet"])
+
+
+def test_incomplete_records_are_not_passed_over(photos, tmp_path):
+    data = rows_of(photos)[0][0]
+    members = {"README.md": b"", "0.jpg": data, "0.cls": b"0", "1.cls": b"1", "2.cls": b"2", "2.png": data}
+    dataset = ImageRecords(write_tar(tmp_path / "a.tar", members.items()))
+    assert dataset.targets.tolist() == [0, 1, 2] and [fault.index for fault in dataset.verify()] == [1]
+    with pytest.raises(ValueError, match="no sound 'cls' for 3"):
+        ImageRecords(write_tar(tmp_path / "b.tar", [*members.items(), ("3.jpg", data)]))
+    with pytest.raises(ValueError, match="side by side"):  # Sorted by extension.
+        ImageRecords(
+            write_tar(tmp_path / "c.tar", {"0.jpg": data, "1.jpg": data, "0.cls": b"0", "1.cls": b"1"}.items())
+        )
+
+
+def test_other_writers_tables(photos, tmp_path):
+    data, labels = zip(*rows_of(photos))
+    table = pa.table({"png": pa.array([b"", *data, None], pa.large_binary()), "y": [0, *labels, 0]}).slice(1)
+    for name, compression in ("a.arrow", None), ("b.arrow", "zstd"):
+        with pa.ipc.new_file(
+            tmp_path / name, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
+        ) as f:
+            f.write_table(table, 5)
+    datasets.Dataset(table).to_parquet(tmp_path / "a.parquet")
+    for name in "a.arrow", "a.parquet":
+        dataset = ImageRecords(tmp_path / name, CROP)
+        assert [fault.index for fault in dataset.verify()] == [12]
+        assert_same(dataset.subset(range(12)), photos)
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-100])
+        with pytest.raises(ValueError, match=f"{name} can't be read"):
+            ImageRecords(tmp_path / name)
+    with pytest.raises(ValueError, match="is compressed"):
+        ImageRecords(tmp_path / "b.arrow")
+
+
+def test_a_row_group_is_read_once_with_a_cache_and_waste_is_reported_without(photos, sources, monkeypatch):
+    monkeypatch.setattr(parquet._Held, "get", lambda *_: None)
+    monkeypatch.setattr(parquet, "_GROUPS_TO_JUDGE", 1)
+    monkeypatch.setattr(parquet, "_WASTE_TO_WARN", 1.5)
+    with pytest.warns(UserWarning, match="whole row group.*cache=True"):
+        ImageRecords(sources["parquet"])[0]
+    dataset, opened, original = ImageRecords(sources["parquet"], cache=True), [], parquet._open
+    monkeypatch.setattr(parquet, "_open", lambda blob: opened.append(1) or original(blob))
+    for index in np.random.default_rng(0).permutation(12):
+        dataset[index]
+    assert len(opened) == 6
+
+
+def test_a_missing_extra_is_named(sources, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    monkeypatch.delitem(sys.modules, "torchdata_vision.sources.records.arrow")
+    monkeypatch.delattr("torchdata_vision.sources.records.arrow")
+    with pytest.raises(ImportError, match=r"pip install 'torchdata-vision\[arrow\]'"):
+        ImageRecords(sources["parquet"])
+
+
+def test_configs_and_commands(photos, sources, tmp_path):
+    assert next(iter(load_config("image-records", root=photos.parent).loader("train", num_workers=0)))[1].shape == (12,)
+    (
+        shutil.copytree(photos, tmp_path / "set" / "train"),
+        shutil.copytree(photos / "auk", tmp_path / "set" / "val" / "auk"),
+    )
+    archive, tar = (
+        shutil.make_archive(tmp_path / "a", "zip", tmp_path / "set"),
+        shutil.make_archive(tmp_path / "a", "tar", photos),
+    )
+    for data, count in [
+        *((sources[kind], 12) for kind in ("shards", "range", "arrow")),
+        (sources["parquet"][0], 6),
+        (photos.parent / "train-00.tar", 5),
+        *((each, 12) for each in (archive, tar, f"{tar}/list.txt")),
+        (f"{archive}/val", 4),
+    ]:
+        result = CliRunner().invoke(app, ["check", str(data), "--json"])
+        assert result.exit_code == 0, result.output
+        assert json.loads(result.stdout)["samples"] == count
+    for command in ["prepare"], ["stats"], ["preview", "--out", str(tmp_path / "sheet.png")]:
+        for label in "cls", "txt", "json", "[cls, txt]":
+            result = CliRunner().invoke(app, [*command, sources["shards"], "--set", f"label={label}"])
+            assert result.exit_code == 0, (label, result.output, result.exception)
+    assert CliRunner().invoke(app, ["check", sources["shards"], "--set", "label=[cls, json]"]).exit_code == 0

@@ -1,0 +1,64 @@
+"""Images in shards and tables."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..pipeline.pipeline import Transform
+from ..sources.paths import PathLike, Paths
+from ..sources.records.opening import open_records
+from ..sources.source import Source
+from ..sources.stores.store import Store
+from .files import ImageFiles
+from .options import FileOptions, check_options
+
+
+class _Names(Paths):
+    root = ""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def names(self, indices: ArrayLike) -> list[str]:
+        return self._source.names(np.asarray(indices, np.int64))
+
+
+class ImageRecords(ImageFiles):
+    """WebDataset shards, Parquet or Arrow files, or a Hugging Face ``Dataset``, read in place and in any order.
+
+    Args:
+        source: A path or URL, with any globs and brace ranges; a list of them; or a ``datasets.Dataset``.
+        image: The pictures' column or extension. None finds it, or raises and lists the choices.
+        label: Likewise. A list gives a tuple for each sample, and ``[]`` the label -1.
+
+    `ImageFiles` describes the other ``options``.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        *,
+        image: str | None = None,
+        label: str | Sequence[str] | None = None,
+        **options: Unpack[FileOptions],
+    ) -> None:
+        check_options(self, options)
+        records, targets, classes = open_records(source, image, label, Store(options.get("storage_options")))
+        super().__init__(records, None, transform, target_transform, **options)
+        self.targets, self.classes = targets, classes
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """Each record's name, as messages show it."""
+        return _Names(self._sample_table.images)
+
+    @paths.setter
+    def paths(self, paths: Iterable[PathLike]) -> None:
+        raise AttributeError("Records have no paths to assign. To choose among them, use subset().")

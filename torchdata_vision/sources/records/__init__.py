@@ -1,0 +1,1 @@
+"""Pictures in the rows of shards and tables, with their labels."""

@@ -1,0 +1,72 @@
+"""A loaded ``datasets.Dataset``, read through its own Arrow view, so that its selection and order hold."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from ...errors import MissingError, UnreadableError
+from ...kernels.parameters import Integers
+from ..files import Files
+from ..paths import PackedPaths
+from ..stores.store import Store
+from .arrow import choose_columns, label_columns
+from .rows import Records
+from .targets import Encoded
+
+_ROWS_AT_ONCE = 64
+
+
+class DatasetRows(Records):
+    def __init__(self, dataset: Any, image: str, store: Store) -> None:
+        self._rows, self._column, self._store = dataset.select_columns([image]).with_format("arrow"), image, store
+        self._folder, files = os.getcwd(), dataset.cache_files
+        self.home = os.path.dirname(files[0]["filename"]) if files else "datasets.Dataset"
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def names(self, indices: Integers) -> list[str]:
+        return [f"{self.home}[{row}].{self._column}" for row in indices.tolist()]
+
+    def _cells(self, indices: Integers) -> tuple[list[bytes | UnreadableError | None], Files]:
+        """None stands for the next of the files: a data set made from a folder holds only paths."""
+        cells = self._rows[indices.tolist()][self._column].to_pylist() if len(indices) else []
+        found, paths = list[bytes | UnreadableError | None](), []
+        for name, cell in zip(self.names(indices), cells):
+            data, path = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
+            if data is None and path:
+                paths.append(path)
+            elif data is None:
+                data = MissingError.of(name, "holds no picture. Leave the row out.")
+            found.append(data)
+        return found, Files(PackedPaths(paths, self._folder), self._store)
+
+    def identities(self, indices: Integers) -> list[bytes | UnreadableError]:
+        """By content: a data set's fingerprint stays the same when its files change."""
+        cells, files = self._cells(indices)
+        others = iter(files.identities(np.arange(len(files))))
+        return [
+            xxhash.xxh3_128_digest(cell) if isinstance(cell, bytes) else next(others) if cell is None else cell
+            for cell in cells
+        ]
+
+    def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
+        for at in range(0, len(indices), _ROWS_AT_ONCE):
+            cells, files = self._cells(indices[at : at + _ROWS_AT_ONCE])
+            others = files.read_many(np.arange(len(files)), threads)
+            yield from (next(others) if cell is None else cell for cell in cells)
+
+
+def open_dataset(
+    dataset: Any, image: str | None, label: Sequence[str] | None, store: Store
+) -> tuple[Records, list[Encoded], list[str] | None]:
+    if dataset.format["type"] == "custom":
+        warnings.warn("The Dataset's own transform is not run. Pass the steps as transform=.", stacklevel=4)
+    features = dataset.features
+    image, label, classes = choose_columns("The Dataset", features.arrow_schema, image, label, features.to_dict())
+    table = dataset.select_columns(label).with_format("arrow")[:] if label else None
+    return DatasetRows(dataset, image, store), label_columns("The Dataset", table, label), classes

@@ -1,0 +1,133 @@
+"""Parquet files, of which no less than a row group can be read."""
+
+import functools
+import os
+import threading
+import warnings
+from collections import Counter, OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import MissingError, UnreadableError, blame
+from ...kernels.parameters import Integers
+from ...threads import in_threads
+from ..stores.blobs import Blob, BlobFile
+from .arrow import choose_columns, contents, label_columns
+from .rows import Records, Shard, Sharded
+
+_LARGEST_GROUP = 2 << 30
+_HELD_BYTES = 256 << 20
+_WASTE_TO_WARN, _GROUPS_TO_JUDGE = 20, 200
+
+
+def _open(blob: Blob) -> Any:
+    import pyarrow.parquet
+
+    return pyarrow.parquet.ParquetFile(BlobFile(blob, ahead=False), pre_buffer=False, page_checksum_verification=True)
+
+
+def scan_parquet(blob: Blob, image: str | None, label: Sequence[str] | None) -> Shard:
+    """Its places are the numbers of rows in the groups."""
+    file = _open(blob)
+    image, label, classes = choose_columns(blob.name, file.schema_arrow, image, label)
+    groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+    if any(group.total_byte_size > _LARGEST_GROUP or not 0 <= group.num_rows <= _LARGEST_GROUP for group in groups):
+        problem = f"has a row group of over {_LARGEST_GROUP:,} bytes or rows. Write it with row_group_size=100."
+        raise UnreadableError.of(blob.name, problem)
+    rows, table = np.array([group.num_rows for group in groups], np.int64), file.read(label, use_threads=False)
+    if rows.sum() != file.metadata.num_rows or (label and len(table) != rows.sum()):
+        raise ValueError("it claims more or fewer rows than it has")
+    return Shard(image, label, classes, int(rows.sum()), rows, None, label_columns(blob.name, table, label))
+
+
+class _Held:
+    """The groups that this process read last."""
+
+    def __init__(self) -> None:
+        self._groups, self._lock = OrderedDict[Any, Any](), threading.Lock()
+
+    def get(self, key: Any) -> Any:
+        with self._lock:
+            if key in self._groups:
+                self._groups.move_to_end(key)
+            return self._groups.get(key)
+
+    def put(self, key: Any, pictures: Any) -> None:
+        with self._lock:
+            self._groups[key] = pictures
+            total = sum(each.nbytes for each in self._groups.values())
+            while total > _HELD_BYTES and len(self._groups) > 1:
+                total -= self._groups.popitem(last=False)[1].nbytes
+
+
+@functools.cache
+def _held(pid: int) -> _Held:
+    return _Held()
+
+
+class RowGroups(Sharded):
+    is_grouped = True
+
+    def __init__(self, blobs: list[Blob], shards: list[Shard]) -> None:
+        super().__init__(blobs, shards)
+        self._starts = np.concatenate([[0], *(shard.places for shard in shards)]).cumsum()
+        self._numbers = np.concatenate([np.arange(len(shard.places)) for shard in shards])  # Within its file.
+        self._groups_read = self._rows_read = self._rows_asked = 0
+
+    def _pictures(self, group: int) -> Any:
+        ((blob, _),), count = self._locate(self._starts[group : group + 1]), np.diff(self._starts[group : group + 2])[0]
+        key, held = (blob.identity, self._column, int(self._numbers[group])), _held(os.getpid())
+        if (pictures := held.get(key)) is None:
+            try:
+                table = _open(blob).read_row_group(key[2], [self._column], use_threads=False)
+                chunks = table[self._column].chunks
+                pictures = contents(chunks[0] if len(chunks) == 1 else table[self._column].combine_chunks())
+                if len(pictures) != count:
+                    raise ValueError("it claims more or fewer rows than it has")
+            except Exception as error:
+                blob.check_unchanged()
+                raise blame(blob.name, error) from error
+            blob.check_unchanged()
+            held.put(key, pictures)
+            self._count(len(pictures))
+        return pictures
+
+    def _count(self, rows: int) -> None:
+        self._groups_read, self._rows_read = self._groups_read + 1, self._rows_read + rows
+        if self._groups_read % _GROUPS_TO_JUDGE == 0 and self._rows_read > _WASTE_TO_WARN * self._rows_asked:
+            warnings.warn(
+                f"For each picture from {self.home}, a whole row group is being read. Pass cache=True, or load the "
+                "files with datasets.load_dataset and pass that.",
+                stacklevel=1,
+            )
+
+    def read_with(self, indices: Integers) -> tuple[Records, Integers]:
+        groups = np.unique(self._starts.searchsorted(indices, "right") - 1)
+        return self, np.concatenate([indices[:0], *(np.arange(*self._starts[at : at + 2]) for at in groups)])
+
+    def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
+        groups = self._starts.searchsorted(indices, "right") - 1
+        self._rows_asked += len(indices)
+
+        def read(group: int) -> dict[int, bytes | UnreadableError]:
+            rows = indices[groups == group]
+            try:
+                pictures = self._pictures(group)
+            except UnreadableError as error:
+                return dict.fromkeys(rows.tolist(), error)
+            return {
+                row: pictures[row - int(self._starts[group])].as_py()
+                or MissingError.of(name, "holds no picture, at most its path. Pass a loaded datasets.Dataset.")
+                for row, name in zip(rows.tolist(), self.names(rows))
+            }
+
+        parts = in_threads(read, list(dict.fromkeys(groups.tolist())), max(threads, 4 * self.is_remote))
+        found: dict[int, bytes | UnreadableError] = {}
+        left = Counter(indices.tolist())
+        for row in indices.tolist():
+            left[row] -= 1
+            while row not in found:
+                found |= next(parts)
+            yield found[row] if left[row] else found.pop(row)

@@ -1,0 +1,1 @@
+"""Bytes that are not plain local files: members of archives, and URLs."""

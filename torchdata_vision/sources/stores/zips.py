@@ -1,0 +1,53 @@
+"""The members of a zip, and their bytes. Each is read with one request, and with no handle that processes share."""
+
+import contextlib
+import struct
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import imagecodecs
+
+from ...errors import UnreadableError
+from .blobs import Blob, BlobFile
+from .tars import NOWHERE, Span, fetch, plain_name
+
+_HEADER = struct.Struct("<8xH16xHH")  # The method, and the lengths of the name and of the extra field.
+_LONGEST_HEADER = _HEADER.size + 2 * 0xFFFF
+_ENCRYPTED, _UTF8 = 1, 1 << 11
+_BEST_RATIO = 1032  # Of deflate.
+
+
+def zip_members(blob: Blob) -> Iterator[tuple[str, Span]]:
+    file: Any = BlobFile(blob)
+    with zipfile.ZipFile(file) as archive:
+        members = sorted(archive.infolist(), key=lambda member: member.header_offset)
+    for member, following in zip(members, [*(member.header_offset for member in members[1:]), blob.size]):
+        name, start = member.filename, member.header_offset
+        if not member.flag_bits & _UTF8:
+            with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 without saying so.
+                name = name.encode("cp437").decode()
+        name = plain_name(name.replace("\\", "/"))
+        if member.flag_bits & _ENCRYPTED or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            problem = f"holds {name} encrypted, or compressed other than by deflate. Pack it again with zip -0."
+            raise UnreadableError.of(blob.name, problem)
+        packed = member.compress_size
+        if not 0 <= start <= start + packed <= following or member.file_size > _BEST_RATIO * packed:
+            raise ValueError(f"{name} claims a size that it can't have")
+        span = Span(start, min(following, start + _LONGEST_HEADER + packed), member.file_size, member.CRC)
+        yield (f"{name}/", NOWHERE) if member.filename.endswith(("/", "\\")) else (name, span)
+
+
+def read_zip_member(blob: Blob, name: str, span: Span) -> bytes:
+    stored = fetch(blob, name, span)
+    with contextlib.suppress(struct.error, imagecodecs.DeflateError):
+        method, *lengths = _HEADER.unpack_from(stored)
+        start = _HEADER.size + sum(lengths)
+        if method == zipfile.ZIP_STORED or not span.size:
+            data = stored[start : start + span.size]
+        else:
+            data = bytes(imagecodecs.deflate_decode(stored[start:], raw=True, out=span.size))
+        if imagecodecs.deflate_crc32(data) == span.check:
+            return data
+    blob.check_unchanged()
+    raise UnreadableError.of(name, "is damaged: its size or checksum is wrong. Replace the zip, or leave it out.")
