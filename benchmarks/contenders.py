@@ -44,7 +44,8 @@ def _repeated(dataset: Any, count: int) -> Any:
 
 def _blank(like: Any, count: int) -> Subset:
     """One blank picture of the output's size, which leaves the loader nothing to do but fill its buffers."""
-    side = round((like[0][0].numel() / 3) ** 0.5)
+    views = image if isinstance(image := like[0][0], list) else [image]
+    side = round((sum(view.numel() for view in views) / 3) ** 0.5)
     to_float = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32)])
     return Subset(ImageArrays(np.zeros((1, side, side, 3), np.uint8), None, to_float), [0] * count)
 
@@ -81,7 +82,8 @@ def _loader(contender: str, name: str, data: Data, workers: int) -> Iterable[Any
     if contender == "ceiling":
         return standard_loader(_blank(dataset, workload.long_epoch), workload.batch_size, workers)
     if contender == own_contenders(workload)[0]:
-        return standard_loader((workload.reader or Plain)(dataset), workload.batch_size, workers)
+        collate = None if workload.reader else workload.collate
+        return standard_loader((workload.reader or Plain)(dataset), workload.batch_size, workers, collate_fn=collate)
     workers = 0 if contender == THREADED else workers
     return standard_loader(shape(dataset), workload.batch_size, workers, collate_fn=workload.collate)
 

@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, ImageFiles, ListFileImages, paddle, presets
 
-from . import paddle_readers
+from . import paddle_readers, recipes
 from .data import Data
 from .shapes import SHAPES, THREADED
 
@@ -54,8 +54,8 @@ def _modern(*steps: v2.Transform, last: tuple[v2.Transform, ...] = ()) -> v2.Com
     return v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), *steps, *ending, *last])
 
 
-def _trivial_augment() -> v2.Compose:
-    return _modern(v2.TrivialAugmentWide(interpolation=InterpolationMode.BILINEAR), last=(v2.RandomErasing(0.1),))
+def _trivial_augment(interpolation: InterpolationMode = InterpolationMode.BILINEAR) -> v2.Compose:
+    return _modern(v2.TrivialAugmentWide(interpolation=interpolation), last=(v2.RandomErasing(0.1),))
 
 
 def _albumentations() -> Any:
@@ -99,6 +99,14 @@ WORKLOADS = {
     "cityscapes": Workload(_cityscapes(presets.cityscapes), **_CITYSCAPES),
     "flowers": Workload(_flowers, long_epoch=16_378),
     "trivial-augment": Workload(_imagenet(_trivial_augment), short_epoch=1024),
+    "trivial-bicubic": Workload(_imagenet(lambda: _trivial_augment(InterpolationMode.BICUBIC)), short_epoch=1024),
+    "deit": Workload(_imagenet(recipes.deit), short_epoch=1024),
+    "timm-loader": Workload(
+        _imagenet(lambda: recipes.deit(use_prefetcher=True)), short_epoch=1024, collate=recipes.fast_collate
+    ),
+    "dino": Workload(_imagenet(recipes.DinoViews), batch_size=32, short_epoch=512, long_epoch=2048),
+    "cifar-autoaugment": Workload(_cifar(lambda _: recipes.cifar_auto_augment()), **_CIFAR),
+    "cifar-cutout": Workload(_cifar(lambda _: recipes.cifar_auto_augment(recipes.Cutout(16))), **_CIFAR),
     "color-jitter": Workload(
         _imagenet(lambda: _modern(v2.ColorJitter(0.4, 0.4, 0.4, 0.1), v2.RandomGrayscale(0.2))), short_epoch=1024
     ),
