@@ -83,7 +83,7 @@ class Part(Albumentations):
 
     def _image(self, result: Any) -> Any:
         if self.followed and isinstance(result, np.ndarray):
-            return torch.from_numpy(np.require(np.atleast_3d(result), requirements="CW").transpose(2, 0, 1))
+            return torch.from_numpy(np.require(np.atleast_3d(result), requirements=["C", "W"]).transpose(2, 0, 1))
         return result if self.bare else super()._image(result)
 
     def _mask(self, result: Any, dtype: torch.dtype) -> Any:
