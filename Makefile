@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, with pip.
 PYTHON ?= python3
 
-.PHONY: demo test lint wheel-check
+.PHONY: demo test test-lowest lint wheel-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/torchdata-vision demo $(if $(LIST),"$(LIST)")
@@ -11,6 +11,10 @@ test: .venv/ready
 	.venv/bin/python -c "import torchdata_vision.kernels.passes"
 	.venv/bin/pytest -q -n 2
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked .venv/bin/pytest -q tests/test_pixels.py tests/test_jpeg.py tests/test_png.py
+
+# Every dependency at its lower bound. Run it after changing one; CI doesn't.
+test-lowest: .venv-lowest/ready
+	.venv-lowest/bin/pytest -q -n 2
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -28,4 +32,10 @@ wheel-check:
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install -q -e .
+	touch $@
+
+.venv-lowest/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	sed -nE 's/^ *"([A-Za-z0-9_-]+)(\[.*\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml > .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install -q -c .venv-lowest/bounds.txt -e ".[dev]"
 	touch $@

@@ -159,11 +159,16 @@ def test_only_missing_data_needs_write_access(server, root, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     ("name", "link", "message"),
-    [("../../outside", "", "unsafe"), ("jpg/link", "../../..", "unsafe"), ("other", "", "no folder jpg")],
+    [
+        ("../../outside", "", "unsafe"),
+        ("{root}/outside", "", "unsafe"),
+        ("jpg/link", "../../..", "unsafe"),
+        ("other", "", "no folder jpg"),
+    ],
 )
 def test_stray_members_are_refused(server, root, name, link, message):
     folder = fake_flowers(root, archive=True) / "flowers-102"
-    member = tarfile.TarInfo(name)
+    member = tarfile.TarInfo(name.format(root=root))
     member.type, member.linkname = tarfile.SYMTYPE if link else tarfile.REGTYPE, link
     with tarfile.open(folder / "102flowers.tgz", "w:gz") as tar:
         tar.addfile(member)

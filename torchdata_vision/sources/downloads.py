@@ -81,11 +81,12 @@ def extract(archive: Path, name: str) -> None:
     """Put the archive's flat folder ``name`` beside it, completing one that is there in part.
 
     Raises:
-        ValueError: The archive is damaged, lacks that folder, or has a member that would land outside.
+        ValueError: The archive is damaged, lacks that folder, or has a link or a member that would land outside.
     """
     with _staging(archive.parent) as staging:
         with open_archive(archive) as tar:
-            tar.extractall(staging, filter="data")
+            for member in tar:
+                _unpack(tar, member, staging)
         new, folder = staging / name, archive.parent / name
         if not new.is_dir():
             raise ValueError(f"{archive} has no folder {name}/. Replace it with the official archive.")
@@ -99,6 +100,17 @@ def extract(archive: Path, name: str) -> None:
         # Files that may have been cut short go first, so the folder looks complete only once it is.
         for file in sorted(new.iterdir(), key=lambda file: not (folder / file.name).exists()):
             file.replace(folder / file.name)
+
+
+def _unpack(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """Only bytes are taken: no link, device, owner or mode. tarfile's own filter needs Python 3.11.4."""
+    name = Path(member.name)
+    if name.anchor or ".." in name.parts or not (member.isfile() or member.isdir()):
+        raise tarfile.TarError(f"{member.name!r} leads outside it, or is neither a file nor a folder.")
+    if content := tar.extractfile(member):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with open(folder / name, "wb") as file:
+            shutil.copyfileobj(content, file)
 
 
 @contextmanager
@@ -120,8 +132,7 @@ def clear_abandoned(folder: Path) -> None:
     """Delete what killed runs left in ``folder`` long ago. It needs no lock."""
     for staging in folder.glob(f"{_STAGING}*"):
         with suppress(OSError):  # A file has vanished, so somebody is at work.
-            # Not the modification time, which extraction sets to the archive's.
-            if all(time.time() - path.lstat().st_ctime > _ABANDONED for path in (staging, *staging.rglob("*"))):
+            if all(time.time() - path.lstat().st_mtime > _ABANDONED for path in (staging, *staging.rglob("*"))):
                 shutil.rmtree(staging)
 
 
