@@ -4,6 +4,7 @@ Entries are read with system calls, not mapped, so a cut file or a failing disk 
 byte that is used has been checked, so readers need no lock: a half-written entry is only a damaged one.
 """
 
+import io
 import os
 import threading
 from typing import TypeVar
@@ -50,6 +51,12 @@ class _Lines(threading.local):
 _lines = _Lines()
 
 
+def _read_into(fd: int, buffers: list[memoryview], position: int) -> int:
+    if hasattr(os, "preadv"):  # A Python that was built for macOS 10 lacks it, on any macOS.
+        return os.preadv(fd, buffers, position)
+    return sum(map(io.BytesIO(os.pread(fd, sum(map(len, buffers)), position)).readinto, buffers))
+
+
 def read(fd: int, position: int, seed: int, out: memoryview) -> bool:
     """Fill ``out`` from the bands that begin at ``position``, and say whether they are sound.
 
@@ -62,7 +69,7 @@ def read(fd: int, position: int, seed: int, out: memoryview) -> bool:
     buffers = bands * 2
     buffers[::2], buffers[1::2] = _lines.each[: len(bands)], bands
     try:
-        whole = os.preadv(fd, buffers, position) == len(out) + len(bands) * LINE
+        whole = _read_into(fd, buffers, position) == len(out) + len(bands) * LINE
     except OSError:
         return False
     return whole and _lines.data.startswith(_PADDING.join(_checksums(bands, seed)))

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -225,7 +226,7 @@ class Pipeline:
         return [fault for fault in surveys.in_parallel(self.fault, len(self.table), "Verifying") if fault]
 
     def prepare(self) -> None:
-        if isinstance(self.table.images, Arrays):
+        if isinstance(self.table.images, Arrays) or sys.platform == "win32":  # There, cache=True has warned.
             return
         reader, count = self.settings.reader, len(self.table)
         if self.load or (folder := self.cache) is None:

@@ -14,14 +14,15 @@ from .selection import Selection
 
 def fill_cache(selection: Selection, download: bool) -> dict[str, Any]:
     dataset = selection.split.open(**({"download": download} if selection.takes("download") else {}))
-    summary = _fill(dataset) if isinstance(dataset, ImageFiles) else None
+    summary = _fill(dataset, selection) if isinstance(dataset, ImageFiles) else None
     return selection.about(dataset) | {"cache": summary and asdict(summary) | {"path": str(summary.path)}}
 
 
-def _fill(dataset: ImageFiles) -> CacheSummary | None:
+def _fill(dataset: ImageFiles, selection: Selection) -> CacheSummary | None:
     folder = pipeline_of(dataset).cache
     if folder is None:
-        warnings.warn("The cache is off. To fill it, add 'cache: true' under the config's dataset.", stacklevel=1)
+        if not selection.split.dataset.get("cache"):  # Otherwise this system has none, which has been said.
+            warnings.warn("The cache is off. To fill it, add 'cache: true' under the config's dataset.", stacklevel=1)
         return None
     dataset.prepare()
     return summarise(folder.path) if folder.path.exists() else None

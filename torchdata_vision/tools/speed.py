@@ -40,7 +40,8 @@ def compare(
     with tempfile.TemporaryDirectory() as folder:
         dataset = selection.open()
         if isinstance(dataset, ImageFiles):
-            ours = {"no cache": dataset, "cached": selection.open(cache=folder)}
+            cached = selection.open(cache=folder)  # On Windows it warns, and has no cache.
+            ours = {"no cache": dataset} | ({"cached": cached} if pipeline_of(cached).settings.reader.cache else {})
         else:
             ours = {"torchdata_vision": dataset}
         probe = readable(dataset, _PROBED, warn=False)
@@ -48,7 +49,7 @@ def compare(
             steps = _step_costs(dataset.subset(probe))
             costs = {name: _batch_cost(source.subset(probe), batch_size) for name, source in ours.items()}
         baseline = epoch_length(sum(cost for _, cost in steps))
-        chosen = readable(dataset, min(baseline, _MOST_FILES) if "cached" in ours else baseline)
+        chosen = readable(dataset, min(baseline, _MOST_FILES) if "no cache" in ours else baseline)
         epochs = {
             "torchvision": Plain(dataset.subset(np.resize(chosen, baseline))),
             **{name: source.subset(np.resize(chosen, epoch_length(costs[name]))) for name, source in ours.items()},
