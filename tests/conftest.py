@@ -1,9 +1,13 @@
+import multiprocessing
+
 import pytest
 import torch
 
 from torchdata_vision.loading import default_seed
 
 torch.set_num_threads(1)  # The tensors are tiny, and idle threads would spin on the cores that workers need.
+# One server then imports these for all the workers that it starts.
+multiprocessing.set_forkserver_preload(["pytest", "scipy.io", "torchdata_vision.datasets.cifar"])
 
 
 @pytest.fixture(autouse=True)

@@ -41,12 +41,6 @@ from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, ImageArray
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The pool needs Linux.")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def quick_forkserver():
-    """The server imports torch once, not each of its children."""
-    multiprocessing.set_forkserver_preload(["pytest", "scipy.io", "torchdata_vision.datasets.cifar"])
-
-
 @pytest.fixture
 def dataset():
     return numbered()

@@ -1,6 +1,7 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import gc
+import multiprocessing
 import re
 import sys
 import types
@@ -56,14 +57,26 @@ def readers_folder(tmp_path, monkeypatch):
     fakes.fake_cityscapes(fakes.fake_cifar(fakes.fake_flowers(Path("data"))) / "cityscapes")
 
 
+@pytest.fixture
+def forkserver_by_default():
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("forkserver", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
+
+
 @each([page for page in PAGES if blocks(page, "python")])
-def test_the_python_blocks_run_in_order(page, readers_folder, monkeypatch):
-    # A real module, so that what a page defines can be pickled.
-    module = types.ModuleType("manual_page")
-    monkeypatch.setitem(sys.modules, module.__name__, module)
+def test_the_python_blocks_run_in_order(page, readers_folder, forkserver_by_default, monkeypatch):
+    """As one script, which each worker imports again: a block that starts workers needs a ``__main__`` guard."""
+    script, lines = Path("script.py").absolute(), []
+    for code in blocks(page, "python"):
+        lines += code.splitlines()[len(lines) :]
+    script.write_text("\n".join(lines), encoding="utf-8")
+    module = types.ModuleType("__main__")
+    module.__file__ = str(script)
+    monkeypatch.setitem(sys.modules, "__main__", module)
     try:
-        for code in blocks(page, "python"):
-            exec(compile(code, page, "exec"), vars(module))
+        exec(compile(text_of(script), page, "exec"), vars(module))
     finally:  # Ends any persistent workers.
         vars(module).clear()
         gc.collect()

@@ -1,4 +1,4 @@
-"""The examples, on tiny data."""
+"""The examples, on tiny data, under forkserver: the start method that asks most of a script."""
 
 import json
 import re
@@ -59,5 +59,6 @@ def test_cityscapes_lightning_and_accelerate(tmp_path):
 
 def test_flowers_on_two_ranks_evaluates_each_image_once(tmp_path):
     arguments = "--epochs=2", "--batch-size=3", "--size=40", "--weights=none"
-    output = torchrun(EXAMPLES / "flowers_torchrun.py", fake_flowers(tmp_path), *arguments, cwd=tmp_path)
+    scripts = Path(__file__).with_name("with_forkserver.py"), EXAMPLES / "flowers_torchrun.py"
+    output = torchrun(*scripts, fake_flowers(tmp_path), *arguments, cwd=tmp_path)
     assert reports(output) == [(0, 3), (1, 3)]
