@@ -221,10 +221,10 @@ def test_explain_marks_the_cached_steps_and_disturbs_no_generator(gallery):
 
 def test_explain_says_what_to_change_where_nothing_is_fused(gallery):
     def my_pipeline(image):
-        return presets.random_resized_crop(8)(image)
+        return np.array(image)[:8, :8]
 
     text = ImageFiles(gallery.paths, transform=my_pipeline).explain()
-    assert "my_pipeline" in text and "Nothing is fused" in text and "fuse(compose)" in text
+    assert "my_pipeline" in text and "Nothing is fused" in text and "Fixed" in text
 
 
 def test_explain_reports_a_step_that_fails_and_needs_no_sample(gallery):

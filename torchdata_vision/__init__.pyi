@@ -8,9 +8,11 @@ from .datasets.cityscapes import CityscapesMultiScale as CityscapesMultiScale
 from .datasets.files import ImageFiles as ImageFiles
 from .datasets.flowers import Flowers102 as Flowers102
 from .datasets.folder import ImageFolder as ImageFolder
+from .datasets.fused import fuse_dataset as fuse_dataset
 from .datasets.list_file import ListFileImages as ListFileImages
 from .datasets.records import ImageRecords as ImageRecords
 from .datasets.segmentation import ListFileSegmentation as ListFileSegmentation
 from .fusing import fuse as fuse
 from .loading.loader import make_loader as make_loader
 from .loading.sampler import ReproducibleSampler as ReproducibleSampler
+from .pipeline.pending.opening import open_image as open_image

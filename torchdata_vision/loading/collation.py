@@ -43,17 +43,16 @@ def keeping_layout(samples: list[Any]) -> list[Any]:
     return [ChannelsLastSample(each) if type(each) in (tuple, Sample) else each for each in samples]
 
 
-def _stack(tensors: list[torch.Tensor], keep_layout: bool) -> torch.Tensor | None:
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    plain = type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout == torch.strided
+    return plain and not (tensor.requires_grad or tensor.is_nested or tensor.is_quantized)
+
+
+def stack(tensors: list[torch.Tensor], keep_layout: bool = False) -> torch.Tensor | None:
+    """Into recycled memory, unless they are unusual or unlike."""
     first = tensors[0]
-    ordinary = all(
-        type(each) in _PLAIN
-        and each.is_cpu
-        and each.layout == torch.strided
-        and not (each.requires_grad or each.is_nested or each.is_quantized)
-        and (each.dtype, each.shape) == (first.dtype, first.shape)
-        for each in tensors
-    )
-    if not ordinary or not first.numel():
+    alike = all(is_ordinary(each) and (each.dtype, each.shape) == (first.dtype, first.shape) for each in tensors)
+    if not alike or not first.numel():
         return None
     (stacked,) = buffers.allocate([((len(tensors), *first.shape), first.dtype)], outgoing=True)
     if keep_layout and first.ndim == 3 and len(first) > 1 and first.stride(0) == 1:
@@ -67,7 +66,7 @@ def _stack(tensors: list[torch.Tensor], keep_layout: bool) -> torch.Tensor | Non
 def collate(column: list[Any], rules: torch_internals.Rules | None = None, keep_layout: bool = False) -> Any:
     """``default_collate``, into recycled memory."""
     plain = [tuple(each) if type(each) in (Sample, ChannelsLastSample) else each for each in column]
-    return torch_internals.collate_with(plain, rules, partial(_stack, keep_layout=keep_layout))
+    return torch_internals.collate_with(plain, rules, partial(stack, keep_layout=keep_layout))
 
 
 torch_internals.register_collation(Collated, lambda wrapped, _: wrapped[0].batch)

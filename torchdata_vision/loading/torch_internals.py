@@ -21,9 +21,12 @@ try:
 except (ImportError, AttributeError):
     AVAILABLE = False
 
+CAN_DEFER = hasattr(torch._C, "_swap_tensor_impl") and hasattr(torch.Tensor, "_make_wrapper_subclass")
+
 Rules = dict[Any, Any]  # A ``collate_fn_map``: how each type is collated.
 
 _IN_SAMPLES = frozenset({tuple, tv_tensors.Image, tv_tensors.Mask})
+_KNOWN, _CPU = ("torch.", "torchdata_vision."), torch.device("cpu")
 _our_reducer: object = None
 
 
@@ -39,6 +42,26 @@ def feeds_default_collate() -> bool:
     if frame is None or frame.f_code is not _FETCH:
         return False
     return getattr(frame.f_locals.get("self"), "collate_fn", None) is default_collate
+
+
+def has_only_known_rules() -> bool:
+    """Whether ``default_collate`` runs no rule of the user's, which might look at what it has stacked."""
+    return all(str(getattr(rule, "__module__", "")).startswith(_KNOWN) for rule in default_collate_fn_map.values())
+
+
+def hollow(kind: Any, shape: tuple[int, ...], dtype: torch.dtype) -> Any:
+    """A tensor without memory. Every operation on it reaches its class's ``__torch_dispatch__``."""
+    return torch.Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=_CPU)
+
+
+def swap_contents(one: torch.Tensor, other: torch.Tensor) -> None:
+    """The heart of ``torch.utils.swap_tensors``, which refuses a tensor that is weakly referred to."""
+    torch._C._swap_tensor_impl(one, other)
+
+
+def plain_tensors() -> Any:
+    """A context in which subclasses' ``__torch_function__`` is passed over."""
+    return torch._C.DisableTorchFunctionSubclass()
 
 
 def register_collation(kind: type, function: Callable[[list[Any], Rules | None], Any]) -> None:

@@ -53,6 +53,16 @@ class Batch:
     def put(self, slot: int, value: Any) -> None:
         self._values[slot] = value
 
+    def drop(self, slot: int) -> None:
+        self._values.pop(slot, None)
+
+    @property
+    def stacks(self) -> bool:
+        return self._stack is not None
+
+    def images(self) -> torch.Tensor:
+        return self._stacked()[1]
+
     def _stacked(self) -> tuple[Form, torch.Tensor, list[torch.Tensor]]:
         assert self._stack
         form, (images, *masks) = self._stack

@@ -234,3 +234,9 @@ class CachedLayer:
         if isinstance(file, UnreadableError):
             raise file
         return file.info()
+
+    def take(self, samples: Sequence[int]) -> "CachedLayer":
+        return CachedLayer([self._wanted[sample] for sample in samples], self._column)
+
+    def depth(self) -> int:
+        return max(each.file.depth if each.file else each.record.channels for each in self._wanted)

@@ -14,19 +14,15 @@ from ..decoding.images import PictureFile
 from ..loading.buffers import pool_obstacle
 from ..planning.canvas import UnfitError
 from ..planning.plan import AsWritten, Branch, Node, Plan
-from ..sources.arrays import Arrays
 from . import surveys
 from .batch import Batch
 from .layers import FileLayer
+from .pending.deferral import NOTHING_FUSED, Notes, lines_of
 from .pipeline import Pipeline, positions
 from .run import Run
 from .seeding import Seeder
 
 _WIDEST = 64
-_NOTHING_FUSED = (
-    "Nothing is fused. Give torchvision's own steps in a Compose, not inside a function or a subclass, "
-    "with resizing and cropping first, and leave fuse=True. Inside your own code, fuse(compose) has the kernels."
-)
 
 
 class Row(NamedTuple):
@@ -79,13 +75,13 @@ def _rows(plan: Plan, taken: Mapping[tuple[Plan, int], Node], stopped: str, cach
             yield Row(_name(step), "unknown", stopped, step)
 
 
-def _route(pipeline: Pipeline, cached: int) -> list[Row]:
+def _route(pipeline: Pipeline, cached: int, calls: Notes) -> list[Row]:
     """What follows a step that runs as written depends on what it returns, so the first sample is sent through."""
     reader = replace(pipeline.settings.reader, cache=None)  # Explaining starts no cache.
     pipeline = replace(pipeline, settings=replace(pipeline.settings, reader=reader))
     first, stopped = np.zeros(1, np.int64), ""
     with Seeder(True).restoring() as seeder:
-        run = Run(pipeline.plan, Batch(1), np.zeros(1, np.uint64), seeder)
+        run = Run(pipeline.plan, Batch(1), np.zeros(1, np.uint64), seeder, notes=calls)
         if not pipeline.load:
             run.enter(pipeline.segment)
         try:
@@ -134,9 +130,11 @@ def _cache_note(folder: Cache | None, needed: float) -> tuple[str, str]:
     return f"Cache: can hold {share} of the data (about {_amount(needed)}, limit {_amount(limit)})", str(folder.path)
 
 
-def _notes(pipeline: Pipeline, rows: list[Row]) -> Iterator[str]:
-    if rows and not any(row.state in ("fused", "cached") for row in rows):
-        yield _NOTHING_FUSED
+def _notes(pipeline: Pipeline, rows: list[Row], calls: Notes) -> Iterator[str]:
+    yield from lines_of(calls)
+    states = {row.state for row in rows} | {state for _, state in calls}
+    if rows and pipeline.plan.fuse and states.isdisjoint(("fused", "cached", "deferred")):
+        yield NOTHING_FUSED
     if pipeline.takes_turns:
         why = "target_transform may read what a step that runs as written left" if pipeline.plan.fuse else "fuse=False"
         yield f"Samples run one at a time: {why}."
@@ -146,11 +144,12 @@ def _notes(pipeline: Pipeline, rows: list[Row]) -> Iterator[str]:
 
 def explain(pipeline: Pipeline, heading: str = "", more: Sequence[str] = ()) -> Explanation:
     segment, reader = pipeline.segment, pipeline.settings.reader
-    decodes = not (pipeline.load or isinstance(pipeline.table.images, Arrays))
-    folder, encoded = reader.caches(pipeline.table, segment) if decodes else (None, None)
-    rows = _route(pipeline, segment.actions[len(segment.keys) - 1][0] + 1 if folder and segment.keys else 0)
-    notes = [*_notes(pipeline, rows), *more]
-    if not decodes:
+    folder, encoded = reader.caches(pipeline.table, segment) if pipeline.decodes else (None, None)
+    opening = len(segment.opening.steps) if segment.opening else 0
+    cached = segment.actions[len(segment.keys) - 1][0] + 1 if segment.keys else opening
+    rows = _route(pipeline, cached if folder else 0, calls := Notes())
+    notes = [*_notes(pipeline, rows, calls), *more]
+    if not pipeline.decodes:
         loading = Row("loader", "as written", "only the default loader is replaced, and cached")
         return Explanation(heading, [loading, *rows] if pipeline.load else rows, notes)
     needed, shrunk, decoders = _survey(pipeline, bool(encoded and not folder))

@@ -34,6 +34,11 @@ class Layer(Protocol):
     def info(self, sample: int) -> dict[Any, Any]:
         """A PIL image's metadata, which a step that runs as written may read."""
 
+    def take(self, samples: Sequence[int]) -> "Layer": ...
+
+    def depth(self) -> int:
+        """The most bytes that a pixel of any sample may take."""
+
 
 class Opened(Protocol):
     """A picture that waits for the rest of its chunk."""
@@ -82,12 +87,19 @@ class HeldLayer:
     def info(self, sample: int) -> dict[Any, Any]:
         return dict(self._infos[sample]) if self._infos else {}
 
+    def take(self, samples: Sequence[int]) -> Layer:
+        held = Arena(self._held.pixels, self._held.frames[list(samples)])
+        return HeldLayer(held, self._infos and [self._infos[sample] for sample in samples])
+
+    def depth(self) -> int:
+        return int(self._held.frames[:, arena.CHANNELS].max())
+
 
 class FileLayer:
     """With ``headroom``, a JPEG is shrunk while decoding, as far as leaves twice the needed resolution."""
 
     def __init__(self, files: Sequence[PictureFile], headroom: Headroom | None = None) -> None:
-        self._files, self._drafted = files, headroom is not None
+        self._files, self._headroom = files, headroom
         self._full_sizes = np.array([file.size for file in files], np.int64)
         self.shrinks = np.ones(len(files), np.int64)
         if headroom:
@@ -98,7 +110,7 @@ class FileLayer:
         self.budget: int | None = min(max(16 << 20, 2 * largest), 60 << 20)
 
     def canvas(self, masked: bool) -> Canvas:
-        return Canvas(self._full_sizes, masked, self.shrinks if self._drafted else None)
+        return Canvas(self._full_sizes, masked, self.shrinks if self._headroom else None)
 
     def expect(self, windows: Integers) -> None:
         pass
@@ -108,6 +120,12 @@ class FileLayer:
 
     def info(self, sample: int) -> dict[Any, Any]:
         return self._files[sample].info()
+
+    def take(self, samples: Sequence[int]) -> Layer:
+        return FileLayer([self._files[sample] for sample in samples], self._headroom)
+
+    def depth(self) -> int:
+        return max(file.depth for file in self._files)
 
 
 def shrink_factors(headroom: Floats) -> Integers:

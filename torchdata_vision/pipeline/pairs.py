@@ -12,7 +12,9 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from ..kernels.parameters import Bytes
 from ..loading import torch_internals
+from .pending.images import PendingImage, pending
 from .rendering import MASK_INFO
 
 # Steps that treat a PIL image of ids as they would a Mask, given a plain fill and no interpolation.
@@ -40,9 +42,20 @@ class MaskImage(PIL.Image.Image):
         return PIL.Image.Image, (), self.__getstate__()
 
 
+class PendingMask(PendingImage):
+    stands_for = MaskImage
+
+    def fill(self, pixels: Bytes) -> None:
+        super().fill(pixels)
+        self.settle()
+        self.__class__ = MaskImage  # type: ignore[assignment]
+
+
 def _as(kind: type[PIL.Image.Image], image: PIL.Image.Image) -> PIL.Image.Image:
+    if isinstance(image, PendingImage):
+        return pending(image._picture, image.info.copy, PendingMask if kind is MaskImage else PendingImage)
     other = kind()
-    vars(other).update(vars(image))
+    vars(other).update(vars(image), info=image.info)
     return other
 
 
@@ -71,9 +84,11 @@ class OnPILImages:
 
     function: Callable[..., Any]
 
-    def __call__(self, image: PIL.Image.Image, mask: torch.Tensor | None = None) -> Any:
+    def __call__(self, image: PIL.Image.Image, mask: torch.Tensor | PendingMask | None = None) -> Any:
         if mask is None:
             return self.function(image, _as(MaskImage, PIL.Image.new("L", image.size, 255)))[0]
+        if isinstance(mask, PendingMask):
+            return self.function(image, mask)
         narrow = mask.min() >= 0 and mask.max() <= 255
         ids = PIL.Image.fromarray(mask.numpy().astype(np.uint8 if narrow else np.int32))
         if (palette := image.info.pop(MASK_INFO, {}).get("palette")) and narrow:

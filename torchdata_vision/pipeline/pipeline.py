@@ -17,6 +17,7 @@ from ..kernels import arena
 from ..kernels.parameters import Integers
 from ..loading import own_generators
 from ..loading.keys import draw_keys
+from ..loading.once import FirstBatch
 from ..planning.canvas import UnfitError
 from ..planning.draws import Keys, derive
 from ..planning.form import Form, ImageField, MaskField
@@ -28,6 +29,7 @@ from . import surveys
 from .batch import Batch
 from .layers import HeldLayer, Pictures
 from .pairs import OnPILImages
+from .pending.deferral import NOTHING_FUSED
 from .reading import Reader
 from .run import Run
 from .seeding import Seeder
@@ -59,6 +61,7 @@ class Settings:
     delivery: Delivery | None = None
     planner: Planner = field(default_factory=Planner, init=False)
     reported: set[str] = field(default_factory=set, init=False)
+    first_batch: FirstBatch = field(default_factory=FirstBatch, init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.threads, int | np.integer) or self.threads < 1:
@@ -103,9 +106,13 @@ class Pipeline:
         )
 
     @property
+    def decodes(self) -> bool:
+        return not (self.load or isinstance(self.table.images, Arrays))
+
+    @property
     def segment(self) -> Segment:
         """The steps that are fused with reading."""
-        return self.plan.segment(0, self.form)
+        return self.plan.opening_segment(self.form) if self.decodes else self.plan.segment(0, self.form)
 
     @property
     def cache(self) -> Cache | None:
@@ -145,6 +152,8 @@ class Pipeline:
             failed.clear()
             indices[slots] = derive(keys[slots], tries + (1 << 30)) % len(self.table)
             self.feed(run, slots, indices[slots])
+        if batch.count > 1 and self.decodes:
+            self.settings.first_batch.advise(NOTHING_FUSED if run.fused_nothing else "")
         return indices
 
     def feed(self, run: Run, slots: Integers, indices: Integers) -> None:

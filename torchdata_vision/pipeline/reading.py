@@ -25,6 +25,7 @@ from ..sources.table import Table
 from . import surveys
 from .cached import CachedColumn, Prefix
 from .encoded import KeptEncoded
+from .fixed import through
 from .layers import Column, DecodedColumn, Pictures
 from .run import Fail
 
@@ -92,6 +93,7 @@ class Reader:
             f"decode({self.mode}, {turned}, Pillow {PIL.__version__}{', truncated files allowed' if tolerant else ''})",
             *([f"masks({self.mask_rule.key})"] if segment.form.mask else []),
             *([f"draft for {segment.headroom.key}"] if self.draft and segment.headroom else []),
+            *(segment.opening.keys if segment.opening else ()),
             *segment.keys,
         )
         return self.cache.folder(recipe)
@@ -123,7 +125,8 @@ class Reader:
         def kept(source: Source) -> Source:
             return KeptEncoded(source, encoded) if encoded else source
 
-        images = DecodedColumn(kept(table.images), self._open_image, segment.headroom if self.draft else None)
+        opener = through(self._open_image, segment.opening)
+        images = DecodedColumn(kept(table.images), opener, segment.headroom if self.draft else None)
         masks = [] if table.masks is None else [DecodedColumn(kept(table.masks), self._open_mask)]
         return [Prefix(images, segment), *(Prefix(column, segment, self._mask_variant) for column in masks)]
 

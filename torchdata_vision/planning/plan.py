@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..transforms.albumentations import adapted
 from ..transforms.delivery import Delivery
+from ..transforms.fixed import Fixed
 from . import rules  # noqa: F401
 from .canvas import Canvas
 from .draws import Draws, Keys
@@ -32,6 +33,30 @@ class Branch:
     plans: list["Plan"]
 
 
+class Opening(NamedTuple):
+    """Leading steps that end in a `Fixed` one. They run as written on each file as it is opened."""
+
+    steps: tuple[Any, ...]
+    keys: tuple[str, ...]
+
+    @classmethod
+    def of(cls, steps: list[Any], form: Form) -> "Opening | None":
+        keys, found = [], None
+        for step in steps:
+            if isinstance(step, Fixed):
+                keys.append(f"fixed({step.key})")
+                found = cls(tuple(steps[: len(keys)]), tuple(keys))
+                continue
+            try:
+                fused = fuse_step(step, form)
+            except Unfusable:
+                break
+            if fused.kind != "fixed" or not fused.key or fused.form != form:
+                break
+            keys.append(fused.key)
+        return found
+
+
 @dataclass(frozen=True)
 class Segment:
     """The longest run of steps that the kernels can take in one go."""
@@ -42,6 +67,7 @@ class Segment:
     actions: list[tuple[int, Fused]]  # The steps that move or change levels, with their positions.
     then: AsWritten | Branch | None = None  # How the step at ``stop`` runs, if there is one.
     inserted: int = 0  # By how much those positions exceed the steps' `Plan.number`.
+    opening: Opening | None = None
 
     @cached_property
     def keys(self) -> list[str]:
@@ -59,7 +85,7 @@ class Segment:
 
     @property
     def headroom(self) -> Headroom | None:
-        return self.actions[0][1].headroom if self.actions and not self.form.mask else None
+        return self.actions[0][1].headroom if self.actions and not (self.form.mask or self.opening) else None
 
     def record(self, canvas: Canvas, keys: Keys | None, begin: int = 0, end: int | None = None) -> Canvas:
         """Draw actions ``begin`` to ``end`` on the canvas. Only random ones need keys."""
@@ -88,6 +114,11 @@ class Plan:
         """What a step's draws follow from: its position as the user wrote it. The parts of a step share one."""
         return max(position - self._inserted, 0)
 
+    @cached_property
+    def foreign_steps(self) -> list[Any]:
+        """Those that may hold steps of their own, out of the plan's sight."""
+        return [step for step in self.steps if self.fuse and not is_known(step)]
+
     def call(self, position: int, value: Any) -> Any:
         step = self.steps[position]
         return step(value) if self.fields == IMAGE or type(step) is Delivery else step(*value)
@@ -96,6 +127,14 @@ class Plan:
         """For pixels that must go through the kernels in any case. It may hold no step."""
         if (segment := self._segments.get((position, form))) is None:
             segment = self._segments[position, form] = replace(self._fuse(position, form), inserted=self._inserted)
+        return segment
+
+    def opening_segment(self, form: Form) -> Segment:
+        """For pixels that come from files."""
+        if (segment := self._segments.get((-1, form))) is None:
+            opening = Opening.of(self.steps, form) if self.fuse and not form.mask else None
+            segment = self.segment(len(opening.steps) if opening else 0, form)
+            segment = self._segments[-1, form] = replace(segment, position=0, opening=opening) if opening else segment
         return segment
 
     def node(self, position: int, form: Form | None) -> Node:
@@ -115,6 +154,8 @@ class Plan:
             try:
                 if not self.fuse:
                     raise Unfusable("fuse=False")
+                if isinstance(step, Fixed):
+                    raise Unfusable("it is cached only for files, and behind fixed steps alone; move it earlier")
                 if (branches := branches_of(step, form)) is not None:
                     last = self.last if position == len(self.steps) - 2 else None  # Then each view is written so.
                     plans = [Plan(branch, self.fields, last=last) for branch in branches]

@@ -82,6 +82,12 @@ def _rule_of(kind: type) -> tuple[Callable[[Any, Form], Fused], Stage] | None:
     return _RULES.get(kind) or _RULES.get(qualified_name(kind))
 
 
+def alias(kind: type, original: type) -> None:
+    """Give a subclass that does the same as ``original`` its rule."""
+    if original in _RULES:
+        _RULES[kind] = _RULES[original]
+
+
 def is_v2(step: Any) -> bool:
     return isinstance(step, v2.Transform)
 

@@ -40,9 +40,14 @@ def _identify(store: Store, path: str) -> bytes | UnreadableError:
         status = os.stat(path)
     except (OSError, ValueError) as error:
         return blame(shown(path), error)
+    return identity_of(path, status) or os.urandom(16)
+
+
+def identity_of(path: str, status: os.stat_result) -> bytes:
+    """Empty for a file that has only just changed: another write within this tick would leave the times as they are."""
     changed = status.st_ctime_ns
     if abs(time.time_ns() - changed) < (_TICK if changed % 1_000_000_000 else _COARSE_TICK):
-        return os.urandom(16)  # Another write within this tick would leave the times as they are.
+        return b""
     return _STATUS.pack(status.st_ino, status.st_size, status.st_mtime_ns, changed) + os.fsencode(path)
 
 

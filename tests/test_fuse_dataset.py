@@ -1,0 +1,384 @@
+"""``fuse_dataset`` beside the data set that it wraps, and users' own steps in our data sets."""
+
+import copy
+import dataclasses
+import pickle
+import random
+import threading
+
+import numpy as np
+import pytest
+import torch
+from caching import counting_decodes, settle
+from fakes import picture
+from PIL import Image, ImageFilter, ImageOps
+from torch.utils.data import DataLoader, Dataset, Subset
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import functional, v2
+
+from torchdata_vision import ImageFiles, ListFileSegmentation, ReproducibleSampler, fuse_dataset, open_image
+from torchdata_vision.transforms import Fixed
+
+COUNT = 12
+MEAN, STD = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    """Each has a mask beside it. One is grey, and one is no ordinary file."""
+    folder, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    paths = [folder / f"{number}.jpg" for number in range(COUNT)]
+    for number, path in enumerate(paths):
+        image = picture(rng, *rng.integers(160, 200, 2))
+        image.convert({3: "L", 5: "CMYK"}.get(number, "RGB")).save(path)
+        ids = image.quantize(20)
+        (ids if number % 2 else Image.fromarray(np.asarray(ids))).save(path.with_suffix(".png"))
+    (folder / "pairs.txt").write_text("".join(f"{number}.jpg {number}.png\n" for number in range(COUNT)))
+    settle(folder / "pairs.txt")
+    return paths
+
+
+class Mine(Dataset):
+    def __init__(self, paths, transform, opener=open_image):
+        self.paths, self.transform, self.opener = paths, transform, opener
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return {"pixels": self.transform(self.opener(self.paths[index]).convert("RGB")), "index": index}
+
+
+class Preset:
+    def __init__(self, *steps, compose=v2.Compose):
+        self._inner = compose(steps)
+
+    def __call__(self, *values):
+        return self._inner(*values)
+
+
+def closing():
+    return v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)
+
+
+def recipe(*steps):
+    return v2.Compose([v2.RandomResizedCrop(32), v2.RandomHorizontalFlip(), *steps, *closing()])
+
+
+def epoch(dataset, seed=0, **options):
+    """The batches, and the next number of each generator."""
+    torch.manual_seed(seed), random.seed(seed), np.random.seed(seed)
+    batches = list(DataLoader(dataset, 5, shuffle="sampler" not in options, **options))
+    return batches, torch.rand(1), random.random(), np.random.rand()
+
+
+def assert_same(ours, theirs):
+    assert type(ours) is type(theirs)
+    if isinstance(ours, dict):
+        assert_same(list(ours.items()), list(theirs.items()))
+    elif isinstance(ours, list | tuple):
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair)
+    elif isinstance(ours, torch.Tensor):
+        torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+    elif dataclasses.is_dataclass(ours):
+        assert_same(vars(ours), vars(theirs))
+    else:
+        assert ours == theirs
+
+
+def solarized(image):
+    return ImageOps.solarize(image) if random.random() < 0.5 else image
+
+
+def cut_out(tensor):
+    if np.random.rand() < 0.5:
+        tensor[:, 3:9, 4:11] = 0
+    return tensor
+
+
+VIEWS = recipe(v2.RandomGrayscale(0.5)), recipe(solarized)
+
+
+def views(image):
+    return [step(image) for step in VIEWS * 2]
+
+
+JITTER = 0.4, 0.4, 0.4
+DEFERRED = {
+    "v2": recipe,
+    "v1": lambda: v1.Compose([v1.Resize(50), v1.CenterCrop(40), v1.ToTensor(), v1.Normalize(MEAN, STD, inplace=True)]),
+    "preset": lambda: Preset(recipe(), v2.ToPureTensor()),
+    "v2 colour": lambda: recipe(v2.ColorJitter(*JITTER), v2.RandomAutocontrast(), v2.RandomEqualize()),
+    "v2 padding": lambda: recipe(v2.RandomCrop(38, 2, True, fill=9), v2.Pad([1, 2], padding_mode="reflect")),
+    "v1 colour and padding": lambda: Preset(
+        *(v1.Resize(30), v1.RandomCrop(36, 1, True, (1, 2, 3)), v1.RandomApply([v1.ColorJitter(*JITTER)])),
+        *(v1.RandomGrayscale(0.5), v1.RandomRotation(20), v1.Pad(2, padding_mode="edge"), v1.PILToTensor()),
+        compose=v1.Compose,
+    ),
+    "grey": lambda: v1.Compose([v1.RandomResizedCrop(20), v1.Grayscale(), v1.ColorJitter(*JITTER), v1.ToTensor()]),
+    "views": lambda: views,
+}
+FORCED = {
+    "a filter": lambda: recipe(lambda image: image.filter(ImageFilter.SHARPEN)),
+    "cutout": lambda: v2.Compose([recipe(), cut_out]),
+    "erasing": lambda: Preset(recipe(), v2.RandomErasing(1)),
+    "a policy": lambda: recipe(v2.TrivialAugmentWide()),
+    "tensors first": lambda: v2.Compose([v2.ToImage(), v2.RandomCrop(30), v2.Pad(1, {tv_tensors.Image: 7})]),
+}
+
+
+@pytest.mark.parametrize("name", DEFERRED | FORCED)
+def test_one_seed_gives_the_batches_of_the_unwrapped_code(paths, name, tmp_path):
+    transform = (DEFERRED | FORCED)[name]()
+    expected, fused = epoch(Mine(paths, transform, Image.open)), fuse_dataset(Mine(paths, transform), cache=tmp_path)
+    with counting_decodes() as decodes:
+        assert_same(epoch(fused), expected)
+        assert_same(epoch(fused), expected)
+    assert decodes.value == COUNT - 1
+    assert_same(epoch(fuse_dataset(Mine(paths, transform), threads=2)), expected)
+    assert ("needs pixels" in fuse_dataset(Mine(paths[:5], transform)).explain()) == (name in FORCED)
+
+
+def test_views_share_one_decode(paths):
+    with counting_decodes() as decodes:
+        epoch(fuse_dataset(Mine(paths, views)))
+    assert decodes.value == COUNT - 1
+
+
+@dataclasses.dataclass
+class Example:
+    image: object
+    boxes: object
+    original: object
+
+
+class Detection(Mine):
+    def __getitem__(self, index):
+        image = self.opener(self.paths[index]).convert("RGB")
+        boxes = tv_tensors.BoundingBoxes([[5, 9, 99, 80]], format="XYXY", canvas_size=image.size[::-1])
+        return Example(*self.transform(image, {"boxes": boxes}), image.resize((5, 4)))
+
+
+def test_boxes_any_nesting_and_a_collate_fn(paths):
+    steps = v2.Compose([v2.RandomZoomOut(), v2.RandomShortestSize([30, 40]), v2.RandomHorizontalFlip(), *closing()])
+    expected = epoch(Detection(paths, steps, Image.open), collate_fn=list)
+    assert_same(epoch(fuse_dataset(Detection(paths, steps)), collate_fn=list), expected)
+
+
+class Reseeding(Mine):
+    def __getitem__(self, index):
+        seed, path, results = np.random.randint(1 << 30), self.paths[index], []
+        for image in self.opener(path).convert("RGB"), self.opener(path.with_suffix(".png")):
+            torch.manual_seed(seed)
+            results.append(self.transform(image))
+        return functional.to_tensor(results[0]), np.array(results[1])
+
+
+def test_an_image_and_its_mask_reseeded_alike(paths, tmp_path):
+    steps = v1.Compose([v1.RandomResizedCrop(30, interpolation=0), v1.RandomHorizontalFlip(), v1.RandomRotation(30)])
+    fused, expected = fuse_dataset(Reseeding(paths, steps), cache=tmp_path), epoch(Reseeding(paths, steps, Image.open))
+    assert_same([epoch(fused), epoch(fused)], [expected, expected])
+
+
+USES = [
+    torch.tensor,
+    torch.as_tensor,
+    torch.Tensor,
+    np.array,
+    tv_tensors.Image,
+    torch.nn.Parameter,
+    torch.from_dlpack,
+    copy.deepcopy,
+    lambda x: pickle.loads(pickle.dumps(x)),
+    lambda x: torch.cat(tensors=[x, x]),
+    lambda x: torch.zeros(x.shape).copy_(x),
+    lambda x: torch.zeros(x.shape) + x,
+    lambda x: (x.mul_(2), x)[1],
+    lambda x: (x.numpy().fill(3), x)[1],
+    lambda x: x.data,
+    lambda x: x.tolist(),
+    lambda x: v2.functional.horizontal_flip(x),
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("last", [v2.ToPureTensor(), v2.Identity()])
+def test_any_use_of_a_pending_tensor_meets_real_pixels(paths, last):
+    for use in USES:
+        steps = v1.Compose(
+            [
+                recipe(),
+                last,
+                use,
+                lambda x: (type(x).__name__, torch.tensor(np.array(x.tolist() if torch.is_tensor(x) else x))),
+            ]
+        )
+        results = []
+        for dataset in Mine(paths, steps, Image.open), fuse_dataset(Mine(paths, steps)):
+            torch.manual_seed(0)
+            try:
+                results.append(dataset[0]["pixels"][1])
+            except RuntimeError as error:
+                results.append(type(error))
+        assert_same(*results)
+
+
+class Remembering(Mine):
+    def __getitem__(self, index):
+        return self.__dict__.setdefault("kept", {}).setdefault(index, super().__getitem__(index))
+
+
+def test_what_the_user_keeps_is_real_and_apart_from_the_batch(paths):
+    fused, plain = fuse_dataset(Remembering(paths, recipe())), Remembering(paths, recipe(), Image.open)
+    for batch in epoch(fused)[0]:
+        batch["pixels"].zero_()
+    epoch(plain)
+    assert_same(fused.kept, plain.kept)
+
+
+def test_steps_are_left_as_found_and_edits_take_effect(paths):
+    def fails(tensor):
+        assert type(pickle.loads(pickle.dumps(steps.transforms[-1]))) is v2.Normalize
+        raise KeyError
+
+    steps = recipe()
+    before, fused = pickle.dumps(steps), fuse_dataset(Mine(paths, v2.Compose([steps, fails])))
+    with pytest.raises(KeyError):
+        epoch(fused)
+    assert pickle.dumps(steps) == before
+    fused.transform = steps
+    epoch(fused)
+    steps.transforms[-1].mean[0] = 0.1
+    assert_same(epoch(fused), epoch(Mine(paths, steps, Image.open)))
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_give_the_same_batches(paths, start, tmp_path):
+    expected = epoch(Mine(paths, recipe(), Image.open), num_workers=1, multiprocessing_context="fork")
+    fused = Subset(fuse_dataset(Mine(paths, recipe()), cache=tmp_path), range(COUNT))
+    assert_same(epoch(fused, num_workers=1, multiprocessing_context=start), expected)
+
+
+def test_threads_may_share_a_data_set(paths):
+    steps, results = v2.Compose([v2.Resize((20, 20)), *closing()]), []
+    fused = fuse_dataset(Mine(paths, steps))
+    threads = [threading.Thread(target=lambda: results.append(list(DataLoader(fused, 3)))) for _ in range(3)]
+    for action in threading.Thread.start, threading.Thread.join:
+        list(map(action, threads))
+    assert_same(results, [list(DataLoader(Mine(paths, steps, Image.open), 3))] * 3)
+    assert type(steps.transforms[-1]) is v2.Normalize
+
+
+def test_a_reproducible_sampler_decides_every_draw(paths):
+    fused = fuse_dataset(Mine(paths, recipe(solarized)))
+    first, second = (epoch(fused, seed, sampler=ReproducibleSampler(fused, seed=3))[0] for seed in (1, 2))
+    assert_same(first, second)
+
+
+def damaged(paths, folder):
+    """Its two ends are sound."""
+    data = paths[0].with_suffix(".png").read_bytes()
+    (folder / "bad.png").write_bytes(data[:60] + bytes(len(data) - 90) + data[-30:])
+    return [*paths[:2], folder / "bad.png"]
+
+
+@pytest.mark.parametrize("transform", [recipe(), views, FORCED["a filter"]()])
+def test_an_unreadable_file_is_reported_with_its_path_and_index(paths, transform, tmp_path):
+    with pytest.raises(OSError, match=r"Sample 2: .*bad\.png"):
+        epoch(fuse_dataset(Mine(damaged(paths, tmp_path), transform)))
+    with pytest.warns(UserWarning, match="takes its place"):
+        (batch,), *_ = epoch(ImageFiles(damaged(paths, tmp_path), [0, 1, 2], Preset(transform), on_error="replace"))
+    assert 2 not in batch[1]
+
+
+def test_a_file_that_is_overwritten_within_a_batch_is_refused(paths, tmp_path):
+    def through_one_file(path):
+        (tmp_path / "download").write_bytes(path.read_bytes())
+        settle(tmp_path / "download")  # A newer one is read whole.
+        return open_image(tmp_path / "download")
+
+    with pytest.raises(OSError, match="changed after it was opened"):
+        epoch(fuse_dataset(Mine(paths, recipe(), through_one_file), cache=tmp_path / "cache"))
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda paths: fuse_dataset(Mine(paths, recipe(), Image.open)), "open_image in place of"),
+        (lambda paths: fuse_dataset(Mine(paths, lambda image: np.array(image)[:9, :9])), "Nothing is fused"),
+        (lambda paths: ImageFiles(paths, transform=lambda image: np.array(image)[:9, :9]), "Nothing is fused"),
+    ],
+)
+def test_there_is_one_warning_when_nothing_fuses(paths, make, advice):
+    with pytest.warns(UserWarning, match=advice) as caught:
+        epoch(make(paths))
+    assert len(caught) == 1
+
+
+def test_only_a_data_set_of_the_users_is_wrapped(paths):
+    for wrong in iter(paths), Mine, ImageFiles(paths):
+        with pytest.raises(TypeError):
+            fuse_dataset(wrong)
+
+
+@pytest.mark.parametrize("name", DEFERRED | FORCED)
+def test_our_data_sets_see_through_wrappers(paths, name, tmp_path):
+    preset = Preset((DEFERRED | FORCED)[name](), compose=v1.Compose)
+    sampler = lambda: ReproducibleSampler(paths, seed=1)  # noqa: E731
+    expected = epoch(ImageFiles(paths, transform=preset, fuse=False), sampler=sampler())[0]
+    for cache in False, tmp_path, tmp_path:
+        assert_same(epoch(ImageFiles(paths, transform=preset, cache=cache), sampler=sampler())[0], expected)
+    assert ("needs pixels" in ImageFiles(paths, transform=preset).explain()) == (name in FORCED)
+
+
+def test_a_step_between_fused_ones_is_deferred_with_them(paths):
+    def steps(middle):
+        return v2.Compose([v2.RandomCrop(100), middle, v2.RandomResizedCrop(30), middle, v2.RandomCrop(9), *closing()])
+
+    def trim(image):
+        return image.crop((random.randint(0, 5), 2, 25, 28))
+
+    ours, eager = steps(trim), steps(lambda image: trim(Image.fromarray(np.array(image))))
+    assert_same(*(epoch(ImageFiles(paths, transform=each)) for each in (ours, eager)))
+    assert "needs pixels" not in ImageFiles(paths, transform=ours).explain()
+
+
+def test_paired_transforms_get_pending_images(paths, tmp_path):
+    def paired(image, mask):
+        size, corner = [random.randint(60, 90)] * 2, (random.randint(0, 20), random.randint(0, 20))
+        image, mask = functional.resize(image, size), functional.resize(mask, size, 0)
+        image, mask = v2.RandomHorizontalFlip()(*(functional.crop(each, *corner, 40, 40) for each in (image, mask)))
+        return functional.to_tensor(image), np.array(mask), mask.mode
+
+    def batches(**options):
+        dataset = ListFileSegmentation(paths[0].parent / "pairs.txt", transforms=paired, **options)
+        return epoch(dataset, sampler=ReproducibleSampler(dataset, seed=1))[0]
+
+    assert_same([batches(), batches(cache=tmp_path), batches(cache=tmp_path)], [batches(fuse=False)] * 3)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_fixed_step_joins_the_cache(paths, wrapped, tmp_path):
+    def make(key, function, **options):
+        steps = v1.Compose([Fixed(function, key), v1.CenterCrop(20), v1.ToTensor()])
+        return fuse_dataset(Mine(paths, steps), **options) if wrapped else ImageFiles(paths, None, steps, **options)
+
+    def thinned(image):
+        calls.append(image.size)
+        return Image.fromarray(np.array(image)[::3, ::2])
+
+    paths, calls = paths[:5], []
+    expected = list(DataLoader(Mine(paths, v1.Compose([thinned, v1.CenterCrop(20), v1.ToTensor()]), Image.open), 5))
+    for cache, runs in (False, True), (tmp_path, True), (tmp_path, False):
+        calls.clear()
+        (batch,) = DataLoader(make("thin", thinned, cache=cache), 5)
+        assert_same(batch["pixels" if wrapped else 0], expected[0]["pixels"])
+        assert bool(calls) == runs
+    (other,) = DataLoader(make("flip", ImageOps.flip, cache=tmp_path), 5)
+    assert not torch.equal(other["pixels" if wrapped else 0], expected[0]["pixels"])
+    with pytest.raises(ValueError, match="two results for one picture"):
+        epoch(make("random", v1.RandomCrop(30), cache=tmp_path))
+    with pytest.raises(TypeError, match="must return a PIL image of mode RGB"):
+        epoch(make("array", np.array, cache=tmp_path))

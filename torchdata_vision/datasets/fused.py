@@ -1,0 +1,156 @@
+"""Anyone's map-style data set, with the work on its images done a batch at a time."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset, IterableDataset, Subset
+
+from ..errors import UnreadableError
+from ..loading import torch_internals
+from ..loading.collation import Collated
+from ..loading.keys import KeyedIndex, draw_keys
+from ..loading.once import FirstBatch
+from ..loading.outer_keys import with_keys
+from ..loading.pool import process_pool
+from ..pipeline import surveys
+from ..pipeline.pending import finishing
+from ..pipeline.pending.deferral import NOTHING_FUSED, Deferral, lines_of
+from ..pipeline.pending.opening import Opener
+from ..pipeline.pipeline import Settings
+from ..pipeline.reading import Caching, Reader
+from ..pipeline.seeding import Seeder
+from ..sources.opened import OpenedFiles
+from ..sources.paths import PathLike
+from ..sources.table import Table
+from .base import ImageSource
+
+_EXPLAINED = 8
+_NOT_OPENED = (
+    "No image came from open_image, so decoding is neither fused nor cached. Call torchdata_vision.open_image in "
+    "place of PIL.Image.open, or give torchvision's data set a loader= that does."
+)
+
+
+def _blame(index: Any, error: UnreadableError) -> None:
+    raise type(error)(f"Sample {index}: {error}" if index is not None else str(error)) from error
+
+
+class FusedDataset(Dataset[Any]):
+    """Attributes that it lacks are read from, and written to, the data set that it wraps."""
+
+    _fused: Any
+    _fused_opener: Opener
+    _fused_threads: int
+    _fused_first: FirstBatch
+
+    def __init__(self, dataset: Any, opener: Opener, threads: int) -> None:
+        # The pool is made before any worker starts, and kept while any data set lives.
+        own = {"_fused_opener": opener, "_fused_threads": threads, "_fused_pool": process_pool()}
+        vars(self).update(own, _fused=dataset, _fused_first=FirstBatch())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_fused")):
+            raise AttributeError(name)
+        return getattr(self._fused, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            vars(self)[name] = value
+        else:
+            setattr(self._fused, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._fused, name)
+
+    def __len__(self) -> int:
+        return len(self._fused)
+
+    def __repr__(self) -> str:
+        return f"fuse_dataset({self._fused!r})"
+
+    def __getitem__(self, index: Any) -> Any:
+        deferral = Deferral(self._fused_opener, self._fused_threads)
+        (sample,) = self._record(_keyed([index]), deferral, together=False)
+        finishing.finish(deferral, _blame)
+        return sample
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+        """The samples of a batch. DataLoader calls this."""
+        deferral, jobs = Deferral(self._fused_opener, self._fused_threads), list[finishing.Job]()
+        samples = self._record(_keyed(indices), deferral)
+        if len(indices) > 1:
+            self._fused_first.advise(_advice(deferral))
+        if torch_internals.feeds_default_collate() and torch_internals.has_only_known_rules():
+            samples = [Collated(finishing.collate(samples, jobs))]
+        finishing.finish(deferral, _blame, jobs)
+        return samples
+
+    def _record(self, indices: Sequence[Any], deferral: Deferral, together: bool = True) -> list[Any]:
+        """Run the user's code. Only a `ReproducibleSampler`'s indices make us touch the generators."""
+        dataset, keyed = self._fused, all(isinstance(index, KeyedIndex) for index in indices)
+        with Seeder(keyed).restoring() as seeder, finishing.deferring(deferral, dataset):
+            seeds = seeder.seeds(draw_keys(indices)[0], 0) if keyed else [0] * len(indices)
+            samples = []
+            try:
+                if together and len(indices) and _reads_batches(dataset):
+                    seeder.seed(seeds[0])
+                    samples = dataset.__getitems__(indices)
+                else:
+                    for deferral.sample, seed in zip(indices, seeds):
+                        seeder.seed(seed)
+                        samples.append(dataset[deferral.sample])
+            except UnreadableError as error:
+                _blame(deferral.sample, error)
+        return samples
+
+    def explain(self) -> str:
+        """Say which calls are deferred and which need pixels, from running ``__getitem__`` on a few samples.
+
+        The global generators are left as they were. The text is for people, and may change between releases.
+        """
+        notes = Counter[tuple[str, str]]()
+        deferral, spread = Deferral(Opener(), notes=notes), surveys.spread(len(self))
+        indices = [KeyedIndex(index) for index in np.unique(spread[:: -(-len(spread) // _EXPLAINED) or 1]).tolist()]
+        self._record(indices, deferral)
+        heading = f"fuse_dataset({type(self._fused).__name__}, {len(self):,} samples). In {len(indices)} of them:"
+        cache = "No cache. With cache=True, each file is decoded once." * (self._fused_opener.reader.cache is None)
+        return "\n".join(filter(None, [heading, *lines_of(notes), _advice(deferral), cache]))
+
+
+def _advice(deferral: Deferral) -> str:
+    return _NOT_OPENED if not deferral.opened else "" if deferral.recorded else NOTHING_FUSED
+
+
+def _keyed(indices: Sequence[Any]) -> Sequence[Any]:
+    return with_keys(indices) if all(isinstance(index, int | np.integer) for index in indices) else indices
+
+
+def _reads_batches(dataset: Any) -> bool:
+    """torch's Subset has ``__getitems__`` whether or not there is a use for it."""
+    while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
+        dataset = dataset.dataset
+    return callable(getattr(dataset, "__getitems__", None))
+
+
+def fuse_dataset(
+    dataset: Any, *, cache: bool | PathLike = False, cache_limit: float | str | None = None, threads: int = 1
+) -> FusedDataset:
+    """A data set that gives what ``dataset`` gives, with the images of `open_image` made a batch at a time.
+
+    ``__getitem__`` runs once a sample, in order, and draws the same random numbers, so the same seed gives the same
+    batches. Attributes are forwarded.
+
+    Args:
+        cache: True or a folder, to keep each file's decoded pixels.
+        cache_limit: Bytes, or text such as "20GB".
+        threads: How many threads share the decoding and the kernels of a batch.
+    """
+    if isinstance(dataset, IterableDataset | type) or not hasattr(dataset, "__getitem__"):
+        raise TypeError(f"fuse_dataset was given a {type(dataset).__name__}. Pass a data set that is read by index.")
+    if isinstance(dataset, ImageSource | FusedDataset):
+        raise TypeError(f"{type(dataset).__name__} is fused already. Use it as it is; it takes cache= itself.")
+    table = Table(OpenedFiles([], f"{type(dataset).__module__}.{type(dataset).__qualname__}"))
+    settings = Settings(Reader(cache=Caching.of(cache, cache_limit, table)), threads=threads)
+    return FusedDataset(dataset, Opener(settings.reader), settings.threads)

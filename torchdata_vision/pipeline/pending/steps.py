@@ -1,0 +1,152 @@
+"""torchvision's steps that would read pixels, and so must be known by class.
+
+While a batch is made, each such object of the user's has a subclass as its class, which records instead if it can.
+That reaches it wherever it is held, and neither torchvision nor any other instance is touched.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import PIL.Image
+import torch
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from ...loading import torch_internals
+from ...planning.form import Form, ImageField
+from ...planning.rule import Unfusable, alias, fuse_step, is_hooked
+from ...planning.snapshot import Snapshot
+from ...transforms.fixed import Fixed
+from . import functionals
+from .deferral import current
+from .images import PendingImage, pixels_of
+from .pictures import in_memory
+from .search import objects_within
+from .tensors import PendingTensor, pending_tensor
+
+_CLOSING = {
+    *("ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "ToDtype", "ConvertImageDtype", "Normalize"),
+    *("MaybeToTensor", "MaybePILToTensor"),
+}
+_TENSORS = torch.Tensor, tv_tensors.Image
+_PIL_FORMS = {mode: Form(ImageField(len(mode))) for mode in ("RGB", "L")}
+_users: dict[int, int] = {}  # For each step that has a stand-in's class, by id: the batches that are being made.
+_lock = threading.RLock()
+
+
+def _form_after(step: Any, form: Form, known: dict[Any, tuple[Snapshot, Form | None]]) -> Form | None:
+    snapshot, after = known.get((id(step), form), (None, None))
+    if snapshot is None or not snapshot.unchanged(step):
+        try:
+            fused = fuse_step(step, form)
+            after = None if fused.action or fused.form.image.container not in _TENSORS else fused.form
+        except Unfusable:
+            after = None
+        known[id(step), form] = Snapshot(step), after
+    return after
+
+
+def _closed(step: Any, value: Any) -> PendingTensor | None:
+    """What a closing step makes of a value, unless it must run as written."""
+    if (deferral := current.get()) is None:
+        return None
+    if isinstance(value, PendingTensor):
+        before: Form | None = value._form
+    else:
+        before = _PIL_FORMS.get(value.mode) if isinstance(value, PIL.Image.Image) and all(value.size) else None
+    if before is None or (form := _form_after(step, before, deferral.forms)) is None:
+        return None
+    deferral.record(type(step).__name__)
+    if isinstance(value, PendingTensor) and (form == before or vars(step).get("inplace")):
+        value._form = form
+        return value
+    recorded = isinstance(value, PendingImage | PendingTensor)
+    return pending_tensor(value._picture if recorded else in_memory(pixels_of(value), value.mode), form, deferral)
+
+
+def _closing_methods(kind: Any) -> dict[str, Callable[..., Any]]:
+    def call(step: Any, *values: Any, **keywords: Any) -> Any:
+        closed = _closed(step, values[0]) if len(values) == 1 and not keywords else None
+        return kind.__call__(step, *values, **keywords) if closed is None else closed
+
+    def transform(step: Any, value: Any, params: Any) -> Any:
+        closed = _closed(step, value)
+        return kind.transform(step, value, params) if closed is None else closed
+
+    return {"__call__": call} | ({"transform": transform} if issubclass(kind, v2.Transform) else {})
+
+
+def _v2_methods(kind: Any) -> dict[str, Callable[..., Any]]:
+    def call_kernel(step: Any, functional: Any, value: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = functionals.record(functional.__name__, value, *arguments, **keywords)
+        return kind._call_kernel(step, functional, value, *arguments, **keywords) if result is None else result
+
+    return {"_call_kernel": call_kernel}
+
+
+def _v1_methods(kind: Any) -> dict[str, Callable[..., Any]]:
+    def forward(step: Any, img: Any) -> Any:
+        recordable = isinstance(img, PendingImage) and img.mode in _PIL_FORMS
+        return (functionals.V1_STEPS[kind] if recordable else kind.forward)(step, img)
+
+    return {"forward": forward}
+
+
+def _fixed_methods(kind: Any) -> dict[str, Callable[..., Any]]:
+    def call(step: Any, image: Any) -> Any:
+        deferral = current.get()
+        kept = deferral.opener.fixed(step, image) if deferral and deferral.opener else None
+        return kind.__call__(step, image) if kept is None else kept
+
+    return {"__call__": call}
+
+
+@functools.cache
+def _stand_in(kind: type) -> type | None:
+    library = kind.__module__.partition(".")[0]
+    if library in ("torchvision", "timm") and kind.__name__ in _CLOSING and torch_internals.CAN_DEFER:
+        methods = _closing_methods(kind)
+    elif library == "torchvision" and issubclass(kind, v2.Transform) and kind.__name__ in functionals.V2_STEPS:
+        methods = _v2_methods(kind)
+    elif kind in functionals.V1_STEPS:
+        methods = _v1_methods(kind)
+    elif kind is Fixed:
+        methods = _fixed_methods(kind)
+    else:
+        return None
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "_stands_for": kind, "__slots__": ()}
+    stand_in = type(kind.__name__, (kind,), methods | names | {"__reduce_ex__": _as_the_original})
+    alias(stand_in, kind)
+    return stand_in
+
+
+def _as_the_original(step: Any, protocol: int) -> tuple[Any, ...]:
+    return object.__new__, (step._stands_for,), step.__getstate__()
+
+
+def _original(step: Any) -> type:
+    kind: type = vars(type(step)).get("_stands_for", type(step))
+    return kind
+
+
+@contextlib.contextmanager
+def standing_in(holder: Any) -> Iterator[None]:
+    """For the steps that ``holder`` holds, however deep inside."""
+    theirs = [each for each in objects_within(holder) if str(type(each).__module__).startswith(("torch", "timm."))]
+    steps = [each for each in theirs if _stand_in(_original(each)) and not is_hooked(each)]
+    with _lock:
+        for step in steps:
+            _users[id(step)] = _users.get(id(step), 0) + 1
+            object.__setattr__(step, "__class__", _stand_in(_original(step)))
+    try:
+        yield
+    finally:
+        with _lock:
+            for step in steps:
+                if users := _users.pop(id(step)) - 1:
+                    _users[id(step)] = users
+                else:
+                    object.__setattr__(step, "__class__", _original(step))
