@@ -122,6 +122,23 @@ def _auto_augment(step, draws):
     return step, _scripted(randint=policy, rand=lambda *_: answers.pop(0))
 
 
+def _aug_mix(step, draws):
+    modern, count = isinstance(step, v2.Transform), 13 if step.all_ops else 9
+    shares, weights = map(torch.from_numpy, choices.mixing_weights(draws, step.alpha, step.mixture_width))
+    numbers, signs = [], []
+    for depth in choices.chain_depths(draws, step.mixture_width, step.chain_depth)[0].tolist():
+        numbers += [depth] * (step.chain_depth <= 0)
+        turns = step.chain_depth if step.chain_depth > 0 else 3
+        for operation, level, negated in [choices.operations(draws, count, step.severity)[0] for _ in range(turns)][
+            :depth
+        ]:
+            signed, graded = operation not in range(5, 9), operation not in (7, 8)
+            numbers += [operation, *[level] * graded, *[negated] * (signed and not modern)]
+            signs += [1 - negated] * signed
+    step = _edited(step, _sample_dirichlet=mock.Mock(side_effect=[shares, weights]))
+    return step, _scripted(randint=lambda *_, **__: numbers.pop(0), rand=lambda *_: signs.pop(0))
+
+
 def _perspective(step, sizes, draws):
     step = _edited(step, p=float(draws.chance(step.p)[0]))
     corners, moved = (each[0].tolist() for each in choices.perspective_corners(draws, sizes, step.distortion_scale))
@@ -191,6 +208,8 @@ def _replay_step(step, value, draws, paired):
             step = _distortion(step, image, draws)
         case "AutoAugment":
             step, script = _auto_augment(step, draws)
+        case "AugMix":
+            step, script = _aug_mix(step, draws)
         case "RandomCrop":
             step = _random_crop(step, image, draws)
         case "RandomResizedCrop":

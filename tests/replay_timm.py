@@ -75,6 +75,21 @@ def _erase(step, image, sizes, draws):
     return _with_generator(step, image.clone(), random=lambda: luck, uniform=uniform, randint=randint)
 
 
+def _aug_mix(step, image, draws):
+    """Each chain is replayed first, and then stands for a single operation in timm's own mixing."""
+    (shares,), (weights,) = choices.mixing_weights(draws, step.alpha, step.width)
+    chains = []
+    for depth in choices.chain_depths(draws, step.width, step.depth)[0]:
+        result = image
+        for turn in range(step.depth if step.depth > 0 else 3):
+            op = step.ops[draws.below(np.array([len(step.ops)])).item()]
+            result = _operate(op if turn < depth else None, result, draws)
+        chains.append([lambda _, result=result: result])
+    answers = {"dirichlet": lambda *_: weights, "beta": lambda *_: shares[1], "choice": lambda *_, **__: chains.pop(0)}
+    with mock.patch.multiple(np.random, **answers):
+        return step(image)
+
+
 def replay_timm(step, image, draws):
     sizes = np.array([functional.get_size(image)])
 
@@ -93,6 +108,8 @@ def replay_timm(step, image, draws):
             return _with_generator(step, image, randint=lambda low, high: choice(range(high + 1)))
         case "RandomErasing":
             return _erase(step, image, sizes, draws)
+        case "AugMixAugment":
+            return _aug_mix(step, image, draws)
         case "RandAugment":
             if step.choice_weights is None:
                 ops = [choice(step.ops) for _ in range(step.num_layers)]

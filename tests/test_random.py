@@ -70,6 +70,7 @@ def assert_alike(ours, theirs):
         v1.RandAugment(2, 20),
         v2.TrivialAugmentWide(),
         v1.AutoAugment(),
+        v1.AugMix(8, 2, alpha=0.5),
         v2.AutoAugment(v2.AutoAugmentPolicy.SVHN),
         v1.RandomAffine((-5, 30), (0.1, 0.3), (0.6, 1.2), (0, 20, -10, 0)),
         v2.RandomPerspective(0.6, 0.7, NEAREST),

@@ -41,6 +41,10 @@ def auto(config, **more):
     return auto_augment.auto_augment_transform(config, settings(**more))
 
 
+def mix(config):
+    return auto_augment.augment_and_mix_transform(config, settings())
+
+
 def erasing(*arguments, **options):
     return v1.Compose([steps.MaybeToTensor(), NORMALIZE, RandomErasing(*arguments, device="cpu", **options)])
 
@@ -86,6 +90,7 @@ EXACT = [
     *map(rand, ["rand-m9-mstd0.5-inc1", "rand-m7-n3-p0.9", "rand-m20-mmax30-inc1", "rand-mstd101-tweights"]),
     *map(rand, ["rand-m6-t3a", "rand-m8-mstd2-t3aw"]),
     *map(auto, ["original-mstd0.5", "originalr", "v0", "v0r", "3a"]),
+    *map(mix, ["augmix-m5-w4-d2", "augmix-a0.3-mstd1"]),
 ]
 
 
@@ -147,6 +152,7 @@ def test_create_transform_is_fused(gallery, options):
         rand("rand-m5-mstd3-inc1"),
         rand("rand-n3-p0.9-mstd101-tweights"),
         auto("v0-mstd0.5"),
+        mix("augmix-m7-a0.5"),
     ],
     ids=lambda step: type(step).__name__,
 )

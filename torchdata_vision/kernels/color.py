@@ -7,7 +7,7 @@ from numba import uint64 as unsigned
 
 from . import parameters as p
 from .compiling import part
-from .parameters import Bytes, Effect
+from .parameters import Bytes, Effect, Singles
 from .pixels import copy_bytes
 
 
@@ -41,6 +41,22 @@ def enhance(planes: Bytes, channels: int, area: int, effect: Effect) -> None:
         base = single(np.floor(total / area + 0.5) if bias else total / area)
     for i in range(channels * area):
         planes[i] = _blend(base, single(planes[i]), factor)
+
+
+@part
+def mix(planes: Bytes, count: int, code: int, amount: float, mixture: Singles) -> None:
+    """``mixture`` keeps the sum and, behind it, the picture from which each chain starts."""
+    total, start, weight = mixture[:count], mixture[count:], single(amount)
+    if code == p.MIX_BEGIN:
+        for i in range(count):
+            total[i], start[i] = weight * single(planes[i]), planes[i]
+    elif code == p.MIX_ADD:
+        for i in range(count):
+            total[i] += weight * single(planes[i])
+            planes[i] = uint8(int32(start[i]))
+    else:
+        for i in range(count):
+            planes[i] = _blend(start[i], np.floor(total[i]), weight)
 
 
 @part
@@ -130,6 +146,10 @@ def remap(plane: Bytes, code: int, amount: float) -> None:
     scale, below = 255.0 / (high - low), step // 2
     for level in range(int(low), int(high) + 1):
         mapped = below // step if code == p.EQUALIZE else int(level * scale - low * scale)
+        if code == p.AUTOCONTRAST and amount == p.AS_V1_TENSOR:
+            mapped = int(single(level - low) * (single(1) / single(high - low) * single(255)))
+        elif code == p.AUTOCONTRAST and amount == p.AS_V2_TENSOR:
+            mapped = int(single(level - low) / (single(high - low) * single(1 / 255)))
         table[level] = mapped if mapped < 255 else 255
         below += int(counts[4 * level] + counts[4 * level + 1] + counts[4 * level + 2] + counts[4 * level + 3])
     for i in range(area):

@@ -6,9 +6,9 @@ import numpy as np
 
 from . import parameters as p
 from .blur import blur
-from .color import enhance, remap, sharpen, turn_hue
+from .color import enhance, mix, remap, sharpen, turn_hue
 from .compiling import part
-from .parameters import Bytes, Effect
+from .parameters import Bytes, Effect, Singles
 from .pixels import copy_bytes
 from .warp import warp
 
@@ -16,9 +16,11 @@ _inlined = partial(part, inline="always")  # Numba optimises a part again for ea
 
 
 @_inlined
-def apply_effect(effect: Effect, planes: Bytes, channels: int, height: int, width: int) -> None:
+def apply_effect(effect: Effect, planes: Bytes, channels: int, height: int, width: int, mixture: Singles) -> None:
     code, area = effect.code, height * width
-    if code >= p.WARP_NEAREST:
+    if code >= p.MIX_BEGIN:
+        mix(planes, channels * area, code, effect.amount, mixture)
+    elif code >= p.WARP_NEAREST:
         warp(planes, channels, height, width, effect)
     elif code >= p.SHARPNESS:
         for at in range(0, channels * area, area):

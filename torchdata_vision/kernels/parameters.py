@@ -61,9 +61,15 @@ BOX_BLURS = 7  # amount, the radius of each of three boxes, below 128
 POSTERIZE = 8  # amount in bits
 SOLARIZE = 9  # amount, the threshold
 SOLARIZE_ADD = 10  # amount from 0 to 128, added to the levels below 128
-AUTOCONTRAST = 11
+AUTOCONTRAST = 11  # amount, whose rounding to follow:
+AS_PILLOW, AS_V1_TENSOR, AS_V2_TENSOR = range(3)
 EQUALIZE = 12
 WARP_NEAREST, WARP_BILINEAR, WARP_BICUBIC = 13, 14, 15  # matrix, perspective, fill
+WARP_ON_BLACK = 16  # matrix. Bilinear as torch's grid_sample is: rounded, and blending the edge into black.
+# These three make a weighted sum of the results of several chains of effects, which all start from one picture.
+MIX_BEGIN = 17  # amount, the weight of that picture
+MIX_ADD = 18  # amount, the weight of the chain that ends here
+MIX_END = 19  # amount, the share of the sum in a blend with that picture
 
 # Output layouts: uint8 HWC, uint8 CHW, float32 CHW, and the last written past the processor's caches.
 INTERLEAVED, PLANAR, FLOAT, FLOAT_STREAMED = range(4)

@@ -40,11 +40,13 @@ def _run_pass(
 
     ``order`` gives the plane of each output channel. An order of four stands for all the planes that a picture has.
     """
-    largest = 0
+    largest, mixes = 0, False
     for i in range(len(frames)):
         needed = frames[i, CHANNELS] * int(windows[p.SIZE, first + i, 0] * windows[p.SIZE, first + i, 1])
         largest = needed if needed > largest else largest
-    planes = np.empty(largest + BLOCK, np.uint8)
+        for number in range(len(effects)):
+            mixes |= effects[number, first + i].code == p.MIX_BEGIN
+    planes, mixture = np.empty(largest + BLOCK, np.uint8), np.empty(2 * largest * mixes, np.float32)
     for i in range(len(frames)):
         sample, image, channels = first + i, pixels[frames[i, OFFSET] :], frames[i, CHANNELS]
         stride, own_order = frames[i, WIDTH] * channels, order[: channels if len(order) > 3 else len(order)]
@@ -72,7 +74,7 @@ def _run_pass(
         if by_rows:
             continue
         for number in range(len(effects)):
-            apply_effect(effects[number, sample], planes, channels, height, width)
+            apply_effect(effects[number, sample], planes, channels, height, width, mixture)
         if layout >= p.FLOAT:
             write_floats(planes, area, own_order, levels, layout, target)
         else:

@@ -65,15 +65,25 @@ def _between(builder: Any, points: list[Any], fraction: Any) -> Any:
     return value
 
 
-def _interpolate(w: Writer, taps: int, words: Any, pitch: Any, places: Any, fractions: Any, x: Any, *rest: Any) -> None:
-    (room, out, to), builder, lanes = rest, w.builder, 4 * taps
+def _levels(w: Writer, words: Any, at: Any, count: int) -> Any:
+    """The four bytes of each of ``count`` words, as floats."""
+    loaded = w.builder.bitcast(w.load(words, at, count, INT), ir.VectorType(BYTE, 4 * count))
+    return w.builder.uitofp(loaded, ir.VectorType(SINGLE, 4 * count))
+
+
+def _store_group(w: Writer, out: Any, to: Any, values: Any) -> None:
+    levels = w.clip(w.builder.fptosi(values, ir.VectorType(INT, 4 * GROUP)))
+    narrow = w.builder.trunc(levels, ir.VectorType(BYTE, 4 * GROUP))
+    w.store(out, to, w.builder.bitcast(narrow, ir.VectorType(INT, GROUP)))
+
+
+def _interpolate(w: Writer, taps: int, words: Any, pitch: Any, places: Any, fractions: Any, x: Any, room: Any) -> Any:
+    builder, lanes = w.builder, 4 * taps
     columns = []
     for pixel in range(GROUP):
         at = builder.add(x, LONG(pixel))
         corner = builder.zext(builder.extract_element(w.load(places, at, 1, INT), INT(0)), LONG)
-        rows = [w.load(words, w.offset(corner, pitch, row), taps, INT) for row in range(taps)]
-        rows = [builder.bitcast(row, ir.VectorType(BYTE, lanes)) for row in rows]
-        rows = [builder.uitofp(row, ir.VectorType(SINGLE, lanes)) for row in rows]
+        rows = [_levels(w, words, w.offset(corner, pitch, row), taps) for row in range(taps)]
         down = w.load(fractions, builder.add(at, room), 1, SINGLE)
         columns.append(_between(builder, rows, w.shuffle(down, down, [0] * lanes)))
     halves = [w.shuffle(columns[pair], columns[pair + 1], range(2 * lanes)) for pair in (0, 2)]
@@ -82,25 +92,30 @@ def _interpolate(w: Writer, taps: int, words: Any, pitch: Any, places: Any, frac
         for tap in range(taps)
     ]
     across = w.load(fractions, x, GROUP, SINGLE)
-    values = _between(builder, points, w.shuffle(across, across, [lane // 4 for lane in range(4 * GROUP)]))
-    levels = w.clip(builder.fptosi(values, ir.VectorType(INT, 4 * GROUP)))
-    w.store(out, to, builder.bitcast(builder.trunc(levels, ir.VectorType(BYTE, 4 * GROUP)), ir.VectorType(INT, GROUP)))
+    return _between(builder, points, w.shuffle(across, across, [lane // 4 for lane in range(4 * GROUP)]))
 
 
 @operation
-def bilinear(w: Writer, *arguments: Any) -> None:
-    """``(words, pitch, places, fractions, x, room, out, to)``: make GROUP words, for the pixels from x on.
+def bilinear(w: Writer, out: Any, to: Any, bias: Any, *source: Any) -> None:
+    """Make GROUP words, for the pixels from x on. ``source`` is ``(words, pitch, places, fractions, x, room)``.
 
     Pixel x has its upper left neighbour at ``places[x]``. It lies ``fractions[x]`` to the right and
-    ``fractions[room + x]`` down.
+    ``fractions[room + x]`` down. ``bias`` is added before a level is floored.
     """
-    _interpolate(w, 2, *arguments)
+    _store_group(w, out, to, w.builder.fadd(_interpolate(w, 2, *source), w.spread(bias, 4 * GROUP)))
 
 
 @operation
-def bicubic(w: Writer, *arguments: Any) -> None:
+def bicubic(w: Writer, out: Any, to: Any, *source: Any) -> None:
     """`bilinear` with a ring of neighbours more, at whose upper left ``places`` point."""
-    _interpolate(w, 4, *arguments)
+    _store_group(w, out, to, _interpolate(w, 4, *source))
+
+
+@operation
+def cubic(w: Writer, out: Any, to: Any, words: Any, at: Any, stride: Any, fraction: Any) -> None:
+    """`bicubic` along one axis, for GROUP neighbours whose first taps lie from ``at`` on."""
+    points = [_levels(w, words, w.offset(at, stride, tap), GROUP) for tap in range(4)]
+    _store_group(w, out, to, _between(w.builder, points, w.spread(fraction, 4 * GROUP)))
 
 
 @operation

@@ -1,5 +1,7 @@
 """The last pass of a chunk's images, in the type and layout that is wanted."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..kernels import parameters as p
 from ..kernels.arena import Arena, scratch
-from ..kernels.parameters import Integers
+from ..kernels.parameters import Integers, Singles
 from ..kernels.tables import look_up
 from ..planning.canvas import Patch
 from ..planning.plan import Segment
@@ -17,6 +19,20 @@ from .passes import Passes
 
 _STREAMED = 1 << 20  # A batch of this many bytes would only push everything else out of a core's own cache.
 _BITS = {2: np.int16, 4: np.int32}
+
+
+@functools.cache
+def _normal_quantiles() -> Singles:
+    middles = (torch.arange(1 << 16, dtype=torch.float64, device="cpu") + 0.5) / (1 << 16)
+    quantiles: Singles = torch.special.ndtri(middles).float().numpy()
+    return quantiles
+
+
+def _noise(seed: int, shape: tuple[int, ...]) -> Singles:
+    """Standard normal, in 65,536 equally likely values. NumPy's own would cost more than the picture's resize."""
+    count = math.prod(shape)
+    ranks = np.random.PCG64(seed).random_raw(count // 4 + 1).view(np.uint16)
+    return _normal_quantiles().take(ranks[:count].reshape(shape), mode="wrap")
 
 
 class ImageWriter:
@@ -57,9 +73,10 @@ class ImageWriter:
             if patch.value.numbers is None:
                 assert patch.seeds is not None
                 shape = area.shape if patch.value.per_pixel else (len(area), 1, 1)
-                values = np.random.default_rng(patch.seeds[first + place]).standard_normal(shape, np.float32)
+                values = _noise(patch.seeds[first + place], shape)
             else:
                 values = np.array(patch.value.numbers)[channels, None, None]
-            values = (values * gain + offset).astype(np.float32 if now.floating else np.uint8)
+            values = values if then == now else values * gain + offset
+            values = values.astype(np.float32 if now.floating else np.uint8, copy=False)
             output = self._form.output
             area[...] = as_array(output.finish(torch.from_numpy(values))) if output.pointwise else values

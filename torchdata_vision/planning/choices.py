@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..kernels.parameters import Floats, Integers
+from ..kernels.parameters import Floats, Integers, Singles
 from .draws import Draws, Flags
 
 TRIES = 10
@@ -66,7 +66,7 @@ def operations(draws: Draws, count: int, bins: int) -> Integers:
 def weighted(draws: Draws, weights: Sequence[float]) -> Integers:
     """One choice for each sample."""
     bounds = np.cumsum(weights, dtype=np.float64)
-    return np.searchsorted(bounds / bounds[-1], draws.uniform(1)[:, 0], "right")
+    return np.asarray(np.searchsorted(bounds / bounds[-1], draws.uniform(1)[:, 0], "right"))
 
 
 def shuffled(draws: Draws, weights: Sequence[float]) -> Integers:
@@ -108,3 +108,17 @@ def distortions(draws: Draws, ranges: Sequence[Range], probability: float) -> tu
     uniform, (low, high) = draws.uniform(13), np.array(ranges).T
     factors = low + (high - low) * uniform[:, :4]
     return factors, uniform[:, 4:9] < probability, uniform[:, 9] < 0.5, uniform[:, 10:].argsort(1)
+
+
+def mixing_weights(draws: Draws, alpha: float, chains: int) -> tuple[Singles, Singles]:
+    """AugMix's two Dirichlet draws: the shares of the picture and of its chains, then those of each chain."""
+    generators = map(np.random.default_rng, draws.seeds().tolist())
+    drawn = [(*each.dirichlet([alpha] * 2), *each.dirichlet([alpha] * chains)) for each in generators]
+    weights = np.array(drawn, np.float32)
+    return weights[:, :2], weights[:, 2:]
+
+
+def chain_depths(draws: Draws, chains: int, depth: int) -> Integers:
+    """The number of operations in each of AugMix's chains: ``depth`` if it is positive, or else from 1 to 3."""
+    drawn = 1 + draws.below(np.full(chains, 3))
+    return np.full_like(drawn, depth) if depth > 0 else drawn

@@ -1,4 +1,4 @@
-"""timm's RandAugment and AutoAugment."""
+"""timm's RandAugment, AutoAugment and AugMix."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from ...draws import Draws
 from ...effects import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN
 from ...form import Form
 from ...rule import SETTINGS, Fused, Unfusable, is_hooked, named_rule, qualified_name
-from ..torchvision.options import PILLOW_MODES, levels_of
+from ..torchvision.options import PILLOW_MODES, levels_of, whole_numbers
 from .probe import vouch
 
 _MODULE = "timm.data.auto_augment"
@@ -185,3 +185,23 @@ def _follow_policy(canvas: Canvas, draws: Draws, operations: list[_Operation], l
     first = (lengths.cumsum() - lengths)[picked]
     for turn in range(lengths.max()):
         _apply(canvas, draws, operations, np.where(turn < lengths[picked], first + turn, -1))
+
+
+@named_rule(f"{_MODULE}.AugMixAugment")
+def aug_mix(step: Any, form: Form) -> Fused:
+    operations, (chains, depth) = _operations_of(step, step.ops, form), whole_numbers((step.width, max(step.depth, 0)))
+    if step.blended or not (step.alpha > 0 and chains > 0):
+        raise Unfusable("it is fused with a positive alpha and width, and without blended")
+    action = partial(_mix, operations=operations, alpha=float(step.alpha), chains=chains, depth=depth)
+    return Fused(form, action, "random")
+
+
+def _mix(canvas: Canvas, draws: Draws, operations: list[_Operation], alpha: float, chains: int, depth: int) -> None:
+    shares, weights = choices.mixing_weights(draws, alpha, chains)
+    canvas.add_effect(p.MIX_BEGIN)
+    for weight, depths in zip(weights.T, choices.chain_depths(draws, chains, depth).T):
+        for turn in range(depth if depth > 0 else 3):
+            chosen = draws.below(np.array([len(operations)]))[:, 0]
+            _apply(canvas, draws, operations, np.where(turn < depths, chosen, -1))
+        canvas.add_effect(p.MIX_ADD, amount=weight)
+    canvas.add_effect(p.MIX_END, amount=shares[:, 1])

@@ -43,6 +43,7 @@ _PROBES: dict[str, tuple[Callable[[Any], list[Any]], int]] = {
         lambda m: [*(ops := _operations(m)), m.RandAugment(ops), m.RandAugment(ops[:2], 2, [0.2, 0.8])],
         0x64B74CA9,
     ),
+    "AugMixAugment": (lambda m: [*(ops := _operations(m)), m.AugMixAugment(ops[:3], 0.7, 2)], 0xFEBF8998),
     "RandomErasing": (lambda m: [_erasing(m)], 0xC5539637),
     "RandomResizedCropAndInterpolation": (
         lambda m: [m.RandomResizedCropAndInterpolation(9, (low, 3 * low), interpolation="nearest") for low in (0.2, 9)],

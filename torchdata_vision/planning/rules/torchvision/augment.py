@@ -1,18 +1,21 @@
-"""Policies that choose among operations: AutoAugment, RandAugment and TrivialAugmentWide."""
+"""Policies that choose among operations: AutoAugment, RandAugment, TrivialAugmentWide and AugMix."""
 
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from ....kernels import parameters as p
 from ....kernels.parameters import Floats, Integers
 from ... import choices
 from ...canvas import Canvas
 from ...draws import Draws, Flags
-from ...effects import PILLOW_GREY, SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
+from ...effects import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
 from ...form import Form
 from ...rule import Fused, Unfusable, is_v2, rule
+from .color import grey_of, stretch_of
+from .options import given_fill, interpolation_of, whole_numbers
 from .warps import warp_of
 
 _BLENDS = {"Brightness": p.BRIGHTNESS, "Color": p.SATURATION, "Contrast": p.CONTRAST, "Sharpness": p.SHARPNESS}
@@ -31,14 +34,21 @@ _MOVES = {"ShearX": SHEAR_X, "ShearY": SHEAR_Y, "TranslateX": SHIFT_X, "Translat
 _POLICY_BINS = 10
 
 
+def _tensor_warp_of(step: Any, form: Form) -> tuple[int, tuple[int, ...]]:
+    """Which pixel is nearest on a tensor depends on how the machine's BLAS rounds, so no kernel could match it."""
+    if interpolation_of(step) != "bilinear" or given_fill(step, form.image.container) is not None:
+        raise Unfusable("on a tensor, which AugMix always uses, it is fused with bilinear interpolation and no fill")
+    return p.WARP_ON_BLACK, (0, 0, 0)
+
+
 class _Space:
     """A step's operations, by number. The magnitudes are torchvision's own: its float32 rounding decides thresholds."""
 
     def __init__(self, step: Any, form: Form, bins: int) -> None:
         if form.mask:
             raise Unfusable("torchvision refuses a mask")
-        warp, self._fill = warp_of(step, form)
-        self._step, self._bins = step, bins
+        warp, self._fill = warp_of(step, form) if form.image.pil else _tensor_warp_of(step, form)
+        self._step, self._bins, self._pil, self._grey = step, bins, form.image.pil, grey_of(form)
         self._amounts = lru_cache(4096)(self._find_amounts)
         self.names = list(self._table(1, 1))
         if unknown := set(self.names) - {*_CODES, *_MOVES}:
@@ -49,7 +59,8 @@ class _Space:
     def _table(self, height: int, width: int) -> dict[str, tuple[Any, bool]]:
         step, bins = self._step, self._bins
         if is_v2(step):
-            return {name: (ramp(bins, height, width), sign) for name, (ramp, sign) in step._AUGMENTATION_SPACE.items()}
+            space = step._AUGMENTATION_SPACE if getattr(step, "all_ops", True) else step._PARTIAL_AUGMENTATION_SPACE
+            return {name: (ramp(bins, height, width), sign) for name, (ramp, sign) in space.items()}
         sized = type(step).__name__ != "TrivialAugmentWide"
         return dict(step._augmentation_space(*((bins, (height, width)) if sized else (bins,))))
 
@@ -63,7 +74,9 @@ class _Space:
             if name in _BLENDS:
                 row += 1.0
             elif name == "Solarize" and is_v2(self._step):
-                row *= 255.0
+                row[:] = (255.0 * row).astype(np.float64 if self._pil else np.float32)
+            elif name == "AutoContrast":
+                row[:] = stretch_of(self._step, self._pil)
             elif name.startswith("Translate"):
                 row[:] = -np.trunc(row)
             elif name.startswith("Shear"):
@@ -79,7 +92,7 @@ class _Space:
             amounts = np.array([self._amounts(*size)[*at] for size, at in zip(sizes.tolist(), chosen.tolist())])
         matrices = moves(self._places[operations], amounts, sizes)
         codes = self._codes[operations] * applied
-        canvas.add_effect(codes, amount=amounts, matrix=matrices, grey=PILLOW_GREY, fill=self._fill)
+        canvas.add_effect(codes, amount=amounts, matrix=matrices, grey=self._grey, fill=self._fill)
 
 
 @rule("RandAugment", "TrivialAugmentWide")
@@ -120,3 +133,23 @@ def _follow_policy(canvas: Canvas, draws: Draws, space: _Space, policies: Intege
         chosen = policies[picked, turn]
         chosen[:, 2] = sign < 0.5
         space.apply(canvas, chosen, luck < chances[picked, turn])
+
+
+@rule("AugMix")
+def aug_mix(step: Any, form: Form) -> Fused:
+    bins, alpha = step._PARAMETER_MAX, float(step.alpha)
+    severity, chains, depth = whole_numbers((step.severity, step.mixture_width, max(step.chain_depth, 0)))
+    if not (1 <= severity <= bins and alpha > 0 and chains > 0):
+        raise Unfusable("torchvision refuses these settings")
+    space = _Space(step, form.with_image(container=torch.Tensor) if form.image.pil else form, bins)
+    return Fused(form, partial(_mix, space=space, severity=severity, alpha=alpha, chains=chains, depth=depth), "random")
+
+
+def _mix(canvas: Canvas, draws: Draws, space: _Space, severity: int, alpha: float, chains: int, depth: int) -> None:
+    shares, weights = choices.mixing_weights(draws, alpha, chains)
+    canvas.add_effect(p.MIX_BEGIN, amount=shares[:, 0])
+    for weight, depths in zip(weights.T, choices.chain_depths(draws, chains, depth).T):
+        for turn in range(depth if depth > 0 else 3):
+            space.apply(canvas, choices.operations(draws, len(space.names), severity), turn < depths)
+        canvas.add_effect(p.MIX_ADD, amount=weight * shares[:, 1])
+    canvas.add_effect(p.MIX_END, amount=1)

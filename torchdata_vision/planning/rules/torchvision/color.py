@@ -101,6 +101,10 @@ def _distort(canvas: Canvas, draws: Draws, ranges: Sequence[Range], chance: floa
     canvas.add_effect(codes[:, 4], order=order)
 
 
+def stretch_of(step: Any, pil: bool) -> int:
+    return p.AS_PILLOW if pil else p.AS_V2_TENSOR if is_v2(step) else p.AS_V1_TENSOR
+
+
 @rule("RandomInvert", "RandomSolarize", "RandomPosterize", "RandomAutocontrast", "RandomEqualize")
 @rule("RandomAdjustSharpness")
 def adjustment(step: Any, form: Form) -> Fused:
@@ -112,9 +116,10 @@ def adjustment(step: Any, form: Form) -> Fused:
             code, amount, sound = p.POSTERIZE, step.bits, isinstance(step.bits, int) and 1 <= step.bits <= 8
         case "RandomAdjustSharpness":
             code, amount, sound = p.SHARPNESS, step.sharpness_factor, step.sharpness_factor >= 0
+        case "RandomAutocontrast":
+            code, amount, sound = p.AUTOCONTRAST, stretch_of(step, form.image.pil), True
         case name:
-            codes = {"RandomInvert": p.SOLARIZE, "RandomAutocontrast": p.AUTOCONTRAST, "RandomEqualize": p.EQUALIZE}
-            code, amount, sound = codes[name], 0, True
+            code, amount, sound = p.SOLARIZE if name == "RandomInvert" else p.EQUALIZE, 0, True
     if not sound:
         raise Unfusable(f"{amount} is out of its range")
     return Fused(form, partial(_adjust, code=code, amount=float(amount), probability=float(step.p)), "random")

@@ -58,9 +58,12 @@ def resampling_of(step: Any, form: Form, mask_backend: str = "mask") -> Resampli
     raise Unfusable(f"{mode} interpolation is fused on a PIL image; move it before the conversion to a tensor")
 
 
+def given_fill(step: Any, container: type) -> Any:
+    return step._fill.get(container, step._fill.get("others")) if is_v2(step) else step.fill
+
+
 def fill_of(step: Any, container: type) -> Any:
-    fill = step._fill.get(container, step._fill.get("others")) if is_v2(step) else step.fill
-    return 0 if fill is None else fill
+    return 0 if (fill := given_fill(step, container)) is None else fill
 
 
 def levels_of(fill: Any, form: Form) -> tuple[int, ...]:
