@@ -286,7 +286,7 @@ def test_a_cold_batch_is_announced_before_any_of_it_is_read(listing, cache):
     with open(next(cache.glob("*/*.pack")), "rb") as pack:
         os.fsync(pack.fileno())
         os.posix_fadvise(pack.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, AttributeError):
             if os.preadv(pack.fileno(), [bytearray(1)], COUNT * ENTRY_BYTES - 1, os.RWF_NOWAIT):
                 pytest.skip("This file system keeps its files in memory.")
     calls = mock.Mock(announce=mock.Mock(wraps=os.posix_fadvise), read=mock.Mock(wraps=bands.read))
@@ -294,3 +294,19 @@ def test_a_cold_batch_is_announced_before_any_of_it_is_read(listing, cache):
         cached.__getitems__(range(COUNT))
     assert calls.announce.call_count == calls.read.call_count == COUNT
     assert [call[0] for call in calls.mock_calls] == ["announce"] * COUNT + ["read"] * COUNT
+
+
+def test_a_warm_batch_is_not_announced_even_on_condas_python(listing, cache, monkeypatch):
+    cached = dataset_of(listing, cache, recipe(v2.Resize(64), v2.RandomCrop(64)))
+    cached.prepare()
+    with open(next(cache.glob("*/*.pack")), "rb") as pack:
+        try:
+            os.preadv(pack.fileno(), [bytearray(1)], 0, getattr(os, "RWF_NOWAIT", 0))
+        except OSError:
+            pytest.skip("This file system can't tell what is in memory.")
+    monkeypatch.delattr(os, "RWF_NOWAIT", raising=False)
+    for _ in range(40):  # Announcing goes on for a while after the packs are opened.
+        cached.__getitems__(range(COUNT))
+    with mock.patch("os.posix_fadvise") as announce, mock.patch.object(bands, "read", wraps=bands.read) as read:
+        cached.__getitems__(range(COUNT))
+    assert (announce.call_count, read.call_count) == (0, COUNT)

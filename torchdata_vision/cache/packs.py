@@ -1,6 +1,7 @@
 """Reading entries from the packs of one recipe, whichever data set's cache holds them."""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import sys
@@ -22,6 +23,8 @@ Span = tuple[Record, int, int]  # An entry, and the range of its bytes that is n
 _PROBES = 2
 _COLD_CHUNKS = 32  # Announcing goes on for so many chunks after a probe has found a page missing.
 _ANNOUNCED_BYTES = 1 << 17  # Linux cuts a longer announcement to the disk's read-ahead, which is this by default.
+_RWF_NOWAIT = 8
+_preadv2 = getattr(ctypes.CDLL(None), "preadv2", None) if sys.platform == "linux" else None
 
 
 class Packs:
@@ -91,12 +94,12 @@ class Packs:
                         os.posix_fadvise(handle.fd, at, min(_ANNOUNCED_BYTES, last - at), os.POSIX_FADV_WILLNEED)
 
     def _in_memory(self, span: Span) -> bool:
+        """False also where the system can't tell. It asks the C library, since conda's ``os.preadv`` takes no flag."""
         record, begin, end = span
-        try:
-            middle = record.offset + (begin + end) // 2
-            return os.preadv(self._open[record.pack].fd, [bytearray(1)], middle, os.RWF_NOWAIT) > 0
-        except (OSError, KeyError):  # Also where the file system can't tell.
+        if _preadv2 is None or (handle := self._open.get(record.pack)) is None:
             return False
+        byte, middle = ctypes.c_char(), ctypes.c_int64(record.offset + (begin + end) // 2)
+        return bool(_preadv2(handle.fd, (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1), 1, middle, _RWF_NOWAIT) > 0)
 
 
 def whole_bands(record: Record, top: int, rows: int) -> Span:
