@@ -2,13 +2,13 @@
 
 import os
 import pickle
-import random
 import warnings
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import kstest
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
@@ -117,25 +117,39 @@ def test_the_cache_is_used_and_follows_edits(root, tmp_path):
 
 
 def random_steps():
-    return [A.Resize(30, 30), A.HorizontalFlip(), A.Affine(rotate=(-30, 30)), A.GaussNoise(), *CLOSING]
+    return [A.Resize(30, 30), A.HorizontalFlip(), A.Affine(rotate=(-30, 30), p=0.9), A.GaussNoise(), *CLOSING]
 
 
-def test_random_steps_get_the_librarys_results_for_a_seed_from_torch(root):
+def test_random_steps_give_the_librarys_results_with_their_parameters_replayed(root):
     compose = A.Compose(random_steps())
-    dataset = ImageFiles(paths(root), None, compose)
+    dataset, applied = ImageFiles(paths(root), None, compose), set()
     for number in range(4):
         torch.manual_seed(number)
         ours = dataset[number][0]
-        seed = compose[2].random_generator.bit_generator.seed_seq.entropy
-        compose.set_random_state(np.random.default_rng(seed), random.Random(seed))
-        assert_same(ours, compose(image=np.array(Image.open(paths(root)[number])))["image"])
+        sample = compose[0](image=np.array(Image.open(paths(root)[number])))
+        for step in compose[1:-2]:
+            sample = step.apply_with_params(step.params, **sample) if step.params else sample
+            applied.update([type(step)] * bool(step.params))
+        assert_same(ours, A.Compose(CLOSING)(**sample)["image"])
+    assert len(applied) == 3
+
+
+def test_seeding_keeps_the_librarys_distribution():
+    compose = A.Compose([A.Rotate((-30, 30), p=0.5), A.GaussNoise((0.1, 0.1), p=1), A.ToTensorV2()])
+    dataset, angles, pixels = ImageArrays(np.full((1, 3, 3, 3), 128, np.uint8), None, compose), [], []
+    torch.manual_seed(0)
+    for _ in range(300):
+        pixels.append(float(dataset[0][0][0, 1, 1]))
+        angles += [np.degrees(np.arcsin(compose[0].params["matrix"][0, 1]))] if compose[0].params else []
+    assert 120 < len(angles) < 180 and kstest(angles, "uniform", (-30, 60)).pvalue > 0.01
+    assert kstest(pixels, "norm", (128, 25.5)).pvalue > 0.01
 
 
 class Whole(Albumentations):
     """A subclass is never split."""
 
 
-@pytest.mark.filterwarnings("ignore:A step holds a generator")
+@pytest.mark.filterwarnings("ignore:A step holds a generator", "ignore:Nothing is fused")
 @pytest.mark.parametrize(
     "recipe",
     [
@@ -176,6 +190,33 @@ def test_fuse_and_the_image_of_a_pair_take_one_too(root):
     assert_same(fuse(compose)(Image.open(paths(root)[0])), expected)
     for fused in True, False:
         assert_same(ListFileSegmentation(root / "pairs.list", transform=compose, fuse=fused)[0][0], expected)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_loader_may_give_arrays(root, channels):
+    def load(path):
+        return np.array(Image.open(path).convert("RGBA"))[:, :, :channels]
+
+    compose = A.Compose([A.Resize(20, 31), A.VerticalFlip(p=1), A.Normalize(0.4, 0.3), A.ToTensorV2()])
+    images = next(iter(DataLoader(ImageFolder(root / "images", compose, loader=load), 4)))[0]
+    assert_same(images, torch.stack([compose(image=load(path))["image"] for path in paths(root)]))
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_each_view_may_be_a_bare_pipeline(root, fused):
+    views = [A.Compose([A.Resize(size, size), A.HorizontalFlip(p=1), *CLOSING]) for size in (9, 20)]
+    ours = ImageFiles(paths(root), None, MultiView(views), fuse=fused)[0][0]
+    for image, view in zip(ours, views, strict=True):
+        assert_same(image, library(view, root, 0)["image"])
+
+
+def test_a_batch_that_is_converted_in_parts_keeps_its_order_and_its_source():
+    def negate(image, **_):
+        return np.subtract(255, image, out=image)
+
+    pixels = np.random.default_rng(0).integers(0, 256, (7, 500, 500, 3), np.uint8)
+    loader = DataLoader(ImageArrays(pixels, None, A.Compose([A.Lambda(image=negate), A.ToTensorV2()])), 7)
+    assert np.array_equal(next(iter(loader))[0].permute(0, 2, 3, 1), 255 - pixels)
 
 
 def test_a_crop_that_does_not_fit_names_the_file(root):

@@ -15,6 +15,7 @@ from ..kernels.arena import Arena
 from ..kernels.parameters import Integers
 from ..loading.buffers import Layout
 from ..planning.draws import Keys
+from ..planning.form import Interleaved
 from ..planning.plan import Segment
 from ..threads import in_threads
 from .batch import as_array, assemble
@@ -116,9 +117,10 @@ class Rendering:
         form, first = self.form, samples.start
         held, failures = self._pictures.images.read(samples, self._windows[samples])
         images: list[Any]
-        if form.image.pil:
+        if form.image.pil or form.image.container is Interleaved:
             rendered = self._image.interleaved(held, first)
-            images = [_pil(rendered.picture(place)) for place in range(len(held.frames))]
+            images = [rendered.picture(place) for place in range(len(held.frames))]
+            images = list(map(_pil, images)) if form.image.pil else images
         else:
             images = [self._tensor(held, place, first + place) for place in range(len(held.frames))]
         masks: list[list[torch.Tensor]] = [

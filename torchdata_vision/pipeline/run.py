@@ -28,6 +28,7 @@ from .rendering import Rendering
 from .seeding import Seeder
 
 _HELD_BYTES = 64 << 20  # Intermediate images wait for the rest of their batch up to this total.
+_CONVERTED_BYTES = 2 << 20  # Or this, where they are only converted: that is quick to begin, and they are still warm.
 
 Fail = Callable[[int, UnreadableError | UnfitError], None]
 
@@ -46,6 +47,10 @@ class _Waiting:
     masks: list[Bytes] = field(default_factory=list)
     infos: list[dict[Any, Any]] = field(default_factory=list)
     pending: list[Picture] = field(default_factory=list)
+
+    @property
+    def only_converted(self) -> bool:
+        return isinstance(self.node, Segment) and not (self.pending or self.node.actions or self.node.then)
 
     def add_pending(self, slot: int, image: PendingImage) -> int:
         self.slots.append(slot)
@@ -190,7 +195,9 @@ class Run:
                     self._put(slot, value, jobs)
             except UnreadableError as error:  # A pending image's file, met within a step.
                 self.fail(slot, error)
-            if held > _HELD_BYTES:
+            if held > _HELD_BYTES or (
+                held > _CONVERTED_BYTES * self.threads and all(each.only_converted for each in groups.values())
+            ):
                 yield from groups.values()
                 groups, held = {}, 0
         yield from groups.values()

@@ -26,6 +26,10 @@ class Stage(IntEnum):
     FINISHED = 4
 
 
+class Interleaved:
+    """As a container, it stands for an H×W×C numpy.ndarray of levels, which a step that runs as written takes."""
+
+
 class ImageField(NamedTuple):
     """Kernels work on levels from 0 to 255 throughout. A float image is ``level * scale + shift``."""
 

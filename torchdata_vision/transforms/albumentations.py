@@ -1,6 +1,7 @@
 """An Albumentations pipeline as a torchvision step. The library itself is never imported here."""
 
 import random
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class Albumentations(v2.Transform):
 
     def forward(self, *inputs: Any) -> Any:
         values = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple | list) else inputs
-        if not _is_sample(values):
+        if not self._takes(values):
             raise TypeError(
                 f"Albumentations got {', '.join(type(value).__name__ for value in values)}. It takes a PIL image or a"
                 " (C, H, W) tensor, optionally followed by an (H, W) tv_tensors.Mask."
@@ -43,10 +44,26 @@ class Albumentations(v2.Transform):
         result = self.compose(image=self._pixels(image), mask=as_floats(masks[0].numpy()))
         return self._image(result["image"]), self._mask(result["mask"], masks[0].dtype)
 
+    def _takes(self, values: Any) -> bool:
+        masks = all(isinstance(mask, tv_tensors.Mask) and mask.ndim == 2 for mask in values[1:])
+        return len(values) in (1, 2) and self._is_image(values[0]) and masks
+
+    def _is_image(self, image: Any) -> bool:
+        plain = type(image) in (torch.Tensor, tv_tensors.Image)
+        return isinstance(image, PIL.Image.Image) or (plain and image.ndim == 3)
+
+    @cached_property
+    def _generators(self) -> tuple[np.random.Generator, random.Random]:
+        """Kept, since making them for each sample would cost a tenth of a cached epoch."""
+        return np.random.Generator(np.random.PCG64(0)), random.Random(0)
+
     def _seed(self) -> None:
-        seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+        of_numpy, of_python = self._generators
+        of_python.seed(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+        state = {"state": of_python.getrandbits(128), "inc": of_python.getrandbits(128) | 1}
+        of_numpy.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
         # Not set_random_seed, which gives every step the same numbers: two flips would always happen together.
-        self.compose.set_random_state(np.random.default_rng(seed), random.Random(seed))
+        self.compose.set_random_state(of_numpy, of_python)
 
     def _pixels(self, image: Any) -> NDArray[Any]:
         """A copy, channels last: a step may write into what it is given."""
@@ -67,7 +84,7 @@ class Albumentations(v2.Transform):
 
 
 class Part(Albumentations):
-    """Some or all of a pipeline's steps, as a plan runs them.
+    """Some or all of a pipeline's steps, as a plan runs them. It also takes an (H, W, C) array.
 
     ``bare`` returns what the library does. ``from_pil`` says that the pipeline began with a PIL image, whose grey
     pixels have two axes. ``followed`` says that another part takes the result, and copies it.
@@ -77,8 +94,11 @@ class Part(Albumentations):
         super().__init__(compose)
         self.bare, self.from_pil, self.followed = bare, from_pil, followed
 
+    def _is_image(self, image: Any) -> bool:
+        return isinstance(image, np.ndarray) or super()._is_image(image)
+
     def _pixels(self, image: Any) -> NDArray[Any]:
-        pixels = super()._pixels(image)
+        pixels = image if isinstance(image, np.ndarray) else super()._pixels(image)
         return pixels[:, :, 0] if self.from_pil and pixels.shape[2:] == (1,) else pixels
 
     def _image(self, result: Any) -> Any:
@@ -103,15 +123,6 @@ def is_bare(transform: Any) -> bool:
 
 def adapted(transform: Any) -> Any:
     return Part(transform, bare=True) if is_bare(transform) else transform
-
-
-def _is_sample(values: Any) -> bool:
-    if len(values) not in (1, 2):
-        return False
-    image, *masks = values
-    is_tensor = type(image) in (torch.Tensor, tv_tensors.Image) and image.ndim == 3
-    is_image = is_tensor or isinstance(image, PIL.Image.Image)
-    return is_image and all(isinstance(mask, tv_tensors.Mask) and mask.ndim == 2 for mask in masks)
 
 
 def as_floats(ids: NDArray[Any]) -> NDArray[Any]:

@@ -5,6 +5,8 @@ from typing import Any
 
 from torchvision.transforms import v2
 
+from .albumentations import adapted
+
 
 class MultiView(v2.Transform):
     """Give a list with the result of each transform on the same image, as SimCLR and DINO need.
@@ -19,7 +21,7 @@ class MultiView(v2.Transform):
             raise ValueError("MultiView got no transform. Pass one for each view.")
 
     def forward(self, *inputs: Any) -> list[Any]:
-        return [transform(*inputs) for transform in self.transforms]
+        return [adapted(transform)(*inputs) for transform in self.transforms]
 
     def extra_repr(self) -> str:
         return f"{len(self.transforms)} views"

@@ -9,7 +9,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from ....transforms.albumentations import Albumentations, Part
-from ...form import IMAGE, Fields, Form, Stage
+from ...form import IMAGE, Fields, Form, Interleaved, Stage
 from ...rule import SETTINGS, Fused, Unfusable, is_hooked, qualified_name, rule
 from ..torchvision.options import per_channel
 from .leading import SIZES, FixedStep
@@ -72,7 +72,7 @@ def _parts(whole: Albumentations, masked: bool, first: bool, last: bool) -> tupl
 
     before: list[Any] = []
     while first and steps and (fixed := FixedStep.of(steps[0], masked)):
-        before.append(_Leading(compose([steps.pop(0)]), from_pil=True))
+        before.append(_Leading(compose([steps.pop(0)]), from_pil=True, followed=True))
         before[-1].fixed = fixed
     closing: list[Any] = []
     for name in _TO_TENSOR, _NORMALIZE:
@@ -99,7 +99,7 @@ def leading(step: _Leading, form: Form) -> Fused:
 
 @rule(_ToArrays)
 def to_arrays(step: _ToArrays, form: Form) -> Fused:
-    return Fused(_as_image(form).at(Stage.OPEN, channels_last=True))
+    return Fused(_as_image(form).with_image(container=Interleaved).at(Stage.FINISHED))
 
 
 @rule(_Closing)
