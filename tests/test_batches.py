@@ -511,3 +511,39 @@ def test_a_started_rank_passes_its_own_pixels_on_to_its_workers(tmp_path):
     assert np.array_equal(before, expected) and torch.equal(dataset[1][0], expected[1])
     expected[1] = 9
     assert np.array_equal(after, expected)
+
+
+class Cutout:
+    """Keeps what it was given, as a memory bank would."""
+
+    def __init__(self, finish):
+        self.finish, self.seen = finish, []
+
+    def __call__(self, image):
+        self.seen.append(image)
+        return self.finish(image * (torch.arange(96) >= 9))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("finish", [torch.clone, torch.Tensor.bfloat16, torch.Tensor.double, lambda image: image.mT])
+def test_a_step_of_the_users_at_the_end_keeps_the_recycled_buffer(workers, finish):
+    step = Cutout(finish)
+    dataset = ImageArrays(PIXELS, range(COUNT), v2.Compose([to_float(), step]))
+    for images, labels in loader_of(dataset, workers, shuffle=False):
+        expected = torch.stack(list(map(Cutout(finish), EXPECTED[labels])))
+        assert images.dtype == expected.dtype and torch.equal(images, expected) and pooled(images) == bool(workers)
+        images.zero_()
+    assert workers or torch.equal(torch.stack(step.seen), EXPECTED)
+
+
+def test_a_last_step_whose_results_differ_is_collated_as_torch_would():
+    def some_in_halves(image):
+        return image.half() if image[0, 0, 0] > 127 else image
+
+    images, labels = next(
+        iter(loader_of(ImageArrays(PIXELS, range(COUNT), v2.Compose([to_float(), some_in_halves])), 0))
+    )
+    assert_intact(images, labels)
+    ragged = v2.Compose([to_float(), lambda image: image[:, : 1 + int(image[0, 0, 0]) % 9].clone()])
+    with pytest.raises(RuntimeError, match="equal size"):
+        next(iter(loader_of(ImageArrays(PIXELS, range(COUNT), ragged), 0)))

@@ -3,9 +3,11 @@
 import contextlib
 import copy
 import random
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -173,6 +175,7 @@ TABLE = [
     *rows("AutoAugment", v2.AutoAugmentPolicy.SVHN, Mode.BICUBIC, [99], on=PIL_ - MASK, bound=SMOOTH, rounds=5),
     *rows("RandomChoice", lambda api: [api.Resize((9, 8), Mode.NEAREST), api.Pad(2), api.RandomVerticalFlip()]),
     *rows("RandomChoice", lambda api: [api.RandomRotation(9), api.RandomInvert(1)], p=[1, 3], on=PIL_),
+    *rows("RandomOrder", lambda api: [api.RandomVerticalFlip(), api.Resize((9, 8), Mode.NEAREST)]),
     *rows("RandomOrder", lambda api: [api.Pad(3), api.RandomInvert(0.9), api.CenterCrop(30)], on=LEVELS),
     *rows("RandAugment", 1, 30, on=PIL_ - MASK, bound=1, rounds=5),
     *rows("RandAugment", on=PIL_ - MASK, bound=SMOOTH, rounds=3),
@@ -271,6 +274,28 @@ def test_step_matches_torchvision_on_each_type(gallery, row):
 def test_the_table_has_a_row_for_every_rule():
     untried = {kind for kind in _RULES if isinstance(kind, type)} - {type(row.step) for row in TABLE}
     assert {kind.__name__ for kind in untried} == {"ImageClassification", "Delivery"}
+
+
+def is_fused(step, given):
+    start = Form(ImageField(len(given.mode)), MaskField() if given.masked else None)
+    return not Plan(v2.Compose([*given.lead, step]), start.fields).segment(0, start).then
+
+
+def test_the_manuals_table_is_that_of_the_rules():
+    page = (Path(__file__).parents[1] / "docs" / "from-torchvision.md").read_text(encoding="utf-8")
+    claimed = {
+        name: [bool(mark.strip()) for mark in marks]
+        for names, *marks in re.findall(r"(?m)^\| (`.*?) \|(.*?)\|(.*?)\|(.*?)\|(.*?)\|.*\|$", page)
+        for name in re.findall(r"`(\w+)`", names)
+    }
+    steps = [row.step for row in TABLE if type(row.step).__module__.startswith("torchvision.")]
+    steps = [step for step in steps if not isinstance(getattr(step, "dtype", None), dict)]  # Passes over a PIL image.
+    steps += [v2.AutoAugment(interpolation=Mode.BILINEAR), v2.RandAugment(interpolation=Mode.BILINEAR)]
+    found = {}
+    for step in steps:
+        fused = [any(is_fused(step, INPUTS[name]) for name in names) for names in (["pil"], ["uint8"], ["float"], MASK)]
+        found[type(step).__name__] = np.logical_or(found.get(type(step).__name__, False), fused).tolist()
+    assert claimed == found
 
 
 def test_steps_run_as_written_on_the_other_types(gallery):

@@ -3,8 +3,10 @@
 import os
 import pickle
 import random
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -18,7 +20,7 @@ from timm.data import transforms as steps
 from timm.data.random_erasing import RandomErasing
 from torchvision import transforms as v1
 
-from torchdata_vision import ImageFiles, ImageFolder
+from torchdata_vision import ImageFiles, ImageFolder, load_config
 from torchdata_vision.planning.form import Form, ImageField
 from torchdata_vision.planning.plan import Plan
 from torchdata_vision.planning.rule import _RULES, qualified_name
@@ -124,6 +126,15 @@ def test_to_numpy_gives_arrays(gallery):
 def test_every_rule_has_been_tried():
     tried = {qualified_name(type(step)) for each in [*EXACT, steps.ToNumpy()] for step in Plan(each).steps}
     assert {name for name in _RULES if str(name).startswith("timm.")} <= tried
+
+
+def test_the_manual_names_the_steps_that_have_rules():
+    page = (Path(__file__).parents[1] / "docs" / "from-torchvision.md").read_text(encoding="utf-8")
+    section = page.partition("### timm")[2].partition("\n#")[0]
+    ruled = {name.rpartition(".")[2] for name in _RULES if str(name).startswith("timm.")}
+    assert set(re.findall(r"`([A-Z]\w+)`", section)) == ruled and all(
+        each in section for each in probe.CHECKED_VERSIONS
+    )
 
 
 @pytest.mark.parametrize(
@@ -238,3 +249,14 @@ def test_repeated_augmentation_draws_anew_for_each_repeat(folder):
     )
     assert list(sampler) == [0, 0, 1, 1] and labels.tolist() == [0] * 4
     assert len({image.numpy().tobytes() for image in images}) == 4
+
+
+def test_a_config_names_timms_transform(tmp_path, monkeypatch):
+    (tmp_path / "train" / "class").mkdir(parents=True)
+    PIL.Image.new("RGB", (9, 9)).save(tmp_path / "train" / "class" / "0.png")
+    config = load_config("deit", root=tmp_path)
+    (built,) = config.dataset("train", cache=False).transform.transforms
+    assert repr(built) == repr(create_transform(224, **DEIT, re_prob=0.25, re_mode="pixel"))
+    monkeypatch.setitem(sys.modules, "timm.data.transforms_factory", None)
+    with pytest.raises(ValueError, match=r"timm\.create_transform: .*pip install timm"):
+        config.dataset("train")

@@ -14,6 +14,36 @@ from .. import paddle, presets
 from ..transforms import MultiView
 from .checking import checked, choose, model, parameters
 
+
+def _timm_transform(
+    input_size: int | tuple[int, int] = 224,
+    is_training: bool = False,
+    auto_augment: str | None = None,
+    interpolation: InterpolationMode = InterpolationMode.BILINEAR,
+    scale: tuple[float, float] | None = None,
+    ratio: tuple[float, float] | None = None,
+    hflip: float = 0.5,
+    vflip: float = 0.0,
+    color_jitter: float | None = 0.4,
+    re_prob: float = 0.0,
+    re_mode: Literal["const", "rand", "pixel"] = "const",
+    re_count: int = 1,
+    crop_pct: float | None = None,
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406),
+    std: tuple[float, ...] = (0.229, 0.224, 0.225),
+) -> Any:
+    """The arguments are spelt out so that a config can be checked without timm."""
+    arguments = locals() | {"interpolation": interpolation.value}
+    try:
+        from timm.data.transforms_factory import create_transform
+    except ImportError as error:
+        raise ValueError("it needs timm. Run: pip install timm") from error
+    try:
+        return create_transform(**arguments)
+    except (AssertionError, KeyError) as error:
+        raise ValueError(f"timm refuses this auto_augment or interpolation ({error})") from error
+
+
 _MAKERS: dict[str, Callable[..., Any]] = {
     **{
         name: kind
@@ -21,6 +51,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
         if inspect.isclass(kind) and issubclass(kind, v2.Transform) and name not in ("Transform", "Lambda")
     },
     "MultiView": MultiView,
+    "timm.create_transform": _timm_transform,
     **{f"presets.{name}": getattr(presets, name) for name in presets.__all__},
     **{f"paddle.{name}": getattr(paddle, name) for name in paddle.__all__ if name.endswith("_transform")},
 }

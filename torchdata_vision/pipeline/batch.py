@@ -8,8 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 from ..loading import buffers
-from ..loading.collation import Collated, Sample, collate
-from ..planning.form import Form
+from ..loading.collation import Collated, Sample, collate, is_ordinary
+from ..planning.form import Form, ImageField
+
+_STACKED = Form(ImageField(3, torch.Tensor))  # Collation tells no other image tensor from this.
+_DTYPES = torch.float32, torch.uint8, torch.float16, torch.bfloat16
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
@@ -29,6 +32,12 @@ def assemble(form: Form, image: Any, masks: Sequence[Any], group: type = tuple) 
     if not form.mask:
         return image
     return image, group(masks) if form.mask.reduced else masks[0]
+
+
+def _is_image(value: Any) -> bool:
+    if not (is_ordinary(value) and value.dtype in _DTYPES and value.ndim == 3):
+        return False
+    return bool(value.numel() and value.is_contiguous() and not value.is_neg())
 
 
 class Batch:
@@ -51,7 +60,11 @@ class Batch:
         return [as_array(tensor) for tensor in self._stack[1]] if kind == self._kind else None
 
     def put(self, slot: int, value: Any) -> None:
-        self._values[slot] = value
+        """A tensor that would be stacked anyway goes to its slot now, while the processor's cache holds it."""
+        if self._collated and _is_image(value) and (outs := self.room(_STACKED, [(value.shape, value.dtype)])):
+            outs[0][slot] = as_array(value)
+        else:
+            self._values[slot] = value
 
     def drop(self, slot: int) -> None:
         self._values.pop(slot, None)
@@ -84,9 +97,9 @@ class Batch:
         """What ``__getitems__`` returns. There are no ``targets`` where masks stand for them."""
         if self._collated and not self._values:  # Making sample objects would cost CIFAR more than its pixels do.
             form, images, masks = self._stacked()
-            return [
-                Collated(list(assemble(form, images, masks, list)) if targets is None else [images, collate(targets)])
-            ]
+            if targets is not None:
+                return [Collated([images, collate(targets)])]
+            return [Collated(list(assemble(form, images, masks, list)) if form.mask else images)]
         if targets is not None:
             return list(map(Sample, zip(self.values(), targets)))
         return [Sample(value) if type(value) is tuple else value for value in self.values()]

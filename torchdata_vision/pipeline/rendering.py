@@ -13,12 +13,12 @@ from ..decoding.windows import Failures
 from ..errors import UnreadableError
 from ..kernels.arena import Arena
 from ..kernels.parameters import Integers
-from ..loading.buffers import Layout
+from ..loading.buffers import Layout, channels_last
 from ..planning.draws import Keys
 from ..planning.form import Interleaved
 from ..planning.plan import Segment
 from ..threads import in_threads
-from .batch import as_array, assemble
+from .batch import as_array, assemble, wrapped
 from .layers import Layer, Pictures
 from .passes import Passes
 from .writing import ImageWriter
@@ -109,7 +109,7 @@ class Rendering:
         return {sample: error for failures in parts for sample, error in failures.items()}
 
     def values(self, mask_info: bool = False) -> Iterator[Any]:
-        """Each sample's result in memory of its own, or its `UnreadableError`."""
+        """Each sample's result, outside the batch, or its `UnreadableError`."""
         for values in in_threads(lambda samples: self._values(samples, mask_info), self._slices(True), self._threads):
             yield from values
 
@@ -121,6 +121,8 @@ class Rendering:
             rendered = self._image.interleaved(held, first)
             images = [rendered.picture(place) for place in range(len(held.frames))]
             images = list(map(_pil, images)) if form.image.pil else images
+        elif len(held.frames) > 1 and self.stackable:
+            images = self._tensors(held, first)
         else:
             images = [self._tensor(held, place, first + place) for place in range(len(held.frames))]
         masks: list[list[torch.Tensor]] = [
@@ -140,6 +142,15 @@ class Rendering:
     def _info(self, sample: int, mask_info: bool) -> dict[Any, Any]:
         info, masks = self._pictures.images.info(sample), self._pictures.masks
         return info | {MASK_INFO: masks.info(sample)} if masks and mask_info else info
+
+    def _tensors(self, held: Arena, first: int) -> list[Any]:
+        """Samples of one size, from one kernel call. A call for each would cost more than a small image's pixels."""
+        form, count = self.form, len(held.frames)
+        shape, dtype = self.layouts(first)[0]
+        images = torch.empty((count, *shape), dtype=dtype, device="cpu")
+        arrays = as_array(channels_last(images) if form.output.channels_last else images)
+        self._writer.write(held, first, arrays, np.arange(count))
+        return [wrapped(each.ravel() if form.output.flat else each, form.image.container, dtype) for each in arrays]
 
     def _tensor(self, held: Arena, place: int, sample: int) -> Any:
         form = self.form
