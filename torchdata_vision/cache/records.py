@@ -34,7 +34,7 @@ class Record(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes) -> "Record":
-        return cls._make(_LAYOUT.unpack_from(data))
+        return tuple.__new__(cls, _LAYOUT.unpack_from(data))  # Twice as fast as `_make`, and done for every sample.
 
     @property
     def nbytes(self) -> int:
