@@ -1,7 +1,7 @@
 """The index's records, and the keys that find them. docs/cache.md gives the format."""
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +57,7 @@ class Sighting(NamedTuple):
     variant: int = 0  # Tells apart the ways in which one recipe reads a file: as an image, or as some kind of mask.
 
 
-Records = NDArray[np.void]
+Records = NDArray[Any]  # Of RECORD, or one of its fields.
 RECORD = np.dtype([*zip(Record._fields, ["<u8"] * 3 + ["<u4"] * 8), ("checksum", ">u8")])
 
 

@@ -82,7 +82,7 @@ class Cache:
             self._refresh()
         found = list(map(self._find, names, identities, variants))
         if not fresh and not all(found) and self.catch_up():
-            found = [record or self._find(*seen) for record, *seen in zip(found, names, identities, variants)]
+            found = list(map(self._find, names, identities, variants))
         return found
 
     def _find(self, name: str, identity: bytes, variant: int) -> Record | None:
@@ -99,7 +99,7 @@ class Cache:
         self.publish()
         with self._lock:
             family = [path for path in cache_paths(self.budget.root) if path.name.startswith(self._family)]
-            files = {self.path: {}} | {path: files_in(path) for path in family}
+            files = {path: files_in(path) for path in dict.fromkeys([self.path, *family])}
             folders = {number: path for path in files for number in numbered(files[path], "pack")}
             kept = [path for path in files if path == self.path or path in folders.values()]
             indexes = {path: self._indexes.get(path) or Index(path) for path in kept}

@@ -20,7 +20,8 @@ _LOAD = 0.75
 
 
 def part_of(records: Records) -> Records:
-    return records["key"] // np.uint64(2**64 // PARTS)
+    parts: Records = records["key"] // np.uint64(2**64 // PARTS)
+    return parts
 
 
 class Table:
@@ -49,7 +50,7 @@ class Table:
         """The records whose keys are in this range, unchecked."""
         data = self._read(part * self.slots // PARTS, self.slots // PARTS + 1 + _REACH)
         records = np.frombuffer(data, RECORD, len(data) // RECORD_BYTES)
-        return records[(part_of(records) == part) & (records["pack"] != 0)]
+        return records.compress((part_of(records) == part) & (records["pack"] != 0))
 
 
 def write_table(path: Path, parts: Iterable[Records], count: int) -> None:

@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from ..kernels.parameters import Integers
 from .bands import stored_size
 from .index import Index
 from .marks import Mark, new_token
@@ -42,8 +43,9 @@ def is_worth_searching(survey: Survey, has_withdrawn: bool) -> bool:
     return rested and (changed or has_withdrawn)
 
 
-def _sizes(records: Records) -> Records:
-    return stored_size(records["height"].astype(np.int64) * records["width"] * records["channels"])
+def _sizes(records: Records) -> Integers:
+    nbytes: Integers = records["height"].astype(np.int64) * records["width"] * records["channels"]
+    return stored_size(nbytes)
 
 
 def _deadest_pack(index: Index, survey: Survey, named: Records) -> int | None:
