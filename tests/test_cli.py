@@ -3,11 +3,13 @@
 import hashlib
 import json
 import os
+import pkgutil
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -333,7 +335,26 @@ def test_bench_times_each_loader_and_leaves_nothing_behind(folder, monkeypatch):
     assert min(result["images_per_second"].values()) > 0
     assert "fused" in result["plan"] and "temporary" not in result["plan"]
     assert [step["step"] for step in result["torchvision_steps"]][:3] == ["decoding", "Resize", "RandomCrop"]
-    assert not list_caches() and not any((folder / "temporary").iterdir())
+    assert not any(default_root().parent.iterdir()) and not any((folder / "temporary").iterdir())
+
+
+@pytest.mark.parametrize("slow", ["cache.bands.read", "pipeline.layers.decode_windows"])
+def test_bench_says_whether_the_caches_disk_is_slower_than_decoding(folder, monkeypatch, slow):
+    real = pkgutil.resolve_name(f"torchdata_vision.{slow}")
+    monkeypatch.setattr(f"torchdata_vision.{slow}", lambda *given, **more: time.sleep(0.02) or real(*given, **more))
+    (folder / "disk").mkdir()
+    result = result_of(f"bench train.list --workers 0 --set cache=disk/cache {BRIEFLY}")
+    assert f"the disk of {folder / 'disk'}, the cache gives {result['cached_on_disk']:,.0f}" in result["advice"][0]
+    assert ("slower than decoding" in result["advice"][0]) == (slow == "cache.bands.read")
+    assert not any((folder / "disk").iterdir())
+
+
+def test_cache_lists_and_clears_both_versions(folder):
+    shutil.copytree(Path(__file__).parent / "cache_version_1", "both")
+    run("prepare train.list --set cache=both")
+    caches = result_of("cache --folder both --clear")["caches"]
+    assert [(Path(each["path"]).name[:9], each["entries"]) for each in caches] == [("pixels-v1", 3), ("pixels-v2", 5)]
+    assert not any(Path("both").iterdir())
 
 
 def test_bench_names_a_costly_step_that_runs_as_written():

@@ -1,5 +1,7 @@
 """The caches of the selected data."""
 
+import os
+import sys
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -28,9 +30,24 @@ def _fill(dataset: ImageFiles, selection: Selection) -> CacheSummary | None:
     return summarise(folder.path) if folder.path.exists() else None
 
 
+def root_of(selection: Selection) -> Path:
+    setting = selection.split.dataset.get("cache")
+    return Path(setting).expanduser() if setting and setting is not True else default_root()
+
+
+def drop_from_memory(root: Path) -> bool:
+    """Have the next reads of the caches in this folder go to the disk, if the system has a way."""
+    if sys.platform != "linux":
+        return False
+    for pack in root.glob("*/*.pack"):
+        with pack.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return True
+
+
 def caches_of(selection: Selection, folder: Path | None) -> tuple[Path, list[CacheSummary]]:
     """Where the data's caches are kept, and those made from its files by any recipe."""
-    dataset, setting = selection.open(transform=None), selection.split.dataset.get("cache")
-    folder = folder or (Path(setting) if setting and setting is not True else default_root())
+    dataset, folder = selection.open(transform=None), folder or root_of(selection)
     home = pipeline_of(dataset).table.images.home
     return folder, [each for each in list_caches(folder) if each.source == home]

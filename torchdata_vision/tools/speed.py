@@ -1,9 +1,11 @@
 """Timing the selected data beside torchvision."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from ..datasets.files import ImageFiles
 from ..machine import usable_cpus
 from ..pipeline.explanation import Explanation
 from ..planning.rule import flatten
+from .caching import drop_from_memory, root_of
 from .classes import has_masks
 from .selection import Selection, readable
 from .timing import Consumer, Plain, measure, standard_loader
@@ -37,7 +40,9 @@ def compare(
         unit: int = batch_size * processes
         return unit * max(round(min(seconds * processes / cost, _LONGEST_EPOCH) / unit), 1)
 
-    with tempfile.TemporaryDirectory() as folder:
+    root = root_of(selection).absolute()
+    disk = next((each for each in (root, *root.parents) if each.is_dir()), root)  # The one that the cache would use.
+    with tempfile.TemporaryDirectory(dir=disk if os.access(disk, os.W_OK) else None) as folder:
         dataset = selection.open()
         if isinstance(dataset, ImageFiles):
             cached = selection.open(cache=folder)  # On Windows it warns, and has no cache.
@@ -57,6 +62,8 @@ def compare(
         plan = replace(explanation_of(ours.get("cached", dataset)), cache_folder="")
         with trying_recipe():
             rates = _rates(epochs, batch_size, workers, settings.get("collate_fn"), seconds, rounds)
+            once = {name: source.subset(np.unique(chosen)) for name, source in ours.items()}
+            cold = _cold_rates(once, Path(folder), batch_size, workers, settings.get("collate_fn"))
     return selection.about(dataset) | {
         "timed_samples": len(chosen),
         "batch_size": batch_size,
@@ -64,7 +71,8 @@ def compare(
         "plan": str(plan),
         "images_per_second": rates,
         "torchvision_steps": [{"step": name, "milliseconds": cost * 1000} for name, cost in steps],
-        "advice": _advice(plan, steps, costs, workers),
+        "cached_on_disk": cold.get("cached"),
+        "advice": _disk_advice(cold, Path(folder).parent) + _advice(plan, steps, costs, workers),
     }
 
 
@@ -79,6 +87,27 @@ def _rates(
         # Less than a round, or an epoch that ends just early would be run twice.
         timings = measure(consumers, rounds, seconds * 0.7, lambda _: bar.update())
     return {name: timing.rate for name, timing in timings.items()}
+
+
+def _cold_rates(epochs: dict[str, Any], folder: Path, batch_size: int, workers: int, collate: Any) -> dict[str, float]:
+    """With the cache's pages out of memory. An epoch repeats no sample, so it is short, and decoding is timed alike."""
+    if "cached" not in epochs or not drop_from_memory(folder):
+        return {}
+    rates = {}
+    for name, epoch in epochs.items():
+        consumer = Consumer(standard_loader(epoch, batch_size, workers, collate_fn=collate))
+        consumer.rate()  # Starts the workers.
+        rates[name] = max(consumer.rate() for _ in range(2) if drop_from_memory(folder))
+    return rates
+
+
+def _disk_advice(cold: dict[str, float], disk: Path) -> list[str]:
+    if not cold:
+        return []
+    found = f"Read from the disk of {disk}, the cache gives {cold['cached']:,.0f} images/s"
+    if cold["cached"] < cold["no cache"]:
+        return [f"{found}: the disk is slower than decoding. Keep cache_limit within the memory, or use a faster disk."]
+    return [f"{found}, which is faster than decoding. So a cache_limit above the memory pays."]
 
 
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
