@@ -1,5 +1,6 @@
 """The cache in ordinary use. Every epoch is held, byte for byte, to the same epoch without a cache."""
 
+import hashlib
 import json
 import os
 import pickle
@@ -237,12 +238,13 @@ def test_the_files_are_as_documented_and_hold_no_pickles(listing, tmp_path):
     ]
     assert log.read_bytes() == b"".join(record + xxhash.xxh3_64_digest(record) for record in records)
 
-    pixels = served.permute(1, 2, 0).numpy().tobytes()
-    bands = [
-        xxhash.xxh3_64_digest(band, seal + number) + bytes(56) + band
-        for number, band in enumerate([pixels[:32768], pixels[32768:]])
-    ]
-    assert pack.read_bytes() == b"".join(bands) + bytes(-len(pixels) % 64)
+    pixels, keys = served.permute(1, 2, 0).numpy().tobytes(), np.frombuffer(hashlib.shake_128().digest(32768), "<u8")
+    pixels, expected = pixels + bytes(-len(pixels) % 64), b""
+    for number, band in enumerate([pixels[:32768], pixels[32768:]]):
+        words = (np.frombuffer(band, "<u8") ^ keys[: len(band) // 8]).tolist()
+        checksum = seal + number + sum(word + word % 2**32 * (word >> 32) for word in words)
+        expected += (checksum % 2**64).to_bytes(64, "little") + band
+    assert pack.read_bytes() == expected
 
 
 def test_explaining_starts_no_cache(tmp_path):
@@ -253,7 +255,7 @@ def test_explaining_starts_no_cache(tmp_path):
 
 
 def test_an_entry_too_large_for_one_system_call(listing, tmp_path):
-    steps = recipe(v2.Pad(1150), v2.RandomVerticalFlip(1))  # 17 MB.
+    steps = recipe(v2.Pad(600), v2.RandomVerticalFlip(1))  # 5 MB.
     cached, plain = (dataset_of(listing, cache, steps) for cache in (tmp_path, False))
     cached[0]
     with counting_decodes() as count:

@@ -292,8 +292,8 @@ def test_a_cold_batch_is_announced_before_any_of_it_is_read(listing, cache):
     calls = mock.Mock(announce=mock.Mock(wraps=os.posix_fadvise), read=mock.Mock(wraps=bands.read))
     with mock.patch("os.posix_fadvise", calls.announce), mock.patch.object(bands, "read", calls.read):
         cached.__getitems__(range(COUNT))
-    assert calls.announce.call_count == calls.read.call_count == COUNT
-    assert [call[0] for call in calls.mock_calls] == ["announce"] * COUNT + ["read"] * COUNT
+    assert calls.read.called
+    assert [call[0] for call in calls.mock_calls] == ["announce"] * COUNT + ["read"] * calls.read.call_count
 
 
 def test_a_warm_batch_is_not_announced_even_on_condas_python(listing, cache, monkeypatch):
@@ -309,4 +309,4 @@ def test_a_warm_batch_is_not_announced_even_on_condas_python(listing, cache, mon
         cached.__getitems__(range(COUNT))
     with mock.patch("os.posix_fadvise") as announce, mock.patch.object(bands, "read", wraps=bands.read) as read:
         cached.__getitems__(range(COUNT))
-    assert (announce.call_count, read.call_count) == (0, COUNT)
+    assert read.called and not announce.called

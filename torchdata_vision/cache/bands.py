@@ -2,17 +2,19 @@
 
 Entries are read with system calls, not mapped, so a cut file or a failing disk can't raise SIGBUS. Every
 byte that is used has been checked, so readers need no lock: a half-written entry is only a damaged one.
+Kernels make the calls and the checks: from Python, they took a fifth of a cached sample's time.
 """
 
-import io
-import os
-import threading
+import hashlib
 from typing import TypeVar
 
 import numpy as np
-from xxhash import xxh3_64_digest
+from numba import int64, intc, types, uint8, uint64, void
 
+from ..kernels.arena import scratch
+from ..kernels.compiling import LazyKernel, array, part
 from ..kernels.parameters import Bytes, Integers
+from .records import CHANNELS, HEIGHT, OFFSET, SEAL, WIDTH
 
 BAND = 1 << 15
 # A checksum takes a whole cache line, so that bands lie in the file as they do in memory. On AMD Zen, the
@@ -20,8 +22,13 @@ BAND = 1 << 15
 LINE = 64
 STRIDE = LINE + BAND
 
-_BANDS_A_CALL = 512  # A system call takes 1,024 buffers.
-_PADDING = bytes(LINE - 8)
+# The columns of a *span*, which is some whole bands of an entry: where they begin in the pack, the seed of the
+# first one, their bytes without the checksums, and where those go.
+POSITION, SEED, LENGTH, TARGET = range(4)
+
+_BANDS_A_CALL = 64
+_KEYS = np.frombuffer(hashlib.shake_128(b"").digest(BAND), np.uint64)
+_preadv = types.ExternalFunction("preadv", int64(intc, uint64, intc, int64))
 Count = TypeVar("Count", int, Integers)
 
 
@@ -29,47 +36,87 @@ def stored_size(nbytes: Count) -> Count:
     return -(-nbytes // LINE) * LINE + -(-nbytes // BAND) * LINE
 
 
-def _checksums(bands: list[memoryview], seed: int) -> "map[bytes]":
-    return map(xxh3_64_digest, bands, range(seed, seed + len(bands)))
+@part
+def _checksum(band: Bytes, seed: int) -> int:
+    """Multiplies the halves of each keyed word, as the NH hash does. Adding the word makes every flipped bit count."""
+    words, total = band.view(np.uint64), uint64(seed)
+    for i in range(len(words)):
+        word = words[i] ^ _KEYS[i]
+        total += (word & uint64(0xFFFFFFFF)) * (word >> uint64(32)) + word
+    checksum: int = int64(total)
+    return checksum
 
 
-def encode(picture: Bytes, seal: int) -> bytes:
-    pixels = np.ascontiguousarray(picture).reshape(-1).data
-    bands = [pixels[at : at + BAND] for at in range(0, len(pixels), BAND)]
-    pieces = [piece for band, checksum in zip(bands, _checksums(bands, seal)) for piece in (checksum, _PADDING, band)]
-    return b"".join([*pieces, bytes(-len(pixels) % LINE)])
+def _encode(pixels: Bytes, seal: int, out: Bytes) -> None:
+    for number, begin in enumerate(range(0, len(pixels), BAND)):
+        line = out[number * STRIDE : number * STRIDE + LINE].view(np.int64)
+        source, band = pixels[begin : begin + BAND], out[number * STRIDE + LINE : (number + 1) * STRIDE]
+        for i in range(len(source)):
+            band[i] = source[i]
+        band[len(source) :] = 0
+        line[:] = 0
+        line[0] = _checksum(band, seal + number)
 
 
-class _Lines(threading.local):
-    """Where a thread's reads put the checksums."""
+def _locate(entries: Integers, windows: Integers, at: int, spans: Integers, frames: Integers) -> int:
+    """Lay out the bands that hold the windows' rows in an arena, from ``at`` on, and say where they end."""
+    for i in range(len(entries)):
+        entry, top, rows = entries[i], windows[i, 0], windows[i, 2]
+        row = entry[WIDTH] * entry[CHANNELS]
+        first, at = top * row // BAND, at + -at % LINE
+        end = min(-(-(top + rows) * row // BAND) * BAND, entry[HEIGHT] * row)
+        length = end + -end % LINE - first * BAND
+        for column, value in enumerate((entry[OFFSET] + first * STRIDE, entry[SEAL] + first, length, at)):
+            spans[i, column] = value
+        frame = at + top * row - first * BAND, top, int64(0), rows, entry[WIDTH], entry[CHANNELS]
+        for column, value in enumerate(frame):
+            frames[i, column] = value
+        at += length
+    return at
 
-    def __init__(self) -> None:
-        self.data = bytearray(_BANDS_A_CALL * LINE)
-        self.each = [memoryview(self.data)[at : at + LINE] for at in range(0, len(self.data), LINE)]
+
+@part
+def _read_bands(fd: int, position: int, seed: int, out: Bytes) -> bool:
+    """The system writes only to slices of ``out`` and of ``lines``, whatever the pack or its record says."""
+    count = -(-len(out) // BAND)
+    lines, buffers = np.empty((count, LINE // 8), np.int64), np.empty((count, 4), np.uint64)  # Two iovecs a band.
+    for number in range(count):
+        band = out[number * BAND : (number + 1) * BAND]
+        buffers[number, 0], buffers[number, 1] = lines[number].ctypes.data, LINE
+        buffers[number, 2], buffers[number, 3] = band.ctypes.data, len(band)
+    sound = _preadv(intc(fd), uint64(buffers.ctypes.data), intc(2 * count), position) == len(out) + count * LINE
+    for number in range(count):  # Using `buffers` here keeps it alive until the call has returned.
+        band = out[number * BAND : number * BAND + int64(buffers[number, 3])]
+        sound = sound and lines[number, 0] == _checksum(band, seed + number)
+    return bool(sound)
 
 
-_lines = _Lines()
+def _read(spans: Integers, fds: Integers, out: Bytes) -> bool:
+    """Read each span from its descriptor, and say whether all are sound. The descriptors of the others become -1."""
+    sound = True
+    for i in range(len(spans)):
+        target = out[spans[i, TARGET] : spans[i, TARGET] + spans[i, LENGTH]]
+        for first in range(0, -(-len(target) // BAND), _BANDS_A_CALL):
+            some = target[first * BAND : (first + _BANDS_A_CALL) * BAND]
+            if not _read_bands(fds[i], spans[i, POSITION] + first * STRIDE, spans[i, SEED] + first, some):
+                fds[i], sound = -1, False
+    return sound
 
 
-def _read_into(fd: int, buffers: list[memoryview], position: int) -> int:
-    if hasattr(os, "preadv"):  # A Python that was built for macOS 10 lacks it, on any macOS.
-        return os.preadv(fd, buffers, position)
-    return sum(map(io.BytesIO(os.pread(fd, sum(map(len, buffers)), position)).readinto, buffers))
+_table, _new_table, _new_bytes = array(int64, 2), array(int64, 2, readonly=False), array(uint8, 1, readonly=False)
+_encoder = LazyKernel(void(array(uint8, 1), int64, _new_bytes), _encode)
+locate = LazyKernel(int64(_table, _table, int64, _new_table, _new_table), _locate)
+read = LazyKernel(types.boolean(_table, array(int64, 1, readonly=False), _new_bytes), _read)
 
 
-def read(fd: int, position: int, seed: int, out: memoryview) -> bool:
-    """Fill ``out`` from the bands that begin at ``position``, and say whether they are sound.
+def load_kernels() -> None:
+    """Before workers fork, or each would load them in each epoch."""
+    for each in _encoder, locate, read:
+        each.load()
 
-    ``seed`` is the entry's seal plus the number of the first band.
-    """
-    if len(out) > (most := _BANDS_A_CALL * BAND):
-        following = position + _BANDS_A_CALL * STRIDE, seed + _BANDS_A_CALL
-        return read(fd, position, seed, out[:most]) and read(fd, *following, out[most:])
-    bands = [out[at : at + BAND] for at in range(0, len(out), BAND)]
-    buffers = bands * 2
-    buffers[::2], buffers[1::2] = _lines.each[: len(bands)], bands
-    try:
-        whole = _read_into(fd, buffers, position) == len(out) + len(bands) * LINE
-    except OSError:
-        return False
-    return whole and _lines.data.startswith(_PADDING.join(_checksums(bands, seed)))
+
+def encode(picture: Bytes, seal: int) -> memoryview:
+    """Valid until this thread encodes again."""
+    out = scratch("entry", stored_size(picture.nbytes))
+    _encoder(picture.ravel(), seal - (seal >> 63 << 64), out)
+    return out.data

@@ -12,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from ..machine import usable_memory
+from .bands import load_kernels
 from .marks import Mark, marks_in
 from .survey import Survey, cache_paths, pack_path, read_about, version_of
 
@@ -58,6 +59,7 @@ class Budget:
         self.root, self._limit, self._warned = root, limit, False
         self._ceiling: list[int] = []  # Kept here too, in case the disk has no room even for a mark.
         self._own_lease()
+        load_kernels()
 
     def _own_lease(self) -> None:
         self.lease = Mark.new("use")

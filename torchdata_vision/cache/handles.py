@@ -13,9 +13,10 @@ class Handle:
         weakref.finalize(self, os.close, self.fd)
 
 
-def append(file: Handle, data: bytes) -> int:
+def append(file: Handle, data: bytes | memoryview) -> int:
     """Write at the next multiple of 64 bytes, which passes over anything torn, and say where that is."""
-    rest = memoryview(bytes(-os.lseek(file.fd, 0, os.SEEK_END) % 64) + data)
+    padding = bytes(-os.lseek(file.fd, 0, os.SEEK_END) % 64)
+    rest = memoryview(padding + data if padding else data)
     while rest:  # After a short write, the next one raises the cause.
         rest = rest[os.write(file.fd, rest) :]
     return os.lseek(file.fd, 0, os.SEEK_CUR) - len(data)

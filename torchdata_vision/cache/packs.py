@@ -2,23 +2,23 @@
 
 import contextlib
 import ctypes
-import itertools
 import os
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
+from ..kernels import arena
+from ..kernels.arena import Arena
+from ..kernels.parameters import Bytes, Integers
 from . import bands
-from .bands import BAND, STRIDE
 from .handles import Handle
 from .marks import Mark
-from .records import Record
+from .records import PACK, Record, as_rows
 from .survey import pack_path
 
 if sys.platform != "win32":
     import resource
-
-Span = tuple[Record, int, int]  # An entry, and the range of its bytes that is needed.
 
 _PROBES = 2
 _COLD_CHUNKS = 32  # Announcing goes on for so many chunks after a probe has found a page missing.
@@ -67,42 +67,60 @@ class Packs:
                 self._lease.leave(folder)
                 os.utime(folder / "about.json")  # Outlasts the mark.
 
-    def read(self, record: Record, begin: int, end: int, out: memoryview) -> bool:
-        """Fill ``out`` with an entry's bytes, and say whether they are sound. The range is of whole bands."""
-        position, seed = record.offset + begin // BAND * STRIDE, record.seal + begin // BAND
-        if (handle := self._open.get(record.pack)) and bands.read(handle.fd, position, seed, out[: end - begin]):
-            return True
-        handle = self._handle(record.pack)  # On NFS, only a new descriptor shows what another node has appended.
-        return handle is not None and bands.read(handle.fd, position, seed, out[: end - begin])
+    def read(
+        self, entries: Integers, windows: Integers, before: int = 0, memory: str = "rows"
+    ) -> tuple[Arena, list[int]]:
+        """The windows' rows, behind some bytes that are left free, and the places of those that aren't sound.
 
-    def announce(self, spans: Iterable[Span]) -> None:
-        """Have the system fetch these together, unless they seem to be in memory."""
+        ``entries`` are records `as_rows`, and those without a pack are passed over. The arena is valid until this
+        thread next asks for that ``memory``.
+        """
+        spans, frames, nbytes = _locate(entries, windows, before)
+        pixels, numbers = arena.scratch(memory, nbytes), entries[:, PACK].tolist()
+        failed = _read(spans, list(map(self._open.get, numbers)), pixels)
+        # On NFS, only a new descriptor shows what another node has appended.
+        return Arena(pixels, frames), [
+            at for at in failed if _read(spans[at:][:1], [self._handle(numbers[at])], pixels)
+        ]
+
+    def read_whole(self, record: Record) -> Bytes | None:
+        """None unless it is sound. It is valid until this thread reads another whole entry."""
+        held, failed = self.read(as_rows([record]), np.array([(0, 0, record.height, record.width)]), memory="whole")
+        return None if failed else held.picture(0)
+
+    def announce(self, entries: Integers, windows: Integers) -> None:
+        """Have the system fetch what `read` would, all together, unless it seems to be in memory."""
         if sys.platform != "linux":
             return
-        probes = list(itertools.islice(spans := iter(spans), _PROBES))
-        if not all(map(self._in_memory, probes)):
+        spans = _locate(entries, windows, 0)[0]
+        wanted = np.stack([entries[:, PACK], spans[:, bands.POSITION], spans[:, bands.LENGTH]], 1)
+        wanted = wanted[entries[:, PACK] != 0]
+        if not all(self._in_memory(number, first + length // 2) for number, first, length in wanted[:_PROBES].tolist()):
             self._cold = _COLD_CHUNKS
         if self._cold <= 0:
             return
         self._cold -= 1
-        for record, begin, end in itertools.chain(probes, spans):
-            if handle := self._open.get(record.pack) or self._handle(record.pack):
-                first = record.offset + begin // BAND * STRIDE
-                last = first + bands.stored_size(end - begin)
+        for number, first, length in wanted.tolist():
+            if handle := self._open.get(number) or self._handle(number):
+                last = first + bands.stored_size(length)
                 with contextlib.suppress(OSError):
                     for at in range(first, last, _ANNOUNCED_BYTES):
                         os.posix_fadvise(handle.fd, at, min(_ANNOUNCED_BYTES, last - at), os.POSIX_FADV_WILLNEED)
 
-    def _in_memory(self, span: Span) -> bool:
+    def _in_memory(self, number: int, position: int) -> bool:
         """False also where the system can't tell. It asks the C library, since conda's ``os.preadv`` takes no flag."""
-        record, begin, end = span
-        if _preadv2 is None or (handle := self._open.get(record.pack)) is None:
+        if _preadv2 is None or (handle := self._open.get(number)) is None:
             return False
-        byte, middle = ctypes.c_char(), ctypes.c_int64(record.offset + (begin + end) // 2)
-        return bool(_preadv2(handle.fd, (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1), 1, middle, _RWF_NOWAIT) > 0)
+        byte, offset = ctypes.c_char(), ctypes.c_int64(position)
+        return bool(_preadv2(handle.fd, (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1), 1, offset, _RWF_NOWAIT) > 0)
 
 
-def whole_bands(record: Record, top: int, rows: int) -> Span:
-    """What must be read to have these rows."""
-    row = record.width * record.channels
-    return record, top * row // BAND * BAND, min(-(-(top + rows) * row // BAND) * BAND, record.height * row)
+def _locate(entries: Integers, windows: Integers, before: int) -> tuple[Integers, Integers, int]:
+    spans, frames = np.empty((len(entries), 4), np.int64), np.empty((len(entries), 6), np.int64)
+    return spans, frames, bands.locate(entries, windows, before, spans, frames)
+
+
+def _read(spans: Integers, handles: list[Handle | None], out: Bytes) -> list[int]:
+    """The places of the spans that aren't sound. Holding the handles keeps their descriptors open."""
+    fds = np.array([handle.fd if handle else -2 for handle in handles], np.int64)
+    return [] if bands.read(spans, fds, out) else np.flatnonzero(fds == -1).tolist()

@@ -1,6 +1,8 @@
 """The index's records, and the keys that find them. docs/cache.md gives the format."""
 
+import itertools
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,12 +43,17 @@ class Record(NamedTuple):
         return self.height * self.width * self.channels
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return self[5:8]
-
-    @property
     def source_size(self) -> tuple[int, int]:
         return self[8:10]
+
+
+SEAL, PACK, OFFSET, HEIGHT, WIDTH, CHANNELS = range(2, 8)  # Their places in a Record.
+
+
+def as_rows(records: Sequence[Record]) -> NDArray[np.int64]:
+    """For kernels. Hashes keep their bits."""
+    fields = np.fromiter(itertools.chain.from_iterable(records), np.uint64)
+    return fields.view(np.int64).reshape(len(records), -1)
 
 
 class Sighting(NamedTuple):

@@ -121,7 +121,7 @@ class Writer:
         self._pack, self._left = None, 0
         self._index.take_unpublished()
 
-    def append(self, entry: bytes) -> int:
+    def append(self, entry: bytes | memoryview) -> int:
         """The entry's offset."""
         self._pack = self._pack or Handle(pack_path(self._path, self.number), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         return append(self._pack, entry)

@@ -16,13 +16,19 @@ _KEPT_BYTES = 64 << 20
 _threads = threading.local()
 
 
+def _aligned(nbytes: int) -> Bytes:
+    """Starts on a cache line."""
+    memory = np.empty(nbytes + 63, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:nbytes]
+
+
 def scratch(name: str, nbytes: int) -> Bytes:
     """Memory that is valid until this thread next asks for that name. Fresh pages would cost more than filling them."""
     kept: dict[str, Bytes] = vars(_threads)
     if nbytes > _KEPT_BYTES:
-        return np.empty(nbytes, np.uint8)
+        return _aligned(nbytes)
     if name not in kept or len(kept[name]) < nbytes:
-        kept[name] = np.empty(2 * nbytes, np.uint8)
+        kept[name] = _aligned(2 * nbytes)
     return kept[name][:nbytes]
 
 

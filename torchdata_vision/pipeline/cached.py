@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cache.bands import LINE, stored_size
-from ..cache.packs import whole_bands
-from ..cache.records import Record, Sighting
+from ..cache.bands import stored_size
+from ..cache.records import HEIGHT, WIDTH, Record, Sighting, as_rows
 from ..cache.store import Cache
 from ..cache.writer import RECORD_CHARGE
 from ..decoding.images import PictureFile
@@ -142,7 +141,8 @@ class CachedLayer:
 
     def __init__(self, wanted: Sequence[Wanted], column: CachedColumn) -> None:
         self._wanted, self._column, self._prefix, self._cache = wanted, column, column.prefix, column.cache
-        self.sizes: Integers = np.array([each.record.shape[:2] for each in wanted], np.int64)
+        self._entries = as_rows([each.record for each in wanted])
+        self.sizes: Integers = self._entries[:, HEIGHT : WIDTH + 1].copy()
         files = {sample: each.file for sample, each in enumerate(wanted) if each.file}
         self._missing = {sample: number for number, sample in enumerate(files)}
         if files:
@@ -154,38 +154,30 @@ class CachedLayer:
         return Canvas(self.sizes, masked)
 
     def expect(self, windows: Integers) -> None:
-        rows = zip(self._wanted, windows.tolist())
-        self._cache.packs.announce(whole_bands(each.record, *window[::2]) for each, window in rows if not each.file)
+        self._cache.packs.announce(self._entries, windows)
 
     def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
         wanted = self._wanted[samples]
         if not (missing := [place for place, each in enumerate(wanted) if each.file]):
-            return self._read_entries(wanted, windows, 0)
+            return self._read_entries(samples, windows, 0)
         made, failures = self._make(samples.start, missing, windows)
         if len(missing) == len(wanted):
             return made, failures
         decoded = made.pixels.copy()  # Mending an entry decodes into the same memory.
-        held, damaged = self._read_entries(wanted, windows, len(decoded))
+        held, damaged = self._read_entries(samples, windows, len(decoded))
         held.pixels[: len(decoded)], held.frames[missing] = decoded, made.frames
         return held, failures | damaged
 
-    def _read_entries(self, wanted: Sequence[Wanted], windows: Integers, before: int) -> tuple[Arena, Failures]:
-        """The windows' rows, behind some bytes that are left free. Each entry's bands start on a cache line."""
-        rows = windows[:, ::2].tolist()
-        spans = [whole_bands(each.record, *window) for each, window in zip(wanted, rows)]
-        pixels = arena.scratch("cached", before + LINE + sum(end - begin + LINE for _, begin, end in spans))
-        at, out, read = before + -(pixels.ctypes.data + before) % LINE, pixels.data, self._cache.packs.read
-        frames, failures = [], Failures()
-        for place, (each, (top, height), (record, begin, end)) in enumerate(zip(wanted, rows, spans)):
-            width, channels = record.width, record.channels
-            frames.append((at + top * width * channels - begin, top, 0, height, width, channels))
-            if not each.file and not read(record, begin, end, out[at:]):
-                try:
-                    pixels[at : at + end - begin] = self._mend(each).reshape(-1)[begin:end]
-                except UnreadableError as error:
-                    failures[place] = error
-            at += end - begin + (begin - end) % LINE
-        return Arena(pixels, np.array(frames, np.int64)), failures
+    def _read_entries(self, samples: slice, windows: Integers, before: int) -> tuple[Arena, Failures]:
+        held, damaged = self._cache.packs.read(self._entries[samples], windows, before)
+        failures = Failures()
+        for place in damaged:
+            try:
+                top, rows = windows[place, ::2]
+                held.picture(place)[...] = self._mend(self._wanted[samples][place])[top : top + rows]
+            except UnreadableError as error:
+                failures[place] = error
+        return held, failures
 
     def _make(self, first: int, missing: list[int], windows: Integers) -> tuple[Arena, Failures]:
         """Decode the samples at these places after ``first``, which are all of a slice's that have no entry."""
@@ -212,7 +204,6 @@ class CachedLayer:
     def _mend(self, damaged: Wanted) -> Bytes:
         """The whole picture. Its entry may only have moved; otherwise it is made again."""
         record, wanted = damaged.record, damaged
-        picture = np.empty(record.nbytes, np.uint8)
         while not wanted.file:
             if isinstance(found := self._column.reopen(wanted), UnreadableError):
                 raise found
@@ -220,8 +211,8 @@ class CachedLayer:
             if wanted.record.seal != record.seal:
                 name = self._prefix.decoded.source.names(np.array([wanted.row]))[0]
                 raise UnreadableError.of(name, "changed while it was being read. Try again.")
-            if not wanted.file and self._cache.packs.read(wanted.record, 0, record.nbytes, picture.data):
-                return picture.reshape(record.shape)
+            if not wanted.file and (picture := self._cache.packs.read_whole(wanted.record)) is not None:
+                return picture
         layer = CachedLayer([wanted], self._column)
         made, failures = layer._make(0, [0], arena.whole(layer.sizes))
         if failures:

@@ -47,8 +47,8 @@ class KeptEncoded:
             row = indices[place : place + 1]
             if not record:
                 data = self._keep(row, each, next(fetched))
-            elif self.cache.packs.read(record, 0, record.nbytes, memoryview(held := bytearray(record.nbytes))):
-                data = bytes(held)
+            elif (held := self.cache.packs.read_whole(record)) is not None:
+                data = held.tobytes()
             else:
                 data = self._keep(row, each, next(self.source.read_many(row)), damaged=record)
             if place == len(indices) - 1 and not all(records):  # Nobody asks a generator for more than it has.
