@@ -264,7 +264,8 @@ def test_an_entry_too_large_for_one_system_call(listing, tmp_path):
 
 
 def test_a_batch_of_large_files_with_small_entries_is_decoded_in_parts(listing, tmp_path, monkeypatch):
-    monkeypatch.setattr(layers.FileLayer, "budget", 4 * 90 * 135 * 3)
+    four_files = property(lambda _: 4 * 90 * 135 * 3, lambda *_: None)
+    monkeypatch.setattr(layers.FileLayer, "budget", four_files, raising=False)
     cached, plain = (dataset_of(listing, cache, recipe(v2.Resize(8), v2.RandomCrop(6))) for cache in (tmp_path, False))
     cached[3]
     with mock.patch.object(layers, "decode_windows", wraps=layers.decode_windows) as decode:

@@ -28,7 +28,7 @@ POSITION, SEED, LENGTH, TARGET = range(4)
 
 _BANDS_A_CALL = 64
 _KEYS = np.frombuffer(hashlib.shake_128(b"").digest(BAND), np.uint64)
-_preadv = types.ExternalFunction("preadv", int64(intc, uint64, intc, int64))
+_preadv = types.ExternalFunction("preadv", int64(intc, uint64, intc, int64))  # In macOS since 11, as torch needs.
 Count = TypeVar("Count", int, Integers)
 
 
