@@ -37,6 +37,7 @@ from torchvision.transforms import v2
 from torchdata_vision import ImageFiles
 from torchdata_vision.cache import bands, budget, index, store, writer
 from torchdata_vision.cache.listing import list_caches
+from torchdata_vision.cache.marks import Mark
 from torchdata_vision.cache.records import Record, Sighting
 
 pytestmark = pytest.mark.filterwarnings("error:Can't write to the cache")
@@ -153,6 +154,30 @@ def test_new_workers_go_on_with_the_files_of_old_ones(listing, cache):
     for start in range(0, COUNT, 4):
         in_child(epoch, cached.subset(range(start, start + 4)))
     assert len(entries(cache)) == COUNT and len(files_under(cache)) <= 5
+
+
+def test_a_slow_file_system_is_seldom_listed(listing, cache, monkeypatch):
+    clock, files_in = mock.Mock(return_value=1.0), store.files_in
+
+    def slowly(path):
+        clock.return_value += 0.01
+        return files_in(path)
+
+    monkeypatch.setattr(store, "time", mock.Mock(monotonic=clock))
+    monkeypatch.setattr(store, "files_in", listed := mock.Mock(side_effect=slowly))
+    cached = dataset_of(listing, cache)
+    for sample in range(COUNT):
+        cached[sample]
+    assert listed.call_count <= 4 and len(entries(cache)) == COUNT
+
+
+def test_a_writer_that_meets_a_rival_for_each_pack_begins_its_own(listing, cache, monkeypatch):
+    dataset_of(listing, cache)[0]
+    (pack,) = cache.glob("*/*.pack")
+    Mark.new("write", int(pack.stem, 16), amount=1).leave(pack.parent)
+    monkeypatch.setattr(writer.Writer, "_choose", lambda *_: int(pack.stem, 16))  # Just before the rival's mark shows.
+    dataset_of(listing, cache).prepare()
+    assert len(entries(cache)) == COUNT
 
 
 def test_many_packs_need_few_descriptors(listing, cache, monkeypatch):

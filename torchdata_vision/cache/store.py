@@ -28,7 +28,8 @@ Examples = Callable[[], Iterable[tuple[bytes, int]]]  # The bytes and variants o
 _REFRESH_SECONDS = 10
 _PAUSE_SECONDS = 10
 _MERGE_SECONDS = 1  # Between attempts, for someone else may be at it.
-_FEW_FILES, _SECONDS_A_FILE = 32, 0.01  # Misses make a process look for news, but less often if that takes long.
+# Misses make a process look for news. Where that is slow, as on a network, it takes a twentieth of the time at most.
+_QUICK_SECONDS, _REST_FACTOR = 0.001, 20
 
 
 class Cache:
@@ -57,6 +58,7 @@ class Cache:
         self._witness: str | None = None  # A file whose absence shows that the cache was deleted.
         self._refresh_at = self._news_at = self._renew_at = self._merge_at = self._paused_until = 0.0
         self._refused, self._refused_until, self._no_records_until, self._has_withdrawn = 0, 0.0, 0.0, False
+        self._refreshes = [0.0]  # The seconds that the latest ones took.
         self._pid = os.getpid()
 
     @property
@@ -98,6 +100,7 @@ class Cache:
     def _refresh(self) -> None:
         self.publish()
         with self._lock:
+            began = time.monotonic()
             family = [path for path in cache_paths(self.budget.root) if path.name.startswith(self._family)]
             files = {path: files_in(path) for path in dict.fromkeys([self.path, *family])}
             folders = {number: path for path in files for number in numbered(files[path], "pack")}
@@ -105,14 +108,16 @@ class Cache:
             indexes = {path: self._indexes.get(path) or Index(path) for path in kept}
             for path, index in indexes.items():
                 index.refresh(files[path])
-            self._indexes, now, count = indexes, time.monotonic(), sum(map(len, files.values()))
+            self._indexes, now = indexes, time.monotonic()
             self.packs.update(folders)
             self._witness = f"{self.path}/about.json" if "about.json" in files[self.path] else None
             if now >= self._renew_at:
                 self._renew_at = now + RENEWAL_SECONDS
                 self.packs.mark_used(self.path)
                 self.packs.mark_used()
-            self._refresh_at, self._news_at = now + _REFRESH_SECONDS, now + (count - _FEW_FILES) * _SECONDS_A_FILE
+            self._refreshes = [*self._refreshes[-2:], now - began]  # The quickest wasn't interrupted.
+            self._refresh_at = now + _REFRESH_SECONDS
+            self._news_at = now + (min(self._refreshes) - _QUICK_SECONDS) * _REST_FACTOR
 
     def recognise(self, seen: Sighting, encoded: bytes) -> Record:
         """The record for these bytes, which were just read from the source. It has a pack if there is an entry."""

@@ -54,7 +54,7 @@ class Writer:
         return True
 
     def _claim_room(self, needed: int, for_entries: bool, spare: Callable[[Path], bool]) -> bool:
-        for _ in range(_ATTEMPTS):
+        for attempt in range(1, _ATTEMPTS + 1):
             self.release()
             caches = self._budget.survey()
             if not self._begun:
@@ -62,7 +62,8 @@ class Writer:
                 self._budget.discard_useless(caches, self._home)
                 caches = self._budget.survey()
             own = next((cache for cache in caches if cache.path == self._path), Survey(self._path, [], {}))
-            number = self._choose(own, needed, for_entries)
+            # Among many writers that start together, each attempt may meet a rival for the pack.
+            number = self._choose(own, needed, for_entries) if attempt < _ATTEMPTS else new_token()
             new_files = BLOCK * sum(f"{number:08x}.{suffix}" not in own.files for suffix in ("pack", "log"))
             asked, spared = self._budget.limits(caches)
             limit = min(asked, spared) - min(asked, spared) // _INDEX_SHARE * for_entries
