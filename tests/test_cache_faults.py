@@ -368,6 +368,7 @@ def test_four_processes_fill_one_cache_within_its_limit_with_no_locks(listing, c
             cached = dataset_of(listing, cache, cache_limit=limit)
             together.wait(PATIENCE)
             assert (epoch(cached, seed) == expected) is True
+            del cached  # Or the room that it has claimed stays its own for some minutes.
             if together.wait(PATIENCE) == 0:
                 assert entries(cache) and bytes_on_disk(cache) <= limit
                 for _ in range(5):  # Entries that two of them wrote at once are swept out.
@@ -408,6 +409,21 @@ def test_a_replaced_source_is_never_served_even_with_its_size_and_date(tmp_path,
     assert path.stat().st_size == old.st_size
     for _ in range(2):
         assert torch.equal(dataset[0][0], torch.full((3, *size[::-1]), 2, dtype=torch.uint8))
+
+
+def test_a_file_system_that_keeps_no_times_has_its_files_hashed(tmp_path, cache):
+    """Two reproducible builds of a disk image give twins the same inode and size, and the time zero."""
+    path, stat = tmp_path / "a.bmp", os.stat
+
+    def timeless(path, **options):
+        status = stat(path, **options)
+        return os.stat_result(status, {"st_mtime_ns": 0, "st_ctime_ns": 0}) if str(path).endswith(".bmp") else status
+
+    with mock.patch("os.stat", timeless):
+        for level in 1, 2, 1:
+            PIL.Image.new("L", (8, 8), level).save(path)
+            assert ImageFiles([path], transform=v2.PILToTensor(), cache=cache)[0][0].eq(level).all()
+    assert len(entries(cache)) == 2
 
 
 def test_a_deleted_source_raises_although_it_is_cached(filled, listing):
@@ -459,7 +475,8 @@ def test_a_step_edited_in_place_takes_effect(listing, cache):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_cache_three_times_too_small_serves_its_third(listing, cache, workers):
     cached, plain = dataset_of(listing, cache, cache_limit=room_for(8) + 4096 * workers), dataset_of(listing)
-    assert [decodes_in_a_right_epoch(cached, plain, seed, workers) for seed in range(3)] == [COUNT, 16, 16]
+    first, second, third = (decodes_in_a_right_epoch(cached, plain, seed, workers) for seed in range(3))
+    assert first == COUNT and 16 <= third <= second <= 16 + workers  # Both may leave the last room to the other.
 
 
 def test_touched_sources_keep_their_entries_in_a_full_cache(listing, cache):

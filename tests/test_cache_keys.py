@@ -1,5 +1,6 @@
 """A cache is named by these texts. Changing one orphans users' caches, and reusing one would serve wrong pixels."""
 
+import cv2
 import numpy as np
 import PIL
 import pytest
@@ -10,8 +11,10 @@ from torchvision.transforms import InterpolationMode, v2
 
 from torchdata_vision import ImageFiles, ListFileSegmentation, paddle
 from torchdata_vision.cache.listing import list_caches
+from torchdata_vision.transforms import opencv
 
 DECODE = f"decode(RGB, upright, Pillow {PIL.__version__})"
+OPENCV = opencv.installed()
 BILINEAR = "bilinear, Pillow's order, mask mask:nearest"
 ZEROS = "constant 0 0 0, mask 0"
 
@@ -57,7 +60,7 @@ def recipe_of(tmp_path):
         ),
         (
             [paddle.simple_transform(False, 30, 20)],
-            ["opencv_cubic(30)", f"centre_crop(20 20, floored, {ZEROS})", "reorder(2 1 0)"],
+            [f"opencv_cubic(30, OpenCV {OPENCV})", f"centre_crop(20 20, floored, {ZEROS})", "reorder(2 1 0)"],
         ),
         (paddle.provider_transform(True, 8, 10).transforms[1:], ["pad_to(10 10, centred, constant 0 0 0, mask 0)"]),
     ],
@@ -75,3 +78,7 @@ def test_keys_of_decoding(recipe_of):
 
 def test_keys_of_masks(recipe_of):
     assert recipe_of([v2.ToImage()], masked=True, label_map={0: 7}) == [DECODE, "masks(label map 1d0adaa54ee14395)"]
+
+
+def test_opencvs_version_is_that_of_the_module():
+    assert cv2.__version__ in OPENCV

@@ -20,6 +20,7 @@ from .urls import is_url, shown
 _FILES_A_TASK = 4  # Handing a task to a thread costs as much as reading one.
 _STATUS = struct.Struct("<2Q2q")
 _TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # Of a file system's clock, in nanoseconds, at most.
+_EARLIEST = 10**18  # September 2001. File systems that keep no times give 1970 or 1980.
 
 
 def _read(store: Store, path: str) -> bytes | UnreadableError:
@@ -48,6 +49,8 @@ def identity_of(path: str, status: os.stat_result) -> bytes:
     changed = status.st_ctime_ns
     if abs(time.time_ns() - changed) < (_TICK if changed % 1_000_000_000 else _COARSE_TICK):
         return b""
+    if changed < _EARLIEST:
+        return b""  # Another build of this disk image may hold a twin, with the same inode and size.
     return _STATUS.pack(status.st_ino, status.st_size, status.st_mtime_ns, changed) + os.fsencode(path)
 
 

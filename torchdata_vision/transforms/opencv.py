@@ -1,5 +1,7 @@
 """Resizing with OpenCV's arithmetic, which has no antialiasing. OpenCV is imported on first use."""
 
+import functools
+import importlib.metadata
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,14 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 from .geometry import Parameters, RandomScale
+
+
+@functools.cache
+def installed() -> str:
+    """Its version. A worker that reads from the cache is spared the import."""
+    builds = "opencv-python-headless", "opencv-python", "opencv-contrib-python-headless", "opencv-contrib-python"
+    found = (each.version for name in builds for each in importlib.metadata.distributions(name=name))
+    return " or ".join(sorted(set(found))) or "unknown"
 
 
 def _resize(pixels: NDArray[Any], height: int, width: int, interpolation: str) -> NDArray[Any]:

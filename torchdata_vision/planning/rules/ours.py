@@ -39,7 +39,8 @@ def _scale(canvas: Canvas, draws: Draws, scale: Range, resampling: Resampling) -
 def cubic_resize(step: opencv.CubicResize, form: Form) -> Fused:
     if form.image.floating or form.mask:
         raise Unfusable("it is fused on levels, without a mask")
-    return Fused(form, partial(_cubic_resize, short=step.size), key=f"opencv_cubic({step.size})", optional=False)
+    key = f"opencv_cubic({step.size}, OpenCV {opencv.installed()})"
+    return Fused(form, partial(_cubic_resize, short=step.size), key=key, optional=False)
 
 
 def _cubic_resize(canvas: Canvas, short: int) -> None:
