@@ -547,3 +547,17 @@ def test_a_last_step_whose_results_differ_is_collated_as_torch_would():
     ragged = v2.Compose([to_float(), lambda image: image[:, : 1 + int(image[0, 0, 0]) % 9].clone()])
     with pytest.raises(RuntimeError, match="equal size"):
         next(iter(loader_of(ImageArrays(PIXELS, range(COUNT), ragged), 0)))
+
+
+def restack(samples):
+    images, labels = zip(*samples)
+    return torch.stack(images), torch.tensor(labels)
+
+
+@pytest.mark.parametrize("context", ["fork", "forkserver"])
+def test_what_a_collate_fn_stacks_for_itself_travels_through_the_pool(dataset, context):
+    loader = loader_of(dataset, 1, context, collate_fn=restack, persistent_workers=True)
+    kept = next(iter(loader))
+    assert_epoch(loader)
+    assert_intact(*kept)
+    assert pool_bytes() < 8 * BATCH_BYTES

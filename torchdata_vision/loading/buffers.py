@@ -62,7 +62,7 @@ def pool_obstacle() -> str | None:
 
 def allocate(layouts: Sequence[Layout], *, outgoing: bool) -> list[torch.Tensor]:
     """Uninitialised tensors, each with a storage of its own. ``outgoing`` ones will leave a worker."""
-    outgoing = outgoing and get_worker_info() is not None
+    outgoing = (in_worker := get_worker_info() is not None) and outgoing
     if outgoing and torch_internals.AVAILABLE:
         storages.send_by_our_routes()
     spans, total = [], 0
@@ -73,6 +73,8 @@ def allocate(layouts: Sequence[Layout], *, outgoing: bool) -> list[torch.Tensor]
     if total <= (storages.SMALL if outgoing else _RECYCLED):
         return [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in layouts]
     if not outgoing:
+        if in_worker and torch_internals.AVAILABLE:
+            storages.expect_restacking(spans[0][1])
         memory = _private(total)
         return [_tensor(storages.private(memory[at : at + size]), *each) for each, (at, size) in zip(layouts, spans)]
     if region := _shared(total):

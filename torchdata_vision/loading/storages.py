@@ -17,6 +17,8 @@ from . import pool, regions, torch_internals
 
 SMALL = 1 << 16  # Up to this many bytes leave a worker by value, so that keeping labels keeps no slot.
 
+_restacked = 0
+
 
 def private(memory: Bytes) -> Any:
     """Should torch move this storage, the old memory stays its own, for the sake of pointers that are in use."""
@@ -41,6 +43,27 @@ def send_by_our_routes() -> None:
     torch_internals.send_storages_with(_reduce)
 
 
+def expect_restacking(nbytes: int) -> None:
+    """A worker's collate_fn is getting samples of so many bytes, and may stack them in memory of its own, as timm's do.
+
+    A copy into the pool then spares both processes the page faults of torch's fresh shared memory.
+    """
+    global _restacked
+    _restacked = nbytes
+    send_by_our_routes()
+
+
+def _copy_to_pool(storage: torch.UntypedStorage, own: pool.Pool, hoard: int) -> pool.Ticket | None:
+    try:
+        region = own.claim(storage.nbytes())
+    except OSError:
+        return None
+    if region is None:
+        return None
+    ctypes.memmove(region.memory.ctypes.data, storage.data_ptr(), storage.nbytes())
+    return own.ticket(region.memory.ctypes.data, storage.nbytes(), hoard)
+
+
 def _reduce(storage: torch.UntypedStorage) -> Any:
     """How to send a storage; None leaves it to torch."""
     worker, place = get_worker_info(), vars(storage).get("_place")
@@ -48,12 +71,14 @@ def _reduce(storage: torch.UntypedStorage) -> Any:
         return None
     if not (nbytes := storage.nbytes()):
         return None
-    if worker:  # In its queue's thread an exception would hang the loop, so these routes make no system call.
+    if worker:  # In its queue's thread an exception would hang the loop, so none of these routes can fail.
         if nbytes <= SMALL:
             return _from_value, (ctypes.string_at(storage.data_ptr(), nbytes),)
         # DataLoader itself holds up to two batches a worker while it puts them in order.
         own, hoard = pool.own_pool(), 2 * worker.num_workers + 6
         if ticket := own and own.ticket(storage.data_ptr(), nbytes, hoard):
+            return _from_ticket, tuple(ticket)
+        if own and nbytes == _restacked and place is None and (ticket := _copy_to_pool(storage, own, hoard)):
             return _from_ticket, tuple(ticket)
     if place is None or storage.data_ptr() != place[0].memory.ctypes.data + place[1]:  # Its memory was swapped.
         return None
