@@ -15,6 +15,7 @@ def private_cache(tmp_path_factory, monkeypatch):
     """Keep ``cache=True`` out of the user's own cache folder, in child processes too."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("user-cache")))
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture(autouse=True)

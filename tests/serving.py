@@ -7,12 +7,12 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import threading
 import time
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-RCLONE = shutil.which("rclone") or shutil.which("rclone", path=os.path.join(sys.prefix, "programs", "bin"))
+RCLONE = shutil.which("rclone") or shutil.which("rclone", path=Path(__file__).parents[1] / ".venv-programs" / "bin")
 KEY, SECRET = "dummy-key", "dummy-secret"
 
 
@@ -25,6 +25,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server, name = self.server, unquote(urlsplit(self.path).path)[1:]
         server.requests.append((self.command, name))
+        server.query = urlsplit(self.path).query
         if server.gate and self.command == "GET":
             server.gate.wait(30)
         time.sleep(server.delay)

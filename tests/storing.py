@@ -14,14 +14,26 @@ from torchdata_vision import ImageFolder, ReproducibleSampler
 CROP = v2.Compose([v2.RandomResizedCrop(16), v2.RandomHorizontalFlip(), v2.PILToTensor()])
 
 
-def batches(dataset, context=None):
+def batches(dataset, context=None, **more):
     options = {"num_workers": 1, "multiprocessing_context": context, "timeout": 200} if context else {}
-    loader = DataLoader(dataset, 16, sampler=ReproducibleSampler(dataset, seed=1), **options)
+    loader = DataLoader(dataset, 16, sampler=ReproducibleSampler(dataset, seed=1), **options, **more)
     return [(images.numpy().tobytes(), torch.as_tensor(labels).tolist()) for images, labels in loader]
 
 
 def assert_same(dataset, photos, context=None):
     assert (batches(dataset, context) == batches(ImageFolder(photos, CROP))) is True  # Spares a diff of the bytes.
+
+
+def check_listing(url, options, count, worker=None):
+    assert len(ImageFolder(url, storage_options=options)) == count
+
+
+def write_numbered(photos, folder, count=1024):
+    """Four shards whose labels are a permutation, so that a label tells which record was served."""
+    rows, labels = rows_of(photos), np.random.default_rng(0).permutation(count).tolist()
+    for shard, part in enumerate(np.array_split(np.arange(count), 4)):
+        records = {at: {"jpg": rows[at % len(rows)][0], "cls": b"%d" % labels[at]} for at in part}
+        write_tar(folder / f"{shard}.tar", [(f"{at}.{key}", records[at][key]) for at in part for key in records[at]])
 
 
 def rows_of(photos):

@@ -15,7 +15,7 @@ from fakes import fake_photos
 from PIL import Image
 from storing import CROP, assert_same, write_tar
 
-from torchdata_vision import ImageFiles, ImageFolder, ListFileImages, ListFileSegmentation
+from torchdata_vision import ImageFiles, ImageFolder, ListFileImages, ListFileSegmentation, open_image
 from torchdata_vision.errors import MachineError
 from torchdata_vision.sources.stores import archives, indexes
 
@@ -80,6 +80,7 @@ def test_lists_and_paths_lead_into_archives(photos, pack):
         image, label = ListFileImages(listing, root, None)[4]
         assert np.array_equal(image, expected) and label == 1
     assert np.array_equal(ImageFiles([archive / "gull/1.jpg"])[0][0], expected)
+    assert np.array_equal(open_image(archive / "gull/1.jpg"), expected)
     assert ListFileSegmentation(archive / "pairs.txt")[0][1].unique().tolist() == [7]
     with pytest.raises(FileNotFoundError, match=r"gull/9\.jpg is not in the archive"):
         ImageFiles([archive / "gull/9.jpg"])[0]
@@ -154,7 +155,7 @@ def test_an_index_is_kept_until_it_is_damaged_or_stale(photos, monkeypatch, tmp_
     first = ImageFolder(path := tarred(photos), CROP, on_error="replace")
     assert_same(ImageFolder(path, CROP, cache=True), photos)
     assert len(scans) == 1
-    (index,) = tmp_path.glob("*-indexes/*")
+    (index,) = (path for path in tmp_path.glob("*-indexes/*") if not path.suffix)
     index.write_bytes(index.read_bytes()[:-1] + b"?")
     assert_same(ImageFolder(path, CROP), photos)
     shutil.copy(photos / "tern/0.jpg", photos / "auk/0.jpg")

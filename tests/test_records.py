@@ -13,7 +13,7 @@ from fakes import fake_photos
 from storing import CROP, assert_same, batches, hub_dataset, rows_of, write_shards, write_tar
 from typer.testing import CliRunner
 
-from torchdata_vision import ImageFolder, ImageRecords, load_config
+from torchdata_vision import ImageFolder, ImageRecords, ReproducibleSampler, load_config, make_loader
 from torchdata_vision.cli import app
 from torchdata_vision.sources.records import parquet
 
@@ -61,9 +61,9 @@ def test_records_give_what_files_give(photos, sources, kind):
     )
 
 
-def test_records_reach_a_spawned_worker(photos, sources):
+def test_records_reach_a_worker_that_is_not_forked(photos, sources):
     joined = torch.utils.data.ConcatDataset([ImageRecords(sources[kind], CROP) for kind in sources])
-    assert batches(joined, "spawn") == batches(joined)
+    assert batches(joined, "forkserver") == batches(joined)
 
 
 def test_a_dataset_keeps_its_selection_and_order(sources):
@@ -72,6 +72,7 @@ def test_a_dataset_keeps_its_selection_and_order(sources):
     assert len(ours) == 4
     for (image, text), row in zip(ours, chosen):
         assert np.array_equal(image, row["image"]) and text == row["text"]
+    assert ImageRecords(chosen).targets.tolist() == list(chosen["kind"])
     with pytest.warns(UserWarning, match="own transform is not run"):
         assert ImageRecords(chosen.with_transform(lambda rows: 1 / 0))[0][1] == chosen[0]["kind"]
     with pytest.raises(TypeError, match=r"splits: \['train'\]"):
@@ -165,10 +166,85 @@ def test_a_row_group_is_read_once_with_a_cache_and_waste_is_reported_without(pho
     with pytest.warns(UserWarning, match="whole row group.*cache=True"):
         ImageRecords(sources["parquet"])[0]
     dataset, opened, original = ImageRecords(sources["parquet"], cache=True), [], parquet._open
-    monkeypatch.setattr(parquet, "_open", lambda blob: opened.append(1) or original(blob))
+    monkeypatch.setattr(parquet, "_open", lambda *given: opened.extend(given[1:]) or original(*given))
     for index in np.random.default_rng(0).permutation(12):
         dataset[index]
     assert len(opened) == 6
+
+
+@pytest.fixture
+def large(photos, tmp_path, monkeypatch):
+    """Parquet of which a process may hold about twelve of the fifty row groups."""
+    data = [each for each, _ in rows_of(photos)]
+    table = pa.table(
+        {"image": [data[at % 12] for at in range(499)], "label": range(499), "sorted": np.arange(499) // 99}
+    )
+    datasets.Dataset(table).to_parquet(path := tmp_path / "large.parquet", batch_size=10)
+    monkeypatch.setattr(parquet, "_HELD_BYTES", 12 * path.stat().st_size // 50)
+    return path
+
+
+def test_parquet_with_no_cache_is_shuffled_in_blocks(large, monkeypatch):
+    dataset, opened, original = ImageRecords(large, CROP, label="label"), [], parquet._open
+    monkeypatch.setattr(parquet, "_open", lambda *given: opened.extend(given[1:]) or original(*given))
+    loader = make_loader(dataset, 16, num_workers=0)
+    first = torch.cat([labels for _, labels in loader]).tolist()
+    assert sorted(first) == list(range(499)) and len(opened) <= 50 + 8  # A group may be shared by two lanes.
+    assert len({index // 10 for index in first[:8]}) == 8
+    assert [index for index in first if index < 10] != list(range(10))
+    assert list(loader.sampler)[:50] != first[:50]
+    for rank in range(4):
+        assert len({index // 10 for index in ReproducibleSampler(dataset, seed=0, rank=rank, num_replicas=4)}) < 18
+    with pytest.warns(UserWarning, match="sorted by label"):
+        list(ReproducibleSampler(ImageRecords(large, label="sorted"), seed=0))
+
+
+def test_blocks_are_found_behind_wrappers(large, photos):
+    class Wrapper(torch.utils.data.Dataset):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __len__(self):
+            return len(self.inner)
+
+    dataset, some = ImageRecords(large), np.random.default_rng(0).permutation(499)[:400]
+    for wrapped, rows in [
+        (dataset.subset(some), some),
+        (torch.utils.data.Subset(dataset, some), some),
+        (Wrapper(dataset), np.arange(499)),
+        (ImageFolder(photos) + dataset, np.r_[[-10] * 12, :499]),
+    ]:
+        order = list(ReproducibleSampler(wrapped, seed=0))
+        assert sorted(order) == list(range(len(wrapped))) and len(set(rows[order[:40]] // 10)) <= 17
+
+
+def test_an_order_in_blocks_resumes_exactly_or_not_at_all(large):
+    dataset = ImageRecords(large)
+    whole = ReproducibleSampler(dataset, seed=3)
+    whole.set_epoch(2)
+    order, state = list(whole), json.loads(json.dumps(whole.state_dict() | {"start": 101}))
+    assert order[:4] == [7, 112, 198, 365]  # A saved position means nothing in another order.
+    for rank in range(3):
+        resumed = ReproducibleSampler(ImageRecords(large), seed=3, rank=rank, num_replicas=3, pad=False)
+        resumed.load_state_dict(state)
+        assert list(resumed) == order[101 + rank :: 3]
+    cached, plain = (ReproducibleSampler(each, seed=3) for each in (ImageRecords(large, cache=True), range(499)))
+    assert list(cached) == list(plain)
+    for sampler, other in (cached, state), (whole, cached.state_dict()):
+        with pytest.raises(ValueError, match="same files and cache="):
+            sampler.load_state_dict(other)
+
+
+def test_sizes_past_the_limits_are_refused(sources, tmp_path, monkeypatch):
+    data = sources["parquet"][0].read_bytes()
+    (tmp_path / "a.parquet").write_bytes(data[:-8] + (0x7FFFFFFF).to_bytes(4, "little") + data[-4:])
+    with pytest.raises(ValueError, match=r"a\.parquet can't be read"):
+        ImageRecords(tmp_path / "a.parquet")
+    with pytest.raises(ValueError, match="the limit is 16,777,216"):
+        ImageRecords(write_tar(tmp_path / "a.tar", {"0.jpg": b"a", "0.txt": bytes(17 << 20)}.items()))
+    monkeypatch.setattr(parquet, "_LARGEST_GROUP", 100)
+    with pytest.raises(ValueError, match="row group of over 100 bytes"):
+        ImageRecords(sources["parquet"])
 
 
 def test_a_missing_extra_is_named(sources, monkeypatch):
@@ -181,10 +257,8 @@ def test_a_missing_extra_is_named(sources, monkeypatch):
 
 def test_configs_and_commands(photos, sources, tmp_path):
     assert next(iter(load_config("image-records", root=photos.parent).loader("train", num_workers=0)))[1].shape == (12,)
-    (
-        shutil.copytree(photos, tmp_path / "set" / "train"),
-        shutil.copytree(photos / "auk", tmp_path / "set" / "val" / "auk"),
-    )
+    shutil.copytree(photos, tmp_path / "set" / "train")
+    shutil.copytree(photos / "auk", tmp_path / "set" / "val" / "auk")
     archive, tar = (
         shutil.make_archive(tmp_path / "a", "zip", tmp_path / "set"),
         shutil.make_archive(tmp_path / "a", "tar", photos),
@@ -204,3 +278,8 @@ def test_configs_and_commands(photos, sources, tmp_path):
             result = CliRunner().invoke(app, [*command, sources["shards"], "--set", f"label={label}"])
             assert result.exit_code == 0, (label, result.output, result.exception)
     assert CliRunner().invoke(app, ["check", sources["shards"], "--set", "label=[cls, json]"]).exit_code == 0
+    for data in sources["shards"], archive:
+        result = CliRunner().invoke(
+            app, ["bench", data, "--workers=0", "--batch-size=2", "--seconds=0.01", "--rounds=1"]
+        )
+        assert result.exit_code == 0 and "no cache" in result.output, (result.output, result.exception)

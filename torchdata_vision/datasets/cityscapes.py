@@ -13,6 +13,7 @@ from ..sources.files import Files
 from ..sources.lists import read_mask_list
 from ..sources.paths import PathLike
 from ..sources.stores.store import Store
+from ..sources.urls import is_url
 from .base import DEFAULT, Default
 from .options import FileOptions, check_choice, check_options
 from .segmentation import MaskedFiles
@@ -66,18 +67,20 @@ class CityscapesMultiScale(MaskedFiles):
             transforms = presets.cityscapes(split == "train") if transform is target_transform is None else None
         rule = MaskRule() if labels == "raw" else MaskRule(_FROM_TRAIN_IDS, "labelIds", _FROM_IDS)
         how: tuple[MaskRule, Any, Any, Any] = rule, transforms, transform, target_transform
+        store = Store(options.get("storage_options"))
         if list_file is None:
             if (delimiter, header, image_pattern, mask_pattern, encoding) != (None, None, None, None, "utf-8"):
                 raise ValueError(
                     f"{type(self).__name__} got delimiter=, header=, encoding=, image_pattern= or mask_pattern=, "
                     "which describe a list. Pass list_file= too."
                 )
-            frames, masks = cityscapes.find_frames(root, split)
-            super().__init__(frames, masks, *how, **options)
+            frames, masks = cityscapes.find_frames(root, split, store)
+            super().__init__(Files(frames, store), masks, *how, **options)
         else:
-            if not os.path.exists(list_file) and os.path.exists(beside := os.path.join(root, list_file)):
+            if not (is_url(list_file) or os.path.exists(list_file)) and store.is_file(
+                beside := os.path.join(root, list_file)
+            ):
                 list_file = beside
-            store = Store(options.get("storage_options"))
             rows = read_mask_list(
                 list_file,
                 root,

@@ -1,14 +1,17 @@
 """Images in shards and tables."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..loading.blocks import Blocks
 from ..pipeline.pipeline import Transform
 from ..sources.paths import PathLike, Paths
 from ..sources.records.opening import open_records
+from ..sources.records.rows import Records
 from ..sources.source import Source
 from ..sources.stores.store import Store
 from .files import ImageFiles
@@ -53,6 +56,23 @@ class ImageRecords(ImageFiles):
         records, targets, classes = open_records(source, image, label, Store(options.get("storage_options")))
         super().__init__(records, None, transform, target_transform, **options)
         self.targets, self.classes = targets, classes
+
+    def _blocks_to_shuffle(self) -> Blocks | None:
+        """For the sampler. A cache makes any order cheap."""
+        records, labels = self._sample_table.images, self.targets
+        assert isinstance(records, Records)
+        if self._pipeline_settings.reader.cache or not (blocks := records.blocks()):
+            return None
+        if isinstance(labels, np.ndarray) and labels.ndim == 1 and len(labels) == len(blocks.ids):
+            grouped = np.asarray(labels)[blocks.ids.argsort(kind="stable")]
+            changes = np.count_nonzero(grouped[1:] != grouped[:-1])
+            if 0 < changes < min(2 * len(np.unique(grouped)), len(grouped) / 10):
+                warnings.warn(
+                    f"The records in {records.home} are sorted by label, and with no cache they are shuffled in "
+                    "blocks, so a batch holds few classes. Pass cache=True, or write them in a shuffled order.",
+                    stacklevel=1,
+                )
+        return blocks
 
     @property
     def paths(self) -> Sequence[str]:

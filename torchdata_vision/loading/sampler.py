@@ -13,6 +13,7 @@ from torch.utils.data import DistributedSampler
 from ..planning.draws import derive
 from ..transforms.albumentations import is_bare
 from . import attributes, callers, default_seed, edits, own_generators
+from .blocks import Blocks, blocks_of
 from .briefing import BriefedIndex, Briefing
 from .keys import stream_of
 from .ranks import current_rank, launcher_number
@@ -23,7 +24,8 @@ _STATE_VERSION = 1  # It also stands for the order that `_shuffled` gives: a sav
 class ReproducibleSampler(DistributedSampler[int]):
     """A ``DistributedSampler`` under which a sample's pixels depend on (seed, epoch, index) alone.
 
-    It also works in one process. A pass that starts without a new `set_epoch` takes the next epoch.
+    It also works in one process. A pass that starts without a new `set_epoch` takes the next epoch. Parquet files
+    and remote shards with no cache are shuffled in blocks.
 
     Args:
         seed: By default what Lightning's ``seed_everything`` got, or else 0.
@@ -36,6 +38,7 @@ class ReproducibleSampler(DistributedSampler[int]):
     _told = False  # Whether anybody has chosen an epoch.
     _inspected = False
     _worker_seeds: torch.Generator | None = None
+    _layout: tuple[int, Blocks | None] = 0, None  # A length that the data set had, and its blocks.
 
     def __init__(
         self,
@@ -169,9 +172,14 @@ class ReproducibleSampler(DistributedSampler[int]):
         stream, count, positions = stream_of(self.seed, epoch), len(self.dataset), self._positions(start)
         indices = np.arange(positions.start, positions.stop, positions.step) % max(count, 1)
         if self.shuffle:
-            indices = _shuffled(count, stream)[indices]
+            indices = _shuffled(count, stream, self._blocks())[indices]
         briefing = Briefing(self._worker_seeds is not None, edits.collect())
         return map(BriefedIndex, indices, itertools.repeat(stream), itertools.repeat(briefing))
+
+    def _blocks(self) -> Blocks | None:
+        if self.shuffle and self._layout[0] != len(self.dataset):
+            self._layout = len(self.dataset), blocks_of(self.dataset)
+        return self._layout[1] if self.shuffle else None
 
     def state_dict(self) -> dict[str, Any]:
         """Where the current pass began, or the chosen one will.
@@ -182,7 +190,8 @@ class ReproducibleSampler(DistributedSampler[int]):
         return self._state(self.epoch, self._start)
 
     def _state(self, epoch: int, start: int) -> dict[str, Any]:
-        return {"version": _STATE_VERSION, **self._identity(), "epoch": epoch, "start": start}
+        state = {"version": _STATE_VERSION, **self._identity(), "epoch": epoch, "start": start}
+        return state | ({"blocks": blocks.digest} if (blocks := self._blocks()) else {})
 
     def _identity(self) -> dict[str, Any]:
         return {"samples": len(self.dataset), "seed": self.seed, "shuffle": self.shuffle}
@@ -199,7 +208,7 @@ class ReproducibleSampler(DistributedSampler[int]):
                 f"This sampler state has version {version!r}, and this release reads version {_STATE_VERSION}."
                 " Load it with the release of torchdata_vision that saved it, or a later one."
             )
-        if version is None or not state.keys() >= self.state_dict().keys():
+        if version is None or not state.keys() >= self.state_dict().keys() - {"blocks"}:
             raise ValueError(
                 f"This is not a ReproducibleSampler's state, which is a dict of {', '.join(self.state_dict())}."
                 " Pass what its state_dict() returned, or call set_epoch(epoch, start)."
@@ -213,6 +222,11 @@ class ReproducibleSampler(DistributedSampler[int]):
                     f"The state was saved with {name}={state[name]!r}, but this sampler has {name}={ours!r}, so its"
                     " order differs. Build it as before, or begin a whole epoch with set_epoch(epoch)."
                 )
+        if state.get("blocks") != self.state_dict().get("blocks"):
+            raise ValueError(
+                "The state's order differs: Parquet files and remote shards are shuffled in blocks when they have no"
+                " cache. Use the same files and cache= as before, or begin a whole epoch with set_epoch(epoch)."
+            )
         epoch, start = _whole("epoch", state["epoch"]), _whole("start", state["start"])
         self.seed = identity["seed"]
         self.set_epoch(epoch, start)
@@ -258,10 +272,10 @@ class _Pass(Iterator[int]):
         self._begin()  # At once: the loader drops a finished pass unused, and the next must take the next epoch.
 
 
-def _shuffled(count: int, stream: int) -> np.ndarray[Any, Any]:
+def _shuffled(count: int, stream: int, blocks: Blocks | None = None) -> np.ndarray[Any, Any]:
     """A permutation that no release of NumPy or torch can change. The sort keys are distinct."""
     order_key = derive(np.array([stream], np.uint64), 2**63)  # No index is this large, so no sample shares the key.
-    return np.argsort(derive(order_key, np.arange(count, dtype=np.uint64)))
+    return blocks.order(order_key) if blocks else np.argsort(derive(order_key, np.arange(count, dtype=np.uint64)))
 
 
 def _check_own_generators(dataset: Any) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..errors import NotDownloadedError
 from . import downloads
-from .paths import PathLike
+from .paths import PathLike, local_root
 from .pickles import load_pickle
 
 URL = "https://www.cs.toronto.edu/~kriz/"
@@ -39,7 +39,7 @@ def read_cifar(
     if labels not in _KEYS:
         raise ValueError(f"CIFAR-100 has no {labels!r} labels. Pass labels='fine' or labels='coarse'.")
     split = "train" if train else "test"
-    source = _find_source(Path(root).expanduser(), split)
+    source = _find_source(local_root(root), split)
     if download:
         downloads.clear_abandoned(source.parent)
     if not source.exists():

@@ -1,10 +1,12 @@
 """The frames and the class table of Cityscapes."""
 
 import glob
-from pathlib import Path
+import os
 
-from ..errors import DataNotFoundError
+from ..errors import DataNotFoundError, MissingError
 from .paths import PackedPaths, PathLike
+from .stores.store import Store
+from .urls import absolute, joined, shown
 
 IGNORE_INDEX = 255
 # Official id, name and colour, in the order of the train ids.
@@ -38,7 +40,18 @@ IDS_SUFFIX = "_gtFine_labelIds.png"
 TRAIN_IDS_SUFFIX = "_gtFine_labelTrainIds.png"
 
 
-def find_frames(root: PathLike, split: str) -> tuple[PackedPaths, PackedPaths | None]:
+def _pictures_in(folder: str, store: Store) -> list[str]:
+    """Each ``<city>/<name>.png``, without hidden files, such as the ._ twins that macOS leaves."""
+    try:
+        names = store.walk(folder)
+    except MissingError:
+        return []
+    if names is None:
+        return glob.glob("*/*.png", root_dir=folder)
+    return [name for name in names if name.count("/") == 1 and name.endswith(".png") and "/." not in f"/{name}"]
+
+
+def find_frames(root: PathLike, split: str, store: Store) -> tuple[PackedPaths, PackedPaths | None]:
     """Return a split's images, sorted, and the mask of each; the test split has no masks.
 
     A frame's mask is its ``labelTrainIds`` file if it has one, and else its ``labelIds`` file. So one split
@@ -46,27 +59,26 @@ def find_frames(root: PathLike, split: str) -> tuple[PackedPaths, PackedPaths | 
     """
     if split not in ("train", "val", "test"):
         raise ValueError(f"Cityscapes has no split {split!r}. Pass 'train', 'val' or 'test'.")
-    root = Path(root).expanduser()
-    image_folder, mask_folder = root / "leftImg8bit" / split, root / "gtFine" / split
-    # Unlike Path.glob, this passes over hidden files, such as the ._ twins that macOS leaves.
-    images = sorted(glob.glob(f"*/*{IMAGE_SUFFIX}", root_dir=image_folder))
+    root = absolute(os.path.expanduser(root))
+    image_folder, mask_folder = joined(root, f"leftImg8bit/{split}"), joined(root, f"gtFine/{split}")
+    images = sorted(name for name in _pictures_in(image_folder, store) if name.endswith(IMAGE_SUFFIX))
     if not images:
         raise DataNotFoundError(
-            f"No image matches {image_folder / '<city>' / f'*{IMAGE_SUFFIX}'}. Cityscapes can't be "
+            f"No image matches {shown(image_folder)}/<city>/*{IMAGE_SUFFIX}. Cityscapes can't be "
             "downloaded automatically: register at https://www.cityscapes-dataset.com, then extract "
-            f"leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip into {root}."
+            f"leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip into {shown(root)}."
         )
     if split == "test":
         return PackedPaths(images, image_folder), None
 
-    present, masks = set(glob.glob("*/*.png", root_dir=mask_folder)), []
+    present, masks = set(_pictures_in(mask_folder, store)), []
     for image in images:
         stem = image.removesuffix(IMAGE_SUFFIX)
         mask = stem + (TRAIN_IDS_SUFFIX if stem + TRAIN_IDS_SUFFIX in present else IDS_SUFFIX)
         if mask not in present:
             raise FileNotFoundError(
-                f"{image_folder / image} has no mask: {mask_folder / mask} does not exist, nor does its "
-                f"labelTrainIds form. Extract gtFine_trainvaltest.zip into {root}, or remove the image."
+                f"{shown(image_folder)}/{image} has no mask: {shown(mask_folder)}/{mask} does not exist, nor does its "
+                f"labelTrainIds form. Extract gtFine_trainvaltest.zip into {shown(root)}, or remove the image."
             )
         masks.append(mask)
     return PackedPaths(images, image_folder), PackedPaths(masks, mask_folder)

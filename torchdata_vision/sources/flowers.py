@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import NotDownloadedError
 from . import downloads
-from .paths import PackedPaths, PathLike
+from .paths import PackedPaths, PathLike, local_root
 
 URL = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
 FOLDER = "flowers-102"
@@ -31,7 +31,7 @@ def read_flowers(
     """
     if split not in _KEYS:
         raise ValueError(f"Flowers-102 has no split {split!r}. Pass 'train', 'val' or 'test'.")
-    folder = _find_folder(Path(root).expanduser())
+    folder = _find_folder(local_root(root))
     if download:
         downloads.clear_abandoned(folder)
     for path in (folder / LABELS, folder / SPLITS):

@@ -13,7 +13,7 @@ from ..kernels.parameters import Integers
 from .files import identity_of
 from .paths import PathLike
 from .stores.blobs import check_size
-from .stores.store import Store
+from .stores.store import ARCHIVE, Store
 from .urls import is_url, shown
 
 Openable = PathLike | bytes | bytearray | memoryview | IO[bytes]
@@ -64,6 +64,8 @@ def open_file(source: Openable, whole: bool) -> OpenedFile:
         return OpenedFile.of_bytes(name if isinstance(name, str) else "", source.read())
     if is_url(name := os.fsdecode(source)):
         return OpenedFile.of_bytes(shown(name), _STORE.read(name))
+    if ARCHIVE.search(name) and _STORE.leads_elsewhere(member := os.path.abspath(name)):
+        return OpenedFile.of_bytes(name, _STORE.read(member))
     with open(name, "rb", buffering=0) as file:
         check_size(name, (status := os.fstat(file.fileno())).st_size)
         path = name if whole or os.path.isabs(name) else os.path.join(os.getcwd(), name)

@@ -6,6 +6,7 @@ import re
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -17,6 +18,12 @@ from .urls import absolute, is_url, joined, shown, without_query
 PathLike = str | os.PathLike[str]
 _CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _CHUNK = 65536  # Names that exist as Python objects at one time.
+
+
+def local_root(root: PathLike) -> Path:
+    if is_url(root):
+        raise ValueError(f"This data set needs a local root, not {shown(str(root))}. mirror= takes a URL to copy from.")
+    return Path(root).expanduser()
 
 
 class Paths(Sequence[str]):

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from ...errors import MachineError, UnreadableError
 from ..stores.blobs import Blob
-from ..stores.tars import NOWHERE, Span, fetch
+from ..stores.tars import NOWHERE, Span, check_span, checksum
 from .choices import choose_image, choose_labels
 from .rows import Shard
 from .targets import Encoded, encode
@@ -87,14 +86,15 @@ def scan_arrow(blob: Blob, image: str | None, label: Sequence[str] | None) -> Sh
         places.append(spans)
     spans = np.concatenate(places)
     if blob.remote:  # A local file's times are checked at each read instead.
-        spans[:, 3] = [xxhash.xxh32_intdigest(whole[start:end]) for start, end in spans[:, :2].tolist()]
+        spans[:, 3] = [checksum(whole[start:end]) for start, end in spans[:, :2].tolist()]
     if len(spans) and (spans[:, 2] < 0).all():
         raise UnreadableError.of(blob.name, "holds no pictures, at most their paths. Pass a loaded datasets.Dataset.")
     return Shard(image, label, classes, len(table), spans, None, label_columns(blob.name, table, label))
 
 
 def read_arrow_cell(blob: Blob, name: str, span: Span) -> bytes:
-    data = fetch(blob, name, span)
-    if blob.remote and xxhash.xxh32_intdigest(data) != span.check:
+    check_span(name, span)
+    data = blob.read(span.start, span.end)
+    if blob.remote and checksum(data) != span.check:
         raise MachineError(f"{name} has changed since the data set was made. Make the data set again.")
     return data

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from ...errors import MissingError, UnreadableError
@@ -61,6 +62,14 @@ class DatasetRows(Records):
             yield from (next(others) if cell is None else cell for cell in cells)
 
 
+def _table_of(dataset: Any, columns: list[str]) -> Any:
+    """After ``shuffle``, the public way gathers one row at a time, which takes a minute for ten million."""
+    stored, chosen = dataset.data.table.select(columns), getattr(dataset, "_indices", None)
+    if chosen is not None and all(pa.types.is_primitive(field.type) for field in stored.schema):
+        return stored.take(chosen.column(0))
+    return dataset.select_columns(columns).with_format("arrow")[:]
+
+
 def open_dataset(
     dataset: Any, image: str | None, label: Sequence[str] | None, store: Store
 ) -> tuple[Records, list[Encoded], list[str] | None]:
@@ -68,5 +77,5 @@ def open_dataset(
         warnings.warn("The Dataset's own transform is not run. Pass the steps as transform=.", stacklevel=4)
     features = dataset.features
     image, label, classes = choose_columns("The Dataset", features.arrow_schema, image, label, features.to_dict())
-    table = dataset.select_columns(label).with_format("arrow")[:] if label else None
+    table = _table_of(dataset, label) if label else None
     return DatasetRows(dataset, image, store), label_columns("The Dataset", table, label), classes

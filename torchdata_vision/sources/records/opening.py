@@ -49,7 +49,8 @@ def _format(locations: list[str]) -> tuple[Callable[..., Shard], Callable[[list[
         if not (found := FORMAT.search(without_query(location))):
             raise ValueError(
                 f"{shown(location)} is not a .tar, .parquet or .arrow file. For a folder of them, give a pattern, "
-                "such as 'data/train-*.parquet'."
+                "such as 'data/train-*.parquet'. For the Hugging Face Hub, pass what datasets.load_dataset gives "
+                "(pip install 'torchdata-vision[datasets]')."
             )
         kinds.add((found[1] or "tar").lower())
     if len(kinds) != 1:

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 import warnings
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,34 +12,44 @@ import numpy as np
 
 from ...errors import MissingError, UnreadableError, blame
 from ...kernels.parameters import Integers
+from ...loading.blocks import Blocks
 from ...threads import in_threads
 from ..stores.blobs import Blob, BlobFile
 from .arrow import choose_columns, contents, label_columns
-from .rows import Records, Shard, Sharded
+from .rows import Records, Shard, Sharded, in_order
 
-_LARGEST_GROUP = 2 << 30
-_HELD_BYTES = 256 << 20
+_LARGEST_GROUP, _MOST_ROWS = 2 << 30, 100_000_000
+_HELD_BYTES, _MOST_LANES = 256 << 20, 32
 _WASTE_TO_WARN, _GROUPS_TO_JUDGE = 20, 200
 
 
-def _open(blob: Blob) -> Any:
+def _open(blob: Blob, metadata: Any = None) -> Any:
     import pyarrow.parquet
 
-    return pyarrow.parquet.ParquetFile(BlobFile(blob, ahead=False), pre_buffer=False, page_checksum_verification=True)
+    file = BlobFile(blob, ahead=False)
+    return pyarrow.parquet.ParquetFile(file, metadata=metadata, pre_buffer=False, page_checksum_verification=True)
+
+
+@functools.lru_cache(4 * _MOST_LANES)
+def _footer(blob: Blob) -> Any:
+    return _open(blob).metadata
 
 
 def scan_parquet(blob: Blob, image: str | None, label: Sequence[str] | None) -> Shard:
-    """Its places are the numbers of rows in the groups."""
+    """Its places are the rows and the bytes of each group."""
     file = _open(blob)
     image, label, classes = choose_columns(blob.name, file.schema_arrow, image, label)
     groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
-    if any(group.total_byte_size > _LARGEST_GROUP or not 0 <= group.num_rows <= _LARGEST_GROUP for group in groups):
-        problem = f"has a row group of over {_LARGEST_GROUP:,} bytes or rows. Write it with row_group_size=100."
-        raise UnreadableError.of(blob.name, problem)
-    rows, table = np.array([group.num_rows for group in groups], np.int64), file.read(label, use_threads=False)
-    if rows.sum() != file.metadata.num_rows or (label and len(table) != rows.sum()):
+    places = np.array([(group.num_rows, group.total_byte_size) for group in groups], np.int64).reshape(-1, 2)
+    if (count := sum(places[:, 0].tolist())) != file.metadata.num_rows or (places < 0).any():
         raise ValueError("it claims more or fewer rows than it has")
-    return Shard(image, label, classes, int(rows.sum()), rows, None, label_columns(blob.name, table, label))
+    if count > _MOST_ROWS or (places[:, 1] > _LARGEST_GROUP).any():
+        problem = f"claims over {_MOST_ROWS:,} rows, or a row group of over {_LARGEST_GROUP:,} bytes."
+        raise UnreadableError.of(blob.name, f"{problem} Write smaller files, with row_group_size=100.")
+    table = file.read(label, use_threads=False)
+    if label and len(table) != count:
+        raise ValueError("it claims more or fewer rows than it has")
+    return Shard(image, label, classes, count, places, None, label_columns(blob.name, table, label))
 
 
 class _Held:
@@ -72,16 +82,24 @@ class RowGroups(Sharded):
 
     def __init__(self, blobs: list[Blob], shards: list[Shard]) -> None:
         super().__init__(blobs, shards)
-        self._starts = np.concatenate([[0], *(shard.places for shard in shards)]).cumsum()
+        counts, self._sizes = np.concatenate([shard.places for shard in shards], dtype=np.int64).T
+        self._starts = np.concatenate([[0], counts]).cumsum()
         self._numbers = np.concatenate([np.arange(len(shard.places)) for shard in shards])  # Within its file.
         self._groups_read = self._rows_read = self._rows_asked = 0
+
+    def blocks(self) -> Blocks | None:
+        if self._sizes.sum() <= _HELD_BYTES:
+            return None
+        room = int(_HELD_BYTES / (1.25 * np.quantile(self._sizes, 0.9, method="higher") + 1))
+        lanes = min(1 << max(room.bit_length() - 1, 0), _MOST_LANES)
+        return Blocks(np.arange(len(self._sizes)).repeat(np.diff(self._starts)), lanes, mixed=True)
 
     def _pictures(self, group: int) -> Any:
         ((blob, _),), count = self._locate(self._starts[group : group + 1]), np.diff(self._starts[group : group + 2])[0]
         key, held = (blob.identity, self._column, int(self._numbers[group])), _held(os.getpid())
         if (pictures := held.get(key)) is None:
             try:
-                table = _open(blob).read_row_group(key[2], [self._column], use_threads=False)
+                table = _open(blob, _footer(blob)).read_row_group(key[2], [self._column], use_threads=False)
                 chunks = table[self._column].chunks
                 pictures = contents(chunks[0] if len(chunks) == 1 else table[self._column].combine_chunks())
                 if len(pictures) != count:
@@ -98,8 +116,8 @@ class RowGroups(Sharded):
         self._groups_read, self._rows_read = self._groups_read + 1, self._rows_read + rows
         if self._groups_read % _GROUPS_TO_JUDGE == 0 and self._rows_read > _WASTE_TO_WARN * self._rows_asked:
             warnings.warn(
-                f"For each picture from {self.home}, a whole row group is being read. Pass cache=True, or load the "
-                "files with datasets.load_dataset and pass that.",
+                f"For each picture from {self.home}, a whole row group is being read. Pass cache=True with room for "
+                "the files, or no cache and use make_loader, or load them with datasets.load_dataset and pass that.",
                 stacklevel=1,
             )
 
@@ -112,22 +130,17 @@ class RowGroups(Sharded):
         self._rows_asked += len(indices)
 
         def read(group: int) -> dict[int, bytes | UnreadableError]:
-            rows = indices[groups == group]
+            places = np.flatnonzero(groups == group)
             try:
                 pictures = self._pictures(group)
             except UnreadableError as error:
-                return dict.fromkeys(rows.tolist(), error)
+                return dict.fromkeys(places.tolist(), error)
+            rows = (indices[places] - self._starts[group]).tolist()
             return {
-                row: pictures[row - int(self._starts[group])].as_py()
+                place: pictures[row].as_py()
                 or MissingError.of(name, "holds no picture, at most its path. Pass a loaded datasets.Dataset.")
-                for row, name in zip(rows.tolist(), self.names(rows))
+                for place, row, name in zip(places.tolist(), rows, self.names(indices[places]))
             }
 
-        parts = in_threads(read, list(dict.fromkeys(groups.tolist())), max(threads, 4 * self.is_remote))
-        found: dict[int, bytes | UnreadableError] = {}
-        left = Counter(indices.tolist())
-        for row in indices.tolist():
-            left[row] -= 1
-            while row not in found:
-                found |= next(parts)
-            yield found[row] if left[row] else found.pop(row)
+        parts = in_threads(read, list(dict.fromkeys(groups.tolist())), max(threads, 8 * self.is_remote))
+        return in_order(parts, len(indices))

@@ -1,10 +1,11 @@
 """Pictures that lie in the rows of shards, with their labels."""
 
+import contextlib
 import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +13,23 @@ from numpy.typing import NDArray
 
 from ...errors import UnreadableError
 from ...kernels.parameters import Integers
-from ...threads import in_threads
+from ...loading.blocks import Blocks
+from ...threads import Item, in_threads
 from ..paths import PackedPaths
 from ..stores.blobs import Blob
 from ..stores.indexes import Index
 from ..stores.remote import concurrently
 from ..stores.tars import Span
 from ..table import state_to_pickle
-from ..urls import shown, without_query
 from .targets import Encoded
+
+_GAP, _LONGEST_RANGE = 32 << 10, 8 << 20  # Bytes between neighbours that one request fetches, and in all.
+_RUN, _LANES = 16, 16  # Rows of remote shards that the sampler keeps together, and such runs at a time.
+
+
+def _narrowed(numbers: Integers) -> NDArray[Any]:
+    """Opening many shards costs what their indexes' memory costs."""
+    return numbers.astype(np.int32) if numbers.max(initial=0) < 1 << 31 else numbers
 
 
 @dataclass
@@ -39,7 +48,7 @@ class Shard:
         about = json.dumps([self.image, self.label, self.classes, self.count]).encode()
         names = self.names or PackedPaths([])
         columns = (array for column in self.labels for array in column)
-        return [np.frombuffer(about, np.uint8), self.places, names.text, names.offsets, *columns]
+        return [np.frombuffer(about, np.uint8), _narrowed(self.places), names.text, _narrowed(names.offsets), *columns]
 
     @classmethod
     def from_index(cls, index: Index) -> Self:
@@ -72,6 +81,10 @@ class Records(ABC):
         """If it ``is_grouped``, all the rows that are read along with these, as indices of the source returned."""
         return self, indices[:0]
 
+    def blocks(self) -> Blocks | None:
+        """Which rows are cheaper to read together."""
+        return None
+
     def take(self, indices: Integers) -> Any:
         return _Taken(self, indices.copy())
 
@@ -96,12 +109,24 @@ class _Taken(Records):
     def read_with(self, indices: Integers) -> tuple[Records, Integers]:
         return self._whole.read_with(self._rows[indices])
 
+    def blocks(self) -> Blocks | None:
+        blocks = self._whole.blocks()
+        return blocks and replace(blocks, ids=blocks.ids[self._rows])
+
+
+def in_order(parts: Iterator[dict[int, Item]], count: int) -> Iterator[Item]:
+    """The values for 0, 1, 2 and so on. A part is taken only when it is needed."""
+    found: dict[int, Item] = {}
+    for place in range(count):
+        while place not in found:
+            found |= next(parts)
+        yield found.pop(place)
+
 
 class Sharded(Records):
     def __init__(self, blobs: list[Blob], shards: list[Shard]) -> None:
         self._blobs, self._firsts = blobs, np.cumsum([0, *(shard.count for shard in shards)])
-        places = [shown(without_query(blob.location)) for blob in blobs]
-        self.home = os.path.dirname(os.path.commonprefix(places))  # noqa: RUF071 (commonpath would mangle URLs.)
+        self.home = os.path.dirname(os.path.commonprefix([blob.name for blob in blobs]))  # noqa: RUF071 (For URLs.)
         self.is_remote, self._column = any(blob.remote for blob in blobs), shards[0].image
 
     def __len__(self) -> int:
@@ -123,7 +148,7 @@ class Spans(Sharded):
 
     def __init__(self, blobs: list[Blob], shards: list[Shard], reader: Callable[[Blob, str, Span], bytes]) -> None:
         super().__init__(blobs, shards)
-        self._spans: NDArray[np.int64] = np.concatenate([shard.places for shard in shards])
+        self._spans = np.concatenate([shard.places for shard in shards])
         self._names = PackedPaths.joining([shard.names for shard in shards if shard.names])
         self._reader = reader
 
@@ -132,13 +157,41 @@ class Spans(Sharded):
             return super().names(indices)
         return [f"{blob.name}/{name}" for (blob, _), name in zip(self._locate(indices), self._names.names(indices))]
 
+    def blocks(self) -> Blocks | None:
+        """A request costs more than decoding a picture. Short runs spare most of them, and waste no byte."""
+        worthwhile = self.is_remote and len(self) >= 4 * _RUN * _LANES
+        return Blocks(np.arange(len(self)) // _RUN, _LANES, mixed=False) if worthwhile else None
+
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
-        def read(task: tuple[tuple[Blob, int], str, list[int]]) -> bytes | UnreadableError:
-            (blob, _), name, span = task
+        blobs, names = [blob for blob, _ in self._locate(indices)], self.names(indices)
+        spans = list(map(Span._make, self._spans[indices].tolist()))
+
+        def read(place: int, blob: Blob | None = None) -> bytes | UnreadableError:
             try:
-                return self._reader(blob, name, Span(*span))
+                return self._reader(blob or blobs[place], names[place], spans[place])
             except UnreadableError as error:
                 return error
 
-        tasks = list(zip(self._locate(indices), self.names(indices), self._spans[indices].tolist()))
-        return concurrently(read, tasks) if self.is_remote else in_threads(read, tasks, threads)
+        def read_run(run: list[int]) -> dict[int, bytes | UnreadableError]:
+            blob = blobs[run[0]]
+            with contextlib.suppress(UnreadableError):  # Each of them then meets it again.
+                blob = blob.holding(spans[run[0]].start, spans[run[-1]].end) if len(run) > 1 else blob
+            return {place: read(place, blob) for place in run}
+
+        if not self.is_remote:
+            return in_threads(read, range(len(indices)), threads)
+        runs: list[list[int]] = []
+        for place in indices.argsort().tolist():
+            if (
+                runs
+                and blobs[place] is blobs[runs[-1][0]]
+                and _joins(spans[runs[-1][0]], spans[runs[-1][-1]], spans[place])
+            ):
+                runs[-1].append(place)
+            else:
+                runs.append([place])
+        return in_order(concurrently(read_run, sorted(runs, key=min)), len(indices))
+
+
+def _joins(first: Span, last: Span, span: Span) -> bool:
+    return 0 <= span.start - last.end <= _GAP and span.end - first.start <= _LONGEST_RANGE

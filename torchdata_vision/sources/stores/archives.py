@@ -1,5 +1,6 @@
 """A zip or tar that stands for a folder. A tar inside a tar stands for a folder too, as in ImageNet's download."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 
@@ -16,8 +17,12 @@ from .tars import LARGEST_HEADER, NOWHERE, Span, read_tar_member, tar_members
 from .zips import read_zip_member, zip_members
 
 
+def _digest(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+
+
 def digests(texts: Iterable[str]) -> NDArray[np.uint64]:
-    return np.fromiter((xxhash.xxh3_64_intdigest(os.fsencode(text)) for text in texts), np.uint64)
+    return np.fromiter(map(_digest, texts), np.uint64)
 
 
 def _is_zip(blob: Blob) -> bool:
@@ -53,11 +58,17 @@ class Archive:
         start, names = f"{folder}/".lstrip("/"), self._names.names(np.arange(len(self._names)))
         return [name[len(start) :] for name in names if name.startswith(start) and name != start]
 
+    @functools.cached_property
+    def folders(self) -> set[str]:
+        parents = {name.rpartition("/")[0] for name in self.below("")}
+        return {"/".join(parent.split("/")[:depth]) for parent in parents for depth in range(parent.count("/") + 2)}
+
     def span(self, name: str) -> Span | None:
-        (key,) = digests([name])
+        key = np.uint64(_digest(name))
         at = int(self._keys.searchsorted(key))
         while at < len(self._keys) and self._keys[at] == key:
-            if self._names.names([member := self._order[at]]) == [name]:
+            member, names = int(self._order[at]), self._names
+            if names.text.data[names.offsets[member] : names.offsets[member + 1]] == os.fsencode(name):
                 return Span(*self._spans[member].tolist())
             at += 1
         return None

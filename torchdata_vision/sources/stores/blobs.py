@@ -1,17 +1,21 @@
 """A large file, local or remote, that holds many pictures and is read in ranges."""
 
+import contextlib
+import functools
+import io
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 import PIL.Image
 import xxhash
 
 from ...errors import MachineError, UnreadableError, blame
-from ..urls import is_url, shown
+from ..urls import is_url, shown, without_query
 from .remote import Remote, version_in
 
 _LARGEST = 2 << 30  # A video among the pictures isn't read. It rises with Pillow's limit on pixels.
-_LOCAL_BLOCK, _REMOTE_BLOCK = 8 << 10, 4 << 20
+_LOCAL_BLOCK, _REMOTE_BLOCK = 16 << 10, 4 << 20
 
 
 def check_size(name: str, size: int) -> None:
@@ -33,7 +37,8 @@ class Blob:
     size: int
     stamp: str
     identity: bytes
-    remote: Remote | None = None
+    remote: Remote | None = field(default=None, compare=False)
+    held: tuple[int, bytes] = field(default=(0, b""), repr=False)  # An offset, and the bytes that were fetched there.
 
     @classmethod
     def at(cls, location: str, remote: Remote) -> "Blob":
@@ -42,7 +47,8 @@ class Blob:
             if info["type"] != "file" or info.get("size") is None:
                 raise UnreadableError.of(shown(location), "is not a file of a known size. Name the files themselves.")
             stamp = version_in(info)
-            identity = xxhash.xxh3_128_digest(os.fsencode(f"{location} {stamp}")) if stamp else os.urandom(16)
+            place = without_query(location) if info.get("ETag") else location  # Signing it anew changes nothing.
+            identity = xxhash.xxh3_128_digest(os.fsencode(f"{place} {stamp}")) if stamp else os.urandom(16)
             return cls(location, info["size"], stamp, identity, remote)
         try:
             status = os.stat(location)
@@ -51,27 +57,51 @@ class Blob:
         described = f"{location} {_stamp(status)} {status.st_ino} {status.st_ctime_ns}"
         return cls(location, status.st_size, _stamp(status), xxhash.xxh3_128_digest(os.fsencode(described)))
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
-        return shown(self.location)
+        return shown(without_query(self.location))
 
     def check_unchanged(self, stamp: str | None = None) -> None:
         if (stamp or Blob.at(self.location, self.remote or Remote()).stamp) != self.stamp:
             raise MachineError(f"{self.name} has changed since the data set was made. Make the data set again.")
 
+    def holding(self, start: int, end: int) -> "Blob":
+        """One that serves reads within this range from memory."""
+        return replace(self, held=(start, self.read(start, end)))
+
+    def holds(self, start: int, end: int) -> bool:
+        return self.held[0] <= start <= end <= self.held[0] + len(self.held[1])
+
     def read(self, start: int, end: int) -> bytes:
-        if self.remote:
-            return self.remote.read(self.location, start, end) if end > start else b""
-        try:
-            with open(self.location, "rb", buffering=0) as file:
-                file.seek(start)
-                data = file.read(end - start)
-                while len(data) < end - start and (more := file.read(end - start - len(data))):
-                    data += more
-                self.check_unchanged(_stamp(os.fstat(file.fileno())))
-                return data
-        except OSError as error:
-            raise blame(self.location, error) from error
+        with self.reading(start, end) as read:
+            return read(start, end)
+
+    @contextlib.contextmanager
+    def reading(self, start: int, end: int) -> Iterator[Callable[[int, int], bytes]]:
+        """A function that gives parts of this range, all for one request or one opening of the file."""
+        if start == end or self.holds(start, end):
+            yield functools.partial(_part, *self.held)
+        elif self.remote:
+            yield functools.partial(_part, start, self.remote.read(self.location, start, end))
+        else:
+            try:
+                with open(self.location, "rb", buffering=0) as file:
+                    yield functools.partial(_read_range, file)
+                    self.check_unchanged(_stamp(os.fstat(file.fileno())))
+            except OSError as error:
+                raise blame(self.location, error) from error
+
+
+def _part(offset: int, data: bytes, start: int, end: int) -> bytes:
+    return data[start - offset : end - offset]
+
+
+def _read_range(file: io.FileIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    data = file.read(end - start)
+    while len(data) < end - start and (more := file.read(end - start - len(data))):
+        data += more
+    return data
 
 
 class BlobFile:
@@ -82,18 +112,16 @@ class BlobFile:
     def __init__(self, blob: Blob, most: int = _LARGEST, ahead: bool = True) -> None:
         self._blob, self._most, self._at = blob, most, 0
         self._ahead = ahead * (_REMOTE_BLOCK if blob.remote else _LOCAL_BLOCK)
-        self._start, self._held = 0, b""
 
     def read(self, size: int = -1) -> bytes:
         start = min(self._at, self._blob.size)
         end = self._blob.size if size < 0 else min(start + size, self._blob.size)
         if end - start > self._most:
             raise ValueError(f"a header or label claims {end - start:,} bytes, and the limit is {self._most:,}")
-        if not self._start <= start <= end <= self._start + len(self._held):
-            self._start = start
-            self._held = self._blob.read(start, min(max(end, start + self._ahead), self._blob.size))
+        if not self._blob.holds(start, end):
+            self._blob = self._blob.holding(start, min(max(end, start + self._ahead), self._blob.size))
         self._at += end - start
-        return self._held[start - self._start : end - self._start]
+        return _part(*self._blob.held, start, end)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if (at := offset + (0, self._at, self._blob.size)[whence]) < 0:

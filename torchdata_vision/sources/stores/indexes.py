@@ -1,12 +1,14 @@
 """What a scan of a large file found, kept so that it is scanned once. Damage to an index costs only a new scan."""
 
 import contextlib
-import io
+import json
 import os
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import platformdirs
 import xxhash
@@ -19,6 +21,8 @@ from .blobs import Blob
 Index = list[NDArray[Any]]
 
 _FORMAT = 1
+_ALIGNMENT = 8
+_PATIENCE = 600  # Seconds to wait for another rank's scan.
 _WORTH_KEEPING = 8 << 20  # A smaller local file is scanned in a moment.
 
 
@@ -29,26 +33,43 @@ def indexed(blob: Blob, question: str, scan: Callable[[Blob], Index]) -> Index:
     # Named by place, so that a new version takes the place of the old.
     name = xxhash.xxh3_128_hexdigest(os.fsencode(f"{_FORMAT} {without_query(blob.location)} {question}"))
     path = platformdirs.user_cache_path("torchdata_vision-indexes", appauthor=False) / name
+    if index := _load(path, blob):
+        return index
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):  # With no lock, each rank merely scans for itself.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(path.with_suffix(".lock"), _PATIENCE))
+        if not (index := _load(path, blob)):
+            _save(path, blob, index := _scanned(blob, scan))
+    return index
+
+
+def _load(path: Path, blob: Blob) -> Index:
+    """The file holds the blob's identity, a digest of the rest, a line of JSON, and the arrays that it describes."""
+    index: Index = []
     with contextlib.suppress(OSError):
         content = path.read_bytes()
         if content[:32] == blob.identity + xxhash.xxh3_128_digest(memoryview(content)[32:]):
-            file, index = io.BytesIO(content), []
-            file.seek(32)
-            while file.tell() < len(content):
-                index.append(np.load(file))
-            return index
-    index, file = _scanned(blob, scan), io.BytesIO()
-    for array in index:
-        np.save(file, array)
+            at = content.index(b"\n", 32) + 1
+            for dtype, shape in json.loads(content[32:at]):
+                index.append(np.ndarray(shape, dtype, content, at))
+                at += index[-1].nbytes + -index[-1].nbytes % _ALIGNMENT
+    return index
+
+
+def _save(path: Path, blob: Blob, index: Index) -> None:
+    def padded(part: bytes, end: bytes = b"") -> bytes:
+        return part + b" " * (-len(part + end) % _ALIGNMENT) + end
+
+    layout = json.dumps([(array.dtype.str, array.shape) for array in index]).encode()
+    content = b"".join([padded(layout, b"\n"), *(padded(array.tobytes()) for array in index)])
     partial = path.with_suffix(f".{uuid.uuid4().hex}")
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(blob.identity + xxhash.xxh3_128_digest(file.getbuffer()) + file.getvalue())
+            partial.write_bytes(blob.identity + xxhash.xxh3_128_digest(content) + content)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    return index
 
 
 def _scanned(blob: Blob, scan: Callable[[Blob], Index]) -> Index:

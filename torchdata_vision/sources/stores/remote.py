@@ -13,13 +13,14 @@ from typing import Any
 
 from ...errors import MachineError, MissingError
 from ...threads import Item, Result, ordered
-from ..urls import is_web, shown
+from ..urls import is_web, shown, without_query
 
-_AT_ONCE = 32
+_AT_ONCE = 64
 _PAUSES = 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8  # Seconds between tries, on average.
 _PATIENCE = 120  # Seconds for one read.
 _VERSIONS = "ETag", "etag", "generation", "blob_id", "LastModified", "Last-Modified", "mtime", "created"
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
+_SCHEMES = {"s3": "s3 s3a", "gcs": "gs gcs", "azure": "az abfs", "http": "http https", "datasets": "hf"}
+_EXTRAS = {scheme: extra for extra, schemes in _SCHEMES.items() for scheme in schemes.split()}
 # A forked child must never finalise its parent's clients: that would unhook the parent's own connections.
 _clients: dict[int, Any] = {}
 
@@ -67,13 +68,17 @@ class Remote:
         import fsspec
 
         scheme = url.partition("://")[0]
-        # Otherwise s3fs asks for each object's size before it reads it.
-        defaults = {"max_concurrency": 1} if _EXTRAS.get(scheme) == "s3" else {}
+        options = dict(self.options)
+        if without_query(url) != url and url.isascii() and " " not in url:
+            options.setdefault("encoded", True)  # Quoting it afresh could break its signature.
+        if _EXTRAS.get(scheme) == "s3":
+            options.setdefault("max_concurrency", 1)  # Or s3fs asks for each object's size before it reads it.
+            options["config_kwargs"] = {"max_pool_connections": _AT_ONCE, **(options.get("config_kwargs") or {})}
         try:
             if is_web(url):  # url_to_fs would take "::" in it for a chain of file systems.
-                client, path = fsspec.filesystem(scheme, **self.options), url
+                client, path = fsspec.filesystem(scheme, **options), url
             else:
-                client, path = fsspec.url_to_fs(url, **(defaults | dict(self.options)))
+                client, path = fsspec.url_to_fs(url, **options)
         except ImportError as error:
             remedy = f"Run: pip install 'torchdata-vision[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
             raise ImportError(f"{shown(url)} needs a back end for fsspec. {remedy}") from error

@@ -45,6 +45,10 @@ class Store:
 
     def member(self, path: str) -> tuple[Archive, str] | None:
         """The archive that a path passes through, and the rest of the path."""
+        archive = self._archive(path)
+        return (archive, plain_name(path[len(archive.blob.location) :])) if archive else None
+
+    def _archive(self, path: str) -> Archive | None:
         after_host = path.find("/", path.find("://") + 3) if is_url(path) else 0
         for found in ARCHIVE.finditer(without_query(path), after_host):
             if (location := path[: found.end()]) not in self._archives:
@@ -53,7 +57,7 @@ class Store:
                         exists = self.remote.is_file(location) if is_url(location) else os.path.isfile(location)
                         self._archives[location] = Archive(Blob.at(location, self.remote)) if exists else None
             if archive := self._archives[location]:
-                return archive, plain_name(path[found.end() :])
+                return archive
         return None
 
     def is_archive(self, path: str) -> bool:
@@ -61,7 +65,7 @@ class Store:
         return member is not None and not member[1]
 
     def leads_elsewhere(self, path: str) -> bool:
-        return is_url(path) or (ARCHIVE.search(path) is not None and self.member(path) is not None)
+        return is_url(path) or (ARCHIVE.search(path) is not None and self._archive(path) is not None)
 
     def is_file(self, path: str) -> bool:
         if member := self.member(path):
@@ -71,7 +75,7 @@ class Store:
     def is_folder(self, path: str) -> bool:
         """A URL is taken for one: many stores have no folders."""
         if member := self.member(path):
-            return bool(member[0].below(member[1]))
+            return member[1] in member[0].folders
         return is_url(path) or os.path.isdir(path)
 
     def read(self, path: str) -> bytes:

@@ -2,9 +2,10 @@
 
 import posixpath
 import tarfile
-import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+import xxhash
 
 from ...errors import MissingError, UnreadableError
 from .blobs import Blob, BlobFile, check_size
@@ -24,6 +25,10 @@ class Span(NamedTuple):
 
 
 NOWHERE = Span(0, 0, -1, 0)
+
+
+def checksum(data: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(data) >> 33  # It fits an int32.
 
 
 def plain_name(name: str) -> str:
@@ -57,7 +62,7 @@ def tar_members(blob: Blob, file: BlobFile, start: int = 0, end: int | None = No
                     yield name, spans.setdefault(name, spans[links.pop(name)])
             elif member.isfile():
                 header = file.seek(member.offset_data - _BLOCK)
-                spans[name] = Span(header, last, member.size, zlib.crc32(file.read(_BLOCK)))
+                spans[name] = Span(header, last, member.size, checksum(file.read(_BLOCK)))
                 yield name, spans[name]
         # tarfile takes a damaged header for the end, which would drop the remaining samples without a word.
         if file.seek(tar.offset) + _BLOCK > end or file.read(_BLOCK) != bytes(_BLOCK):
@@ -65,16 +70,17 @@ def tar_members(blob: Blob, file: BlobFile, start: int = 0, end: int | None = No
     yield from ((name, spans.get(target, NOWHERE)) for name, target in links.items())  # These point ahead.
 
 
-def fetch(blob: Blob, name: str, span: Span) -> bytes:
+def check_span(name: str, span: Span) -> None:
     if span.size < 0:
         raise MissingError.of(name, "holds no picture. Write the file again with one, or leave the sample out.")
     check_size(name, span.size)
-    return blob.read(span.start, span.end)
 
 
 def read_tar_member(blob: Blob, name: str, span: Span) -> bytes:
-    data = fetch(blob, name, span)
-    if zlib.crc32(data[:_BLOCK]) != span.check:
+    check_span(name, span)
+    with blob.reading(span.start, span.end) as read:
+        header, data = read(span.start, span.start + _BLOCK), read(span.start + _BLOCK, span.end)
+    if checksum(header) != span.check:
         blob.check_unchanged()
         raise UnreadableError.of(name, "is no longer where it was. Make the data set again.")
-    return data[_BLOCK:]
+    return data

@@ -10,7 +10,7 @@ import imagecodecs
 
 from ...errors import UnreadableError
 from .blobs import Blob, BlobFile
-from .tars import NOWHERE, Span, fetch, plain_name
+from .tars import NOWHERE, Span, check_span, plain_name
 
 _HEADER = struct.Struct("<8xH16xHH")  # The method, and the lengths of the name and of the extra field.
 _LONGEST_HEADER = _HEADER.size + 2 * 0xFFFF
@@ -39,14 +39,14 @@ def zip_members(blob: Blob) -> Iterator[tuple[str, Span]]:
 
 
 def read_zip_member(blob: Blob, name: str, span: Span) -> bytes:
-    stored = fetch(blob, name, span)
-    with contextlib.suppress(struct.error, imagecodecs.DeflateError):
-        method, *lengths = _HEADER.unpack_from(stored)
-        start = _HEADER.size + sum(lengths)
+    check_span(name, span)
+    with contextlib.suppress(struct.error, imagecodecs.DeflateError), blob.reading(span.start, span.end) as read:
+        method, *lengths = _HEADER.unpack(read(span.start, span.start + _HEADER.size))
+        start = min(span.start + _HEADER.size + sum(lengths), span.end)
         if method == zipfile.ZIP_STORED or not span.size:
-            data = stored[start : start + span.size]
+            data = read(start, min(start + span.size, span.end))
         else:
-            data = bytes(imagecodecs.deflate_decode(stored[start:], raw=True, out=span.size))
+            data = bytes(imagecodecs.deflate_decode(read(start, span.end), raw=True, out=span.size))
         if imagecodecs.deflate_crc32(data) == span.check:
             return data
     blob.check_unchanged()

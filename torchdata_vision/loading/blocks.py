@@ -1,0 +1,64 @@
+"""A shuffled order for samples that are cheap to read only along with their neighbours."""
+
+from collections.abc import Sized
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+from torch.utils.data import ConcatDataset, Subset
+
+from ..kernels.parameters import Integers
+from ..planning.draws import Keys, derive
+from . import attributes
+
+_HALF = np.uint64(32)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    ids: Integers  # Of each sample's block.
+    lanes: int  # How many blocks are served at a time. A power of two, as the number of ranks usually is.
+    mixed: bool  # Whether the order within a block is free.
+
+    @cached_property
+    def digest(self) -> str:
+        return xxhash.xxh3_64_hexdigest(self.ids.astype("<i8").data, 2 * self.lanes + self.mixed)
+
+    def order(self, key: Keys) -> Integers:
+        """Shuffled blocks, cut into lanes that take turns. Ranks take turns too, so each has blocks of its own."""
+        count, within = len(self.ids), np.arange(len(self.ids), dtype=np.uint64)
+        if self.mixed:
+            within = derive(derive(key, 1), within) >> _HALF
+        keys = derive(key, self.ids.astype(np.uint64)) >> _HALF << _HALF | within
+        lengths = (count - 1 - np.arange(self.lanes)) // self.lanes + 1
+        turns = (np.arange(lengths[0])[:, None] + (lengths.cumsum() - lengths)).ravel()[:count]
+        order: Integers = keys.argsort(kind="stable")[turns]
+        return order
+
+
+def blocks_of(dataset: Any) -> Blocks | None:
+    """None if any order is as fast. A wrong guess about a wrapper costs no sample: it still gives a permutation."""
+    if isinstance(dataset, Subset):
+        inner = blocks_of(dataset.dataset)
+        found = inner and replace(inner, ids=inner.ids[np.asarray(dataset.indices, np.int64)])
+    elif isinstance(dataset, ConcatDataset):
+        found = _joined(dataset)
+    elif hasattr(type(dataset), "_blocks_to_shuffle"):
+        found = dataset._blocks_to_shuffle()
+    else:
+        parts = [part for route, part in attributes.datasets_within(dataset) if len(route) == 1]
+        found = blocks_of(parts[0]) if len(parts) == 1 else None
+    return found if found and isinstance(dataset, Sized) and len(found.ids) == len(dataset) else None
+
+
+def _joined(dataset: ConcatDataset[Any]) -> Blocks | None:
+    members: list[Any] = dataset.datasets
+    parts, ids, used = list(map(blocks_of, members)), [], 0
+    if not (blocked := list(filter(None, parts))):
+        return None
+    for member, part in zip(members, parts):
+        ids.append(used + (part.ids if part else np.arange(len(member))))
+        used = ids[-1].max(initial=used) + 1
+    return Blocks(np.concatenate(ids), min(part.lanes for part in blocked), any(part.mixed for part in blocked))
