@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, with pip.
 PYTHON ?= python3
 
-.PHONY: demo test test-lowest lint wheel-check
+.PHONY: demo rclone test test-lowest lint wheel-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/torchdata-vision demo $(if $(LIST),"$(LIST)")
@@ -15,6 +15,10 @@ test: .venv/ready
 # Every dependency at its lower bound. Run it after changing one; CI doesn't.
 test-lowest: .venv-lowest/ready
 	.venv-lowest/bin/pytest -q -n 2
+
+# It serves S3 to the tests, which skip those cases without it.
+rclone:
+	test -x .venv-programs/bin/rclone || command -v rclone || micromamba create -q -y -p $(CURDIR)/.venv-programs -c conda-forge rclone
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -1,20 +1,39 @@
 """Data behind HTTP and S3 servers that the tests start."""
 
+import functools
+import hashlib
+import json
 import os
+import re
 import shutil
 import threading
 import traceback
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
+import torch
 from caching import counting_decodes, entries, files_under
-from fakes import fake_photos
+from fakes import fake_cityscapes, fake_photos
 from PIL import Image
-from serving import RCLONE, SECRET, http_server, s3_server
-from storing import CROP, assert_same, batches, hub_dataset, write_shards
+from serving import KEY, RCLONE, SECRET, http_server, s3_server
+from storing import CROP, assert_same, batches, check_listing, hub_dataset, write_numbered, write_shards
+from training_support import torchrun
+from typer.testing import CliRunner
 
-from torchdata_vision import ImageFiles, ImageFolder, ImageRecords, ListFileImages, load_config
+from torchdata_vision import (
+    CityscapesMultiScale,
+    Flowers102,
+    ImageFiles,
+    ImageFolder,
+    ImageRecords,
+    ListFileImages,
+    load_config,
+    make_loader,
+    presets,
+)
+from torchdata_vision.cli import app
 from torchdata_vision.errors import MachineError
 from torchdata_vision.sources.stores import remote
 
@@ -27,6 +46,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:HTTP has no listings")
 def impatient(monkeypatch):
     monkeypatch.setattr(remote, "_PAUSES", (0.001,) * 6)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
@@ -45,19 +65,20 @@ def web(photos):
 def s3(photos):
     pytest.importorskip("s3fs")
     if not RCLONE:
-        pytest.skip("rclone, which serves S3 for this test, is not installed")
+        pytest.skip("rclone, which serves S3 for this test, is not installed. Run: make rclone")
     with s3_server(photos.parent.parent) as options:
         yield options
 
 
 def test_a_url_may_be_the_list_the_root_or_a_row(photos, web, tmp_path):
     rows = (photos / "list.txt").read_text().splitlines()
-    (tmp_path / "signed.txt").write_text("".join(f"{web.url}/{row.replace(' ', '?sig=a ')}\n" for row in rows))
+    (tmp_path / "signed.txt").write_text("".join(f"{web.url}/{row.replace(' ', '?sig=a%2F%3Ab ')}\n" for row in rows))
     for place in (f"{web.url}/list.txt?sig=a", None), (photos / "list.txt", web.url), (tmp_path / "signed.txt", None):
         dataset = ListFileImages(*place, CROP)
         web.gets()
         assert_same(dataset, photos)
         assert sorted(web.requests) == [("GET", row.split()[0]) for row in rows]
+    assert web.query == "sig=a%2F%3Ab"
     assert_same(dataset, photos, "fork")
     assert_same(dataset, photos)  # The worker has left the parent's connections alone.
     assert len(load_config("image-list", root=web.url).dataset("train", list_file="list.txt")) == 12
@@ -178,7 +199,11 @@ def test_listings_of_several_pages_and_spawned_workers(photos, s3):
     dataset, plain = ImageFolder("s3://bucket/photos", CROP, storage_options=s3), ImageFolder(photos, CROP)
     assert [Path(path).name for path in dataset.paths] == [Path(path).name for path in plain.paths]
     some = np.arange(1100, 1112)
-    assert batches(dataset.subset(some), "spawn") == batches(plain.subset(some))
+    first_page = fsspec.filesystem("s3", **s3).call_s3("list_objects_v2", Bucket="bucket", Prefix="photos/auk/")
+    assert first_page["IsTruncated"]
+    listing = functools.partial(check_listing, "s3://bucket/photos", s3, len(plain))
+    for context in "fork", "spawn":
+        assert batches(dataset.subset(some), context, worker_init_fn=listing) == batches(plain.subset(some))
 
 
 def test_shards_in_a_bucket_and_its_refusals(photos, s3):
@@ -191,6 +216,68 @@ def test_shards_in_a_bucket_and_its_refusals(photos, s3):
     with pytest.raises(MachineError, match="credentials") as caught:
         ListFileImages(photos / "list.txt", "s3://bucket/photos", storage_options=wrong)
     assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_remote_shards_are_shuffled_in_runs_that_share_requests(photos, web):
+    write_numbered(photos, photos)
+    dataset, local = ImageRecords(f"{web.url}/{{0..3}}.tar", CROP), ImageRecords(photos / "*.tar", CROP)
+    web.gets()
+    ours, theirs = (
+        {int(label): image for batch in make_loader(each, 128, num_workers=0, seed=0) for image, label in zip(*batch)}
+        for each in (dataset, local)
+    )
+    assert len(web.gets()) <= len(ours) / 8 and len(ours) == 1024
+    assert all(torch.equal(ours[label], theirs[label]) for label in theirs)
+
+
+def test_a_shard_signed_anew_is_neither_scanned_nor_fetched_again(photos, web, tmp_path):
+    write_numbered(photos, photos, 12)
+    first = batches(ImageRecords(f"{web.url}/{{0..3}}.tar?sig=hush", CROP, cache=True))
+    web.gets()
+    assert batches(ImageRecords(f"{web.url}/{{0..3}}.tar?sig=other", CROP, cache=True)) == first and not web.gets()
+    kept = files_under(Path(os.environ["XDG_CACHE_HOME"]))
+    assert any("indexes" in str(file) for file in kept) and not any(b"hush" in file.read_bytes() for file in kept)
+
+
+def test_named_data_sets_in_a_bucket(photos, s3):
+    root = fake_cityscapes(photos.parent / "city")
+    ours = CityscapesMultiScale("s3://bucket/city", "val", transforms=None, storage_options=s3)
+    assert all(np.array_equal(*pair) for pair in zip(ours[1], CityscapesMultiScale(root, "val", transforms=None)[1]))
+    with pytest.raises(ValueError, match="local root"):
+        Flowers102("s3://bucket", storage_options=s3)
+
+
+def test_commands_on_a_bucket(photos, s3, tmp_path):
+    write_numbered(photos, photos.parent, 12)
+    shutil.make_archive(photos.parent / "all", "zip", photos)
+    commands = ["check"], ["stats"], ["prepare"], ["preview", "--out", str(tmp_path / "sheet.png"), "--samples=2"]
+    for data in "photos", "photos/list.txt", "all.zip", "*.tar":
+        for command in commands:
+            arguments = f"s3://bucket/{data}", "--json", "--set", f"storage_options={json.dumps(s3)}"
+            result = CliRunner().invoke(app, [*command, *arguments])
+            assert result.exit_code == 0, (data, command, result.output, result.exception)
+            assert json.loads(result.stdout)["samples"] == 12 and SECRET not in result.output
+
+
+def test_the_example_is_killed_and_resumes_on_the_same_samples(photos, s3, tmp_path, monkeypatch):
+    write_numbered(photos, photos.parent)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    monkeypatch.delenv("AWS_SESSION_TOKEN", raising=False)
+    watcher, example = (
+        Path(__file__).parent / name for name in ("training_watched.py", "../examples/shards_torchrun.py")
+    )
+    options = f"--endpoint-url={s3['endpoint_url']}", "--epochs=1", "--size=16", "--save-every=3"
+    with pytest.raises(AssertionError, match="SIGKILL"):
+        torchrun(watcher, "killed", 5, example, "s3://bucket/*.tar", *options, cwd=tmp_path)
+    torchrun(watcher, "resumed", 0, example, "s3://bucket/*.tar", *options, cwd=tmp_path)
+    dataset = ImageRecords("s3://bucket/*.tar", presets.random_resized_crop(16), storage_options=s3)
+    for rank in range(2):
+        loader = make_loader(dataset, 64, num_workers=0, seed=0, rank=rank, num_replicas=2)
+        whole = [hashlib.sha256(images.numpy().tobytes()).hexdigest() for images, _ in loader]
+        killed, resumed = ((tmp_path / f"{name}-{rank}.out").read_text() for name in ("killed", "resumed"))
+        assert resumed.startswith(f"rank {rank} resumes epoch 0 after 384 samples")
+        assert [re.findall(r"batch (\w+)", each) for each in (killed, resumed)] == [whole[:5], whole[3:]]
 
 
 def test_a_missing_back_end_is_named(monkeypatch):
