@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, default_collate
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, load_config, make_loader
+from torchdata_vision.pipeline.pending.tensors import PendingTensor
 from torchdata_vision.transforms import MultiView
 from torchdata_vision.transforms.layout import Flatten, SubtractMeanImage
 
@@ -122,6 +124,39 @@ def test_every_view_is_converted(views):
     ours, plain = (first_batch(ImageArrays(PIXELS, None, views, **options))[0] for options in (BOTH, {}))
     for images, expected in zip(ours, plain, strict=True):
         assert_converted(images, expected, BOTH)
+
+
+class Wrapper:
+    def __init__(self, steps, arrange=lambda make: make()):
+        self.compose, self.arrange = v2.Compose(steps), arrange
+
+    def __call__(self, image):
+        return self.arrange(lambda: self.compose(image))
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    """Files whose tensors may not be made one at a time."""
+    monkeypatch.setattr(PendingTensor, "force", lambda *_: pytest.fail("A tensor was made before its batch."))
+    for number, pixels in enumerate(PIXELS):
+        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+    return sorted(tmp_path.glob("*.png"))
+
+
+@OPTIONS
+@pytest.mark.parametrize(
+    "arrange", [lambda make: make(), lambda make: {"image": make()}, lambda make: [make(), make()]]
+)
+def test_steps_inside_an_object_are_converted_with_their_batch(photos, arrange, options):
+    ours, plain = (first_batch(ImageFiles(photos, None, Wrapper(CROP, arrange), **each))[0] for each in (options, {}))
+    for images, expected in zip(tree_leaves(ours), tree_leaves(plain), strict=True):
+        assert_converted(images, expected, options)
+
+
+def test_steps_inside_an_object_may_convert_to_16_bits(photos):
+    wrapper = Wrapper([v2.ToImage(), v2.ToDtype(torch.bfloat16, scale=True), NORMALIZE])
+    expected = torch.stack([wrapper(Image.fromarray(pixels)) for pixels in PIXELS])
+    assert_converted(next(iter(DataLoader(ImageFiles(photos, None, wrapper), 6)))[0], expected, {})
 
 
 def float_pair(image, mask):

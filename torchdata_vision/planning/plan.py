@@ -116,12 +116,13 @@ class Plan:
 
     @cached_property
     def foreign_steps(self) -> list[Any]:
-        """Those that may hold steps of their own, out of the plan's sight."""
-        return [step for step in self.steps if self.fuse and not is_known(step)]
+        """Those that may hold steps of their own, out of the plan's sight, and the `Delivery` of their results."""
+        foreign = [step for step in self.steps if self.fuse and not is_known(step)]
+        return foreign + self.steps[-1:] if foreign and self.last else foreign
 
     def call(self, position: int, value: Any) -> Any:
         step = self.steps[position]
-        return step(value) if self.fields == IMAGE or type(step) is Delivery else step(*value)
+        return step(value) if self.fields == IMAGE or isinstance(step, Delivery) else step(*value)
 
     def segment(self, position: int, form: Form) -> Segment:
         """For pixels that must go through the kernels in any case. It may hold no step."""

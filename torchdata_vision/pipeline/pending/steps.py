@@ -19,6 +19,7 @@ from ...loading import torch_internals
 from ...planning.form import Form, ImageField
 from ...planning.rule import Unfusable, alias, fuse_step, is_hooked
 from ...planning.snapshot import Snapshot
+from ...transforms.delivery import Delivery
 from ...transforms.fixed import Fixed
 from . import functionals
 from .deferral import current
@@ -104,6 +105,14 @@ def _fixed_methods(kind: Any) -> dict[str, Callable[..., Any]]:
     return {"__call__": call}
 
 
+def _delivery_methods(kind: Any) -> dict[str, Callable[..., Any]]:
+    def converted(step: Any, image: Any) -> Any:
+        closed = _closed(step, image)
+        return kind._converted(step, image) if closed is None else closed
+
+    return {"_converted": converted}
+
+
 @functools.cache
 def _stand_in(kind: type) -> type | None:
     library = kind.__module__.partition(".")[0]
@@ -113,6 +122,8 @@ def _stand_in(kind: type) -> type | None:
         methods = _v2_methods(kind)
     elif kind in functionals.V1_STEPS:
         methods = _v1_methods(kind)
+    elif kind is Delivery:
+        methods = _delivery_methods(kind)
     elif kind is Fixed:
         methods = _fixed_methods(kind)
     else:

@@ -83,7 +83,7 @@ def segment_of(form: Form) -> Segment:
 
 
 def layouts_of(form: Form, size: tuple[int, int]) -> list[Layout]:
-    return [((form.image.channels, size[1], size[0]), form.image.dtype)]
+    return [((form.image.channels, size[1], size[0]), form.dtype)]
 
 
 def pending_tensor(picture: Picture, form: Form, deferral: Deferral) -> PendingTensor:
