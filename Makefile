@@ -40,6 +40,6 @@ wheel-check:
 
 .venv-lowest/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-lowest
-	sed -nE 's/^ *"([A-Za-z0-9_-]+)(\[.*\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml > .venv-lowest/bounds.txt
+	grep -oE '"[a-z][^"]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/bounds.txt -e ".[dev]"
 	touch $@

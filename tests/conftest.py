@@ -6,6 +6,8 @@ import torch
 from torchdata_vision.loading import default_seed
 
 torch.set_num_threads(1)  # The tensors are tiny, and idle threads would spin on the cores that workers need.
+if multiprocessing.get_start_method() == "forkserver":  # Python 3.14's default. Many tests give workers local classes.
+    multiprocessing.set_start_method("fork", force=True)
 # One server then imports these for all the workers that it starts.
 multiprocessing.set_forkserver_preload(["pytest", "scipy.io", "torchdata_vision.datasets.cifar"])
 
