@@ -6,6 +6,7 @@ import PIL
 import pytest
 import torch
 from PIL import Image
+from timm.data import transforms as timm_steps
 from torchvision import models
 from torchvision.transforms import InterpolationMode, v2
 
@@ -61,6 +62,14 @@ def recipe_of(tmp_path):
         (
             [paddle.simple_transform(False, 30, 20)],
             [f"opencv_cubic(30, OpenCV {OPENCV})", f"centre_crop(20 20, floored, {ZEROS})", "reorder(2 1 0)"],
+        ),
+        (
+            [timm_steps.TrimBorder(2), timm_steps.ResizeKeepRatio((9, 8), 0.5), timm_steps.CenterCropOrPad(7, 3)],
+            [
+                "trim(2)",
+                f"keep_ratio(9 8, longest 0.5, {BILINEAR})",
+                "centre_crop(7 7, rounded, constant 3 3 3, mask 0)",
+            ],
         ),
         (paddle.provider_transform(True, 8, 10).transforms[1:], ["pad_to(10 10, centred, constant 0 0 0, mask 0)"]),
     ],

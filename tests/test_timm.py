@@ -260,3 +260,19 @@ def test_a_config_names_timms_transform(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm.data.transforms_factory", None)
     with pytest.raises(ValueError, match=r"timm\.create_transform: .*pip install timm"):
         config.dataset("train")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"collate_fn": timm.data.FastCollateMixup(0.8, 1.0, num_classes=2), "num_workers": 1},
+        {"num_aug_splits": 2, "num_workers": 0},
+    ],
+    ids=["mixup", "splits"],
+)
+def test_create_loader_with_timms_other_ways_to_a_batch(folder, options):
+    splits = options.get("num_aug_splits", 1)
+    dataset = timm.data.AugMixDataset(ImageFolder(folder)) if splits > 1 else ImageFolder(folder)
+    ((images, labels),) = create_loader(dataset, (3, 16, 16), 4, device=torch.device("cpu"), **DEIT, **options)
+    assert images.shape == (4 * splits, 3, 16, 16) and len(images.flatten(1).unique(dim=0)) > 1
+    assert labels.sum().item() == pytest.approx(4)

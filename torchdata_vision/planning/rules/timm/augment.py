@@ -89,10 +89,12 @@ class _Operation:
         low, high = float(limits.get("min_val", 0)), float(limits.get("max_val", 1))
         bounded = limits.keys() <= {"min_val", "max_val"} and 0 <= low <= high <= effects.LARGEST_BLUR / 2
         if argument not in arguments or not bounded or op.kwargs.keys() != {"fillcolor", "resample"}:
-            raise Unfusable(f"its operation {op.name} has no kernel")
+            raise Unfusable(f"its operation {getattr(op, 'name', self._function)} has no kernel")
+        if argument == "minmax":  # These operations are newer than the rest, and have a probe of their own.
+            vouch(op)
         self._argument, self._settings = _ARGUMENTS[argument], {**op.hparams, "low": low, "high": high}
         self.chance, self._magnitude, self._spread = float(op.prob), float(op.magnitude), float(op.magnitude_std)
-        self._largest = float(op.magnitude_max or 10)
+        self._largest = float(getattr(op, "magnitude_max", None) or 10)
         self.codes, self.fill = _warps_of(op.kwargs, form) if code == _WARP else (np.array([code]), (0, 0, 0))
         self.amounts(np.zeros((4, 1)), np.ones((1, 2), np.int64))  # A setting that is missing must show now.
 

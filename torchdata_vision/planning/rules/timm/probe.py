@@ -12,22 +12,36 @@ from typing import Any
 import numpy as np
 import PIL.Image
 import torch
+from torchvision.transforms import InterpolationMode
 
 from ...rule import Unfusable
 
 CHECKED_VERSIONS = {"1.0.32"}
 _RUNS = 6
-_SETTINGS = {"translate_const": 5, "img_mean": (9, 99, 199), "interpolation": 0, "magnitude_std": 2}
+_SETTINGS = {"translate_const": 5, "img_mean": (9, 99, 199), "interpolation": 0, "magnitude_std": 1}
 _OPERATIONS = (
     "AutoContrast Equalize Invert Rotate Posterize PosterizeIncreasing PosterizeOriginal Solarize SolarizeIncreasing "
     "SolarizeAdd Color ColorIncreasing Contrast ContrastIncreasing Brightness BrightnessIncreasing Sharpness "
-    "SharpnessIncreasing ShearX ShearY TranslateX TranslateY TranslateXRel TranslateYRel Desaturate GaussianBlur "
-    "GaussianBlurRand"
+    "SharpnessIncreasing ShearX ShearY TranslateX TranslateY TranslateXRel TranslateYRel"
 )
+_NEWER_OPERATIONS = "Desaturate GaussianBlur GaussianBlurRand"
 
 
-def _operations(module: Any) -> list[Any]:
-    return [module.AugmentOp(name, 0.9, 7, _SETTINGS) for name in _OPERATIONS.split()]
+def _operations(module: Any, names: str = _OPERATIONS) -> list[Any]:
+    """The last is beyond the largest magnitude. No other gets there: older versions can't posterize to 0 bits."""
+    ordinary = [module.AugmentOp(name, 0.9, 6, _SETTINGS) for name in names.split()]
+    return [*ordinary, module.AugmentOp("Rotate", 1, 20, _SETTINGS)]
+
+
+def _mixing(module: Any) -> Callable[[Any], Any]:
+    mix = module.AugMixAugment(_operations(module)[:3], 0.7, 2)
+    return lambda image: mix(image.crop((0, 0, 17, 17)))  # Older versions take only squares.
+
+
+def _cropping(module: Any, least: float) -> Any:
+    crop = module.RandomResizedCropAndInterpolation(9, (least, 3 * least))
+    crop.interpolation = InterpolationMode.NEAREST  # Older versions have no word for it.
+    return crop
 
 
 def _erasing(module: Any) -> Callable[[Any], Any]:
@@ -38,15 +52,16 @@ def _erasing(module: Any) -> Callable[[Any], Any]:
 # For each class: steps made from its module, and the checksum of what they give. Pillow's filters may change
 # between its versions, so they sample the nearest pixel.
 _PROBES: dict[str, tuple[Callable[[Any], list[Any]], int]] = {
-    "AutoAugment": (lambda m: [*(ops := _operations(m)), m.AutoAugment([ops[2:4], ops[4:6]])], 0xDD425D99),
+    "AugmentOp": (lambda m: _operations(m, _NEWER_OPERATIONS), 0x7E826F7A),
+    "AutoAugment": (lambda m: [*(ops := _operations(m)), m.AutoAugment([ops[2:4], ops[4:6]])], 0x49A3167D),
     "RandAugment": (
         lambda m: [*(ops := _operations(m)), m.RandAugment(ops), m.RandAugment(ops[:2], 2, [0.2, 0.8])],
-        0x64B74CA9,
+        0xF49DAD77,
     ),
-    "AugMixAugment": (lambda m: [*(ops := _operations(m)), m.AugMixAugment(ops[:3], 0.7, 2)], 0xFEBF8998),
+    "AugMixAugment": (lambda m: [*_operations(m), _mixing(m)], 0x6F0405E6),
     "RandomErasing": (lambda m: [_erasing(m)], 0xC5539637),
     "RandomResizedCropAndInterpolation": (
-        lambda m: [m.RandomResizedCropAndInterpolation(9, (low, 3 * low), interpolation="nearest") for low in (0.2, 9)],
+        lambda m: [_cropping(m, low) for low in (0.2, 9)],
         0xBE23CB83,
     ),
     "ResizeKeepRatio": (
