@@ -36,4 +36,10 @@ def describe(result: dict[str, Any]) -> Iterator[str]:
     )
     rows = [(name, f"{rate:,.0f} images/s", f"{rate / rates['torchvision']:.1f}×") for name, rate in rates.items()]
     yield from table(rows)
+    steps = result["torchvision_steps"]
+    total = sum(step["milliseconds"] for step in steps)
+    yield from ("", "An image's time in torchvision:")
+    yield from table(
+        [(each["step"], f"{each['milliseconds']:.2f} ms", f"{each['milliseconds'] / total:.0%}") for each in steps]
+    )
     yield from ("", *result["advice"])
