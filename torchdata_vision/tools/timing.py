@@ -56,24 +56,24 @@ def standard_loader(dataset: Dataset[Any], batch_size: int, workers: int, **opti
     return DataLoader(dataset, batch_size, num_workers=workers, **settings)
 
 
-def _tensors(batch: Any) -> Iterator[torch.Tensor]:
+def tensors_in(batch: Any) -> Iterator[torch.Tensor]:
     if isinstance(batch, torch.Tensor):
         yield batch
     elif isinstance(batch, list | tuple | Mapping):
         for part in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from _tensors(part)
+            yield from tensors_in(part)
 
 
 class Consumer:
     """Copies each batch into tensors that it keeps, which stands for the copy to a GPU."""
 
-    def __init__(self, loader: Iterable[Any]) -> None:
-        self._loader = loader
+    def __init__(self, loader: Iterable[Any], clock: Callable[[], float] = time.perf_counter) -> None:
+        self._loader, self._clock = loader, clock
         self._kept: dict[tuple[Any, ...], torch.Tensor] = {}
         self.first_batch = 0.0  # Seconds that the latest epoch took to deliver its first batch.
 
     def _take(self, batch: Any) -> int:
-        tensors = list(_tensors(batch))
+        tensors = list(tensors_in(batch))
         for place, tensor in enumerate(tensors):
             key = place, tensor.dtype
             if key not in self._kept or len(self._kept[key]) < tensor.numel():
@@ -85,20 +85,20 @@ class Consumer:
 
     def rate(self, seconds: float = 0.0) -> float:
         """Images a second over whole epochs, as many as take ``seconds``. A part would count prefetched work."""
-        threads, images, start = torch.get_num_threads(), 0, time.perf_counter()
+        threads, images, start = torch.get_num_threads(), 0, self._clock()
         torch.set_num_threads(1)  # Or the copy's idle threads would spin on the workers' cores.
         try:
-            while not images or time.perf_counter() - start < seconds:
-                before, began = images, time.perf_counter()
+            while not images or self._clock() - start < seconds:
+                before, began = images, self._clock()
                 for batch in self._loader:
                     if images == before:
-                        self.first_batch = time.perf_counter() - began
+                        self.first_batch = self._clock() - began
                     images += self._take(batch)
                 if images == before:
                     raise ValueError("The loader gave no batch. Use a smaller batch size.")
         finally:
             torch.set_num_threads(threads)
-        return images / (time.perf_counter() - start)
+        return images / (self._clock() - start)
 
 
 @dataclass(frozen=True)
