@@ -18,6 +18,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import functional, v2
 
 from torchdata_vision import ImageFiles, ListFileSegmentation, ReproducibleSampler, fuse_dataset, open_image
+from torchdata_vision.loading.buffers import pool_obstacle
 from torchdata_vision.transforms import Fixed
 
 COUNT = 12
@@ -118,13 +119,14 @@ DEFERRED = {
         compose=v1.Compose,
     ),
     "grey": lambda: v1.Compose([v1.RandomResizedCrop(20), v1.Grayscale(), v1.ColorJitter(*JITTER), v1.ToTensor()]),
+    "a policy": lambda: recipe(v2.RandAugment(3), lambda image: image.filter(ImageFilter.GaussianBlur(1.5))),
     "views": lambda: views,
 }
 FORCED = {
     "a filter": lambda: recipe(lambda image: image.filter(ImageFilter.SHARPEN)),
     "cutout": lambda: v2.Compose([recipe(), cut_out]),
     "erasing": lambda: Preset(recipe(), v2.RandomErasing(1)),
-    "a policy": lambda: recipe(v2.TrivialAugmentWide()),
+    "a v1 policy": lambda: recipe(v1.RandAugment(9)),
     "tensors first": lambda: v2.Compose([v2.ToImage(), v2.RandomCrop(30), v2.Pad(1, {tv_tensors.Image: 7})]),
 }
 
@@ -139,6 +141,15 @@ def test_one_seed_gives_the_batches_of_the_unwrapped_code(paths, name, tmp_path)
     assert decodes.value == COUNT - 1
     assert_same(epoch(fuse_dataset(Mine(paths, transform), threads=2)), expected)
     assert ("needs pixels" in fuse_dataset(Mine(paths[:5], transform)).explain()) == (name in FORCED)
+
+
+@pytest.mark.parametrize("interpolation", [2, 3])
+def test_a_smooth_warp_is_within_a_level(paths, interpolation):
+    steps = v1.Compose([v1.CenterCrop(60), v1.RandomAffine(40, shear=9, interpolation=interpolation), v1.PILToTensor()])
+    fused = fuse_dataset(Mine(paths[:5], steps))
+    (ours,), (theirs,) = epoch(fused)[0], epoch(Mine(paths[:5], steps, Image.open))[0]
+    torch.testing.assert_close(ours, theirs, atol=1, rtol=0)
+    assert "needs pixels" not in fused.explain()
 
 
 def test_views_share_one_decode(paths):
@@ -165,6 +176,15 @@ def test_boxes_any_nesting_and_a_collate_fn(paths):
     steps = v2.Compose([v2.RandomZoomOut(), v2.RandomShortestSize([30, 40]), v2.RandomHorizontalFlip(), *closing()])
     expected = epoch(Detection(paths, steps, Image.open), collate_fn=list)
     assert_same(epoch(fuse_dataset(Detection(paths, steps)), collate_fn=list), expected)
+
+
+def test_tensors_of_many_sizes_leave_a_worker_through_the_pool(paths):
+    steps = v2.Compose([v2.RandomShortestSize([130, 140]), *closing(), v2.ToPureTensor()])
+    options = {"collate_fn": list, "num_workers": 1, "multiprocessing_context": "fork"}
+    batches = epoch(fuse_dataset(Mine(paths, steps)), **options)
+    assert_same(batches, epoch(Mine(paths, steps, Image.open), **options))
+    if pool_obstacle() is None:
+        assert len({id(sample["pixels"].untyped_storage()._place[0]) for sample in batches[0][0]}) == 1
 
 
 class Reseeding(Mine):
@@ -331,6 +351,17 @@ def test_our_data_sets_see_through_wrappers(paths, name, tmp_path):
     for cache in False, tmp_path, tmp_path:
         assert_same(epoch(ImageFiles(paths, transform=preset, cache=cache), sampler=sampler())[0], expected)
     assert ("needs pixels" in ImageFiles(paths, transform=preset).explain()) == (name in FORCED)
+
+
+def test_steps_behind_a_wrapper_go_on_from_its_pending_tensor(paths):
+    steps, sampler = recipe(), lambda: ReproducibleSampler(paths, seed=1)
+    split = v2.Compose([Preset(*steps.transforms[:3]), *steps.transforms[3:]])
+    options = {"dtype": torch.bfloat16, "memory_format": torch.channels_last}
+    ours, plain = ImageFiles(paths, None, split, **options), ImageFiles(paths, None, Preset(steps), fuse=False)
+    for (images, _), (expected, _) in zip(*(epoch(each, sampler=sampler())[0] for each in (ours, plain))):
+        assert images.is_contiguous(memory_format=torch.channels_last)
+        torch.testing.assert_close(images, expected.bfloat16())
+    assert "needs pixels" not in ours.explain() and ours.explain().count("as written") == 1
 
 
 def test_a_step_between_fused_ones_is_deferred_with_them(paths):

@@ -10,6 +10,7 @@ import pytest
 from caching import counting_decodes
 from fakes import picture, png_chunk
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageOps
+from serving import http_server
 from torchvision.transforms import v2
 
 from torchdata_vision import open_image
@@ -68,6 +69,9 @@ RECORDED = [
     lambda image, rng: image.transpose(rng.choice([0, 1, 3])),
     lambda image, rng: image.convert(rng.choice(["RGB", "L"])),
     lambda image, rng: image.rotate(rng.uniform(-90, 90), fillcolor=colour(image, rng)),
+    lambda image, rng: image.rotate(rng.uniform(-90, 90), rng.choice([2, 3])),
+    lambda image, rng: image.transform(image.size, 0, (1, rng.random(), 0, 0, 1, 0), 3, fillcolor=colour(image, rng)),
+    lambda image, rng: image.filter(ImageFilter.GaussianBlur(rng.choice([0, 0.3, 1.7, 9, 40, (1, 2)]))),
     lambda image, rng: image.rotate(0, translate=(rng.randint(-5, 5), 3)),
     lambda image, rng: ImageOps.solarize(image, rng.randint(0, 256)),
     lambda image, rng: ImageOps.posterize(image, rng.randint(1, 8)),
@@ -99,6 +103,8 @@ OTHERS = [
     in_place(lambda image: image.thumbnail((20, 20))),
     in_place(lambda image: image.draft("L", (40, 40))),
     in_place(lambda image: image.load()),
+    in_place(lambda image: np.array(image).fill(0)),
+    in_place(lambda image: np.asarray(image).fill(0)),
     in_place(lambda image: image.info.update(note="mine")),
 ]
 
@@ -136,6 +142,15 @@ def test_the_opened_file_has_pillows_attributes(name, tmp_path):
         ours = open_image(file).convert("RGB")
     path.unlink()
     assert Image.open(io.BytesIO(FILES[name])).convert("RGB") == ours
+
+
+def test_a_url_is_read(tmp_path):
+    (tmp_path / "picture.png").write_bytes(FILES["png"])
+    with http_server(tmp_path) as server:
+        image = open_image(f"{server.url}/picture.png")
+        with pytest.raises(FileNotFoundError, match=r"missing\.png"):
+            open_image(f"{server.url}/missing.png")
+    assert image.tobytes() == Image.open(tmp_path / "picture.png").tobytes()
 
 
 def test_nothing_is_decoded_until_pixels_are_needed():

@@ -19,6 +19,7 @@ from .regions import ALIGNMENT, Region
 Layout = tuple[tuple[int, ...], torch.dtype]
 
 _RECYCLED = 1 << 20  # Below this, malloc reuses private memory well enough.
+_MOST_LENT = 16
 _spares: deque[Bytes] = deque(maxlen=3)
 
 
@@ -58,6 +59,11 @@ def pool_obstacle() -> str | None:
         hint = "; lift the limit on file size (ulimit -f)" if error.errno == errno.EFBIG else ""
         return f"this system refuses a memfd, /proc/self/fd or a lock on them ({error}){hint}"
     return None
+
+
+def may_lend() -> bool:
+    """Whether users' code may be given tensors in the pool. Code that keeps them all soon gets no more."""
+    return torch_internals.AVAILABLE and (own := pool.own_pool()) is not None and own.held() < _MOST_LENT
 
 
 def allocate(layouts: Sequence[Layout], *, outgoing: bool) -> list[torch.Tensor]:

@@ -138,6 +138,11 @@ class Pool:
                     lock.close()
             return region
 
+    def held(self) -> int:
+        """How many of the slots that this process claimed are still in use here, or on their way."""
+        with self._mutex:
+            return sum(lease.region() is not None for lease in self._claimed.values())
+
     def ticket(self, address: int, nbytes: int, hoard: int) -> Ticket | None:
         """For bytes in a slot that this process claimed. Makes no system call, so it can't fail."""
         with self._mutex:

@@ -69,13 +69,6 @@ class Batch:
     def drop(self, slot: int) -> None:
         self._values.pop(slot, None)
 
-    @property
-    def stacks(self) -> bool:
-        return self._stack is not None
-
-    def images(self) -> torch.Tensor:
-        return self._stacked()[1]
-
     def _stacked(self) -> tuple[Form, torch.Tensor, list[torch.Tensor]]:
         assert self._stack
         form, (images, *masks) = self._stack

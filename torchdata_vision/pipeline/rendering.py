@@ -102,11 +102,25 @@ class Rendering:
         def write_slice(samples: slice) -> Failures:
             held, failures = self._pictures.images.read(samples, self._windows[samples])
             self._writer.write(held, samples.start, outs[0], slots[samples])
-            failures = self._write_masks(samples, lambda level, sample: outs[1 + level][slots[sample]]) | failures
-            return {samples.start + place: error for place, error in failures.items()}
+            return self._write_masks(samples, lambda level, sample: outs[1 + level][slots[sample]]) | failures
 
-        parts = in_threads(write_slice, self._slices(kept=False), self._threads)
-        return {sample: error for failures in parts for sample, error in failures.items()}
+        return self._in_slices(write_slice)
+
+    def write_apart(self, outs: Sequence[NDArray[Any]]) -> Failures:
+        """Put each image into a 1×C×H×W array of its own."""
+
+        def write_slice(samples: slice) -> Failures:
+            held, failures = self._pictures.images.read(samples, self._windows[samples])
+            for place, sample in enumerate(range(samples.start, samples.stop)):
+                self._writer.write(Arena(held.pixels, held.frames[place : place + 1]), sample, outs[sample], _START)
+            return failures
+
+        return self._in_slices(write_slice)
+
+    def _in_slices(self, write: Callable[[slice], Failures]) -> Failures:
+        slices = self._slices(kept=False)
+        parts = zip(slices, in_threads(write, slices, self._threads), strict=True)
+        return {samples.start + place: error for samples, failures in parts for place, error in failures.items()}
 
     def values(self, mask_info: bool = False) -> Iterator[Any]:
         """Each sample's result, outside the batch, or its `UnreadableError`."""

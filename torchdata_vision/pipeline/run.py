@@ -13,7 +13,7 @@ from ..kernels.arena import Arena
 from ..kernels.parameters import Bytes, Integers
 from ..planning.canvas import UnfitError
 from ..planning.draws import Keys, derive
-from ..planning.form import Form, form_of
+from ..planning.form import IMAGE, Fields, Form, form_of
 from ..planning.plan import AsWritten, Branch, Node, Plan, Segment
 from .batch import Batch
 from .layers import HeldLayer, Pictures
@@ -23,7 +23,7 @@ from .pending.finishing import Job, deferring, finish
 from .pending.handing import images_of, is_as_read, masks_of
 from .pending.images import PendingImage, pending
 from .pending.pictures import Chunk, Picture, chunks, raise_it, renumbered
-from .pending.tensors import PendingTensor, layouts_of
+from .pending.tensors import PendingTensor, layout_of
 from .rendering import Rendering
 from .seeding import Seeder
 
@@ -35,6 +35,10 @@ Fail = Callable[[int, UnreadableError | UnfitError], None]
 
 def _interleaved(planes: Bytes) -> Bytes:
     return planes.transpose(1, 2, 0).copy() if planes.strides[0] == 1 else np.stack(list(planes), axis=2)
+
+
+def _form_of(value: Any, fields: Fields) -> Form | None:
+    return value._form if isinstance(value, PendingTensor) and fields == IMAGE else form_of(value, fields)
 
 
 @dataclass
@@ -52,7 +56,7 @@ class _Waiting:
     def only_converted(self) -> bool:
         return isinstance(self.node, Segment) and not (self.pending or self.node.actions or self.node.then)
 
-    def add_pending(self, slot: int, image: PendingImage) -> int:
+    def add_pending(self, slot: int, image: PendingImage | PendingTensor) -> int:
         self.slots.append(slot)
         self.pending.append(picture := image._picture)
         return picture.origin.held * 3 * picture.origin.size[0] * picture.origin.size[1]
@@ -179,10 +183,10 @@ class Run:
             try:
                 for position in range(first, len(plan.steps)):
                     settled = position == first and isinstance(given, AsWritten)
-                    form = form_of(value, plan.fields) if plan.fuse and not settled else None
+                    form = _form_of(value, plan.fields) if plan.fuse and not settled else None
                     self.enter(node := given if given and settled else plan.node(position, form))
                     if form and not isinstance(node, AsWritten):
-                        waits = isinstance(node, Segment) and is_as_read(value)
+                        waits = isinstance(node, Segment) and (isinstance(value, PendingTensor) or is_as_read(value))
                         waiting = groups.get((position, form, waits)) or _Waiting(node)
                         held += waiting.add_pending(slot, value) if waits else waiting.add(slot, value, form)
                         groups[position, form, waits] = waiting
@@ -204,8 +208,8 @@ class Run:
 
     def _put(self, slot: int, value: Any, jobs: list[Job]) -> None:
         stacks = isinstance(value, PendingTensor) and self.batch.count > 1
-        if stacks and self.batch.room(value._form, layouts_of(value._form, value._picture.size)):
-            jobs.append(Job(value._picture, value._form, self.batch, slot))
+        if stacks and (outs := self.batch.room(value._form, [layout_of(value._form, value._picture.size)])):
+            jobs.append(Job(value._picture, value._form, outs[0], slot))
         else:
             self.batch.put(slot, value)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...kernels import parameters as p
 from ...planning.canvas import Canvas, Padding, Resampling
-from ...planning.effects import PILLOW_GREY
+from ...planning.effects import PILLOW_GREY, box_radius
 
 
 class Kind(IntEnum):
@@ -18,7 +18,7 @@ class Kind(IntEnum):
     FLIP = 1  # The setting is the axis.
     RESIZE = 2  # height, width. The setting is the filter.
     PAD = 3  # top, left, bottom, right. The setting is the border and the fill.
-    EFFECT = 4  # code, amount, then the matrix and the fill
+    EFFECT = 4  # code, amount (a blur's is its deviation), then the matrix and the fill
 
 
 class Call(NamedTuple):
@@ -66,4 +66,6 @@ def _draw(canvas: Canvas, kind: Kind, setting: Any, numbers: Any) -> None:
         canvas.pad(numbers[:, :2], numbers[:, 2:], Padding(setting[0], setting[1], 0))
     else:
         codes, amounts, matrices, fills = numbers[:, 0].astype(np.int64), numbers[:, 1], numbers[:, 2:8], numbers[:, 8:]
+        if (blurred := codes == p.BOX_BLURS).any():
+            amounts[blurred] = box_radius(amounts[blurred])
         canvas.add_effect(codes, amount=amounts, matrix=matrices, fill=fills, grey=PILLOW_GREY, quantised=True)

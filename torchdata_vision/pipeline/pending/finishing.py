@@ -4,23 +4,24 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ...errors import UnreadableError
-from ...loading import collation, torch_internals
+from ...loading import buffers, collation, torch_internals
+from ...loading.buffers import Layout
 from ...planning.form import Form
-from ..batch import Batch
+from ..batch import as_array, wrapped
 from ..layers import Pictures
 from ..rendering import Rendering
 from .deferral import Deferral, current
 from .images import LateInfo, PendingImage
 from .pictures import Origin, Picture, chunks, read_whole, renumbered
 from .steps import standing_in
-from .tensors import PendingTensor, layouts_of, segment_of
+from .tensors import PendingTensor, layout_of, segment_of
 
 Blame = Callable[[Any, UnreadableError], None]  # Hears an origin's ``sample``.
 
@@ -28,11 +29,11 @@ _SHARED_PIXELS = 8 << 20  # Pictures with several views are decoded whole, up to
 
 
 class Job(NamedTuple):
-    """A picture that is wanted as a tensor, in a slot of a batch."""
+    """A picture that is wanted as a tensor, in a slot of an N×C×H×W array."""
 
     picture: Picture
     form: Form
-    batch: Batch
+    images: NDArray[Any]
     slot: int
 
 
@@ -50,21 +51,20 @@ def deferring(deferral: Deferral, holder: Any) -> Iterator[None]:
 def collate(samples: list[Any], jobs: list[Job]) -> Any:
     """``default_collate``. A column of pending tensors becomes a batch buffer, which ``jobs`` have yet to fill."""
 
+    columns = collation.Columns(samples)
+
     def stack(column: list[torch.Tensor]) -> torch.Tensor | None:
-        pending = [each for each in column if isinstance(each, PendingTensor)]
-        if not pending:
-            return collation.stack(column)
-        form, batch = pending[0]._form, Batch(len(column), collated=True)
+        real = [each for each in column if not isinstance(each, PendingTensor)]
+        if len(real) == len(column):
+            return collation.stack(columns, column)
         with torch_internals.plain_tensors():
-            layouts = {(tuple(each.shape), each.dtype) for each in column}
-        alike = all(each._form.image.container is form.image.container for each in pending)
-        if len(layouts) > 1 or not alike or not all(map(collation.is_ordinary, _real(column))):
+            layouts = {(each.shape, each.dtype) for each in column}
+        if len(layouts) > 1 or not all(map(collation.is_ordinary, real)):
             return None
-        batch.room(form, list(layouts))
-        stacked = batch.images()
+        images = as_array(stacked := columns.room_for(column))
         for slot, each in enumerate(column):
             if isinstance(each, PendingTensor):
-                jobs.append(Job(each._picture, each._form, batch, slot))
+                jobs.append(Job(each._picture, each._form, images, slot))
             else:
                 stacked[slot] = each
         return stacked
@@ -72,21 +72,26 @@ def collate(samples: list[Any], jobs: list[Job]) -> Any:
     return torch_internals.collate_with(samples, None, stack)
 
 
-def _real(column: list[torch.Tensor]) -> list[torch.Tensor]:
-    return [each for each in column if not isinstance(each, PendingTensor)]
+def _jobs_for(tensors: list[PendingTensor]) -> list[tuple[PendingTensor, Job]]:
+    """All in one piece of memory. In a worker it is the pool's: a ``collate_fn`` may send them on as they are."""
+    groups: dict[tuple[Layout, bool], list[PendingTensor]] = {}
+    for tensor in tensors:
+        kind = layout_of(tensor._form, tensor._picture.size), tensor._form.output.channels_last
+        groups.setdefault(kind, []).append(tensor)
+    layouts = [((len(group), *shape), dtype) for ((shape, dtype), _), group in groups.items()]
+    blanks = buffers.allocate(layouts, outgoing=len(tensors) > 1 and buffers.may_lend())
+    arrays = [as_array(buffers.channels_last(blank) if last else blank) for blank, (_, last) in zip(blanks, groups)]
+    return [
+        (tensor, Job(tensor._picture, tensor._form, images, slot))
+        for group, images in zip(groups.values(), arrays)
+        for slot, tensor in enumerate(group)
+    ]
 
 
 def finish(deferral: Deferral, blame: Blame, jobs: Sequence[Job] = ()) -> None:
     """Do the jobs, and make real whatever anyone still holds."""
-    groups: dict[tuple[Form, tuple[int, int]], list[PendingTensor]] = {}
-    for reference in deferral.tensors:
-        if isinstance(tensor := reference(), PendingTensor):
-            groups.setdefault((tensor._form, tensor._picture.size), []).append(tensor)
-    batches = [(Batch(len(group)), group) for group in groups.values()]
-    held = [Job(each._picture, each._form, batch, slot) for batch, group in batches for slot, each in enumerate(group)]
-    for (form, size), (batch, _) in zip(groups, batches):
-        if batch.count > 1:
-            batch.room(form, layouts_of(form, size))
+    tensors = [tensor for reference in deferral.tensors if isinstance(tensor := reference(), PendingTensor)]
+    held = _jobs_for(tensors) if tensors else []
     failed = set()
 
     def fail(sample: Any, error: UnreadableError) -> None:
@@ -97,12 +102,11 @@ def finish(deferral: Deferral, blame: Blame, jobs: Sequence[Job] = ()) -> None:
     images = [image for reference in deferral.images if isinstance(image := reference(), LateInfo)]
     deferral.tensors.clear()
     deferral.images.clear()
-    for some in _with_shared_origins([*jobs, *held], fail):
+    for some in _with_shared_origins([*jobs, *(job for _, job in held)], fail):
         _render(some, fail, deferral.threads)
-    for batch, group in batches:
-        sound = [tensor._picture.origin.sample not in failed for tensor in group]
-        for tensor, value in compress(zip(group, batch.values()), sound) if any(sound) else ():
-            tensor.fill(value)
+    for tensor, (picture, form, array, slot) in held:
+        if picture.origin.sample not in failed:
+            tensor.fill(wrapped(array[slot], torch.Tensor, form.dtype))
     for image in images:
         sample = image._picture.origin.sample if isinstance(image, PendingImage) else None
         try:
@@ -133,22 +137,17 @@ def _with_shared_origins(jobs: list[Job], blame: Blame) -> Iterator[list[Job]]:
 
 
 def _render(jobs: list[Job], blame: Blame, threads: int) -> None:
-    """The only tensor of its size has no batch to be stacked in. Those are decoded together all the same."""
-    groups: dict[tuple[Form, Batch | None], list[Job]] = {}
+    """Images that are each alone in their arrays, as detection's are, are decoded together all the same."""
+    groups: dict[tuple[Form, int], list[Job]] = {}
     for job in jobs:
-        groups.setdefault((job.form, job.batch if job.batch.stacks else None), []).append(job)
-    for (form, batch), group in groups.items():
+        groups.setdefault((job.form, id(job.images) if len(job.images) > 1 else 0), []).append(job)
+    for (form, stacked), group in groups.items():
         samples = [job.picture.origin.sample for job in group]
         for chunk, places in chunks([job.picture for job in group], renumbered(blame, samples)):
             rendering = Rendering(chunk.before(segment_of(form)), Pictures(chunk.layer), None, threads)
-            if batch:
-                outs = batch.room(form, rendering.layouts(0))
-                assert outs
-                for sample, error in rendering.write(outs, np.array([group[place].slot for place in places])).items():
-                    blame(samples[places[sample]], error)
-                continue
-            for place, result in zip(places, rendering.values()):
-                if isinstance(result, UnreadableError):
-                    blame(samples[place], result)
-                else:
-                    group[place].batch.put(group[place].slot, result)
+            if stacked:
+                failures = rendering.write([group[0].images], np.array([group[place].slot for place in places]))
+            else:
+                failures = rendering.write_apart([group[place].images for place in places])
+            for sample, error in failures.items():
+                blame(samples[places[sample]], error)

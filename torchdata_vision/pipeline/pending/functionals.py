@@ -73,6 +73,23 @@ V2_STEPS = {
 }
 
 
+# The operations of RandAugment and its kin that read pixels. The others come down to methods that are recorded.
+_IN_POLICIES = {
+    "Brightness": "adjust_brightness",
+    "Color": "adjust_saturation",
+    "Contrast": "adjust_contrast",
+    "Sharpness": "adjust_sharpness",
+    "AutoContrast": "autocontrast",
+    "Equalize": "equalize",
+}
+V2_POLICIES = {"AutoAugment", "RandAugment", "TrivialAugmentWide"}
+
+
+def record_of_policy(image: Any, operation: str, magnitude: float) -> PendingImage | None:
+    name = _IN_POLICIES.get(operation, "")
+    return record(name, image, *([1.0 + magnitude] if name.startswith("adjust") else []))
+
+
 def record(name: str, image: Any, *arguments: Any, **keywords: Any) -> PendingImage | None:
     """The function's result, unless it must run as written."""
     if name not in _FUNCTIONS or not isinstance(image, PendingImage) or image.mode not in ("RGB", "L"):

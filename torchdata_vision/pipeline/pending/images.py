@@ -95,6 +95,15 @@ class PendingImage(LateInfo):
             deferral.record(name)
         return pending(picture, describe)
 
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """NumPy gets the pixels without their passing through Pillow. They are kept, and the image stays pending."""
+        note_forcing("numpy.array")
+        vars(self)["_picture"] = kept = self._picture.kept()
+        pixels = kept.origin.item
+        shape = pixels.shape[: 3 if self.mode == "RGB" else 2]
+        return {"version": 3, "typestr": "|u1", "shape": shape, "data": pixels.data.toreadonly()}
+
     def __exit__(self, *_: object) -> None:
         """It holds no open file."""
 

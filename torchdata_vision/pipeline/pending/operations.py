@@ -5,11 +5,14 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
+from PIL import ImageFilter
 from PIL.Image import Resampling, Transform, Transpose
 
 from ...decoding.glance import is_modest
 from ...kernels import parameters as p
+from ...planning.effects import LARGEST_BLUR
 from .calls import GREY, NEAREST, Call, Kind, effect
+from .deferral import current
 from .pictures import Picture
 
 _FILTERS = {
@@ -19,7 +22,7 @@ _FILTERS = {
     Resampling.BICUBIC: p.BICUBIC,
     Resampling.LANCZOS: p.LANCZOS,
 }
-_WARPS = {Resampling.NEAREST: p.WARP_NEAREST, Resampling.BILINEAR: p.WARP_BILINEAR}
+_WARPS = {Resampling.NEAREST: p.WARP_NEAREST, Resampling.BILINEAR: p.WARP_BILINEAR, Resampling.BICUBIC: p.WARP_BICUBIC}
 _FLIPS = {Transpose.FLIP_TOP_BOTTOM: (0,), Transpose.FLIP_LEFT_RIGHT: (1,), Transpose.ROTATE_180: (0, 1)}
 _FIXED_POINT = 1 << 14  # Well within the coordinates for which Pillow's nearest warp counts in 16.16 bits.
 _LEVELS = list(range(256))
@@ -94,7 +97,7 @@ def transpose(picture: Picture, method: Any) -> Picture | None:
 def transform(
     picture: Picture, size: Any, method: Any, data: Any = None, resample: Any = 0, fill: int = 1, fillcolor: Any = None
 ) -> Picture | None:
-    if method is not Transform.AFFINE or tuple(size) != picture.size or fill != 1:
+    if method != Transform.AFFINE or tuple(size) != picture.size or fill != 1:
         return None
     a, b, c, d, e, f = matrix = tuple(map(float, data))
     code, colour = _WARPS[resample], levels(picture, fillcolor)
@@ -103,6 +106,8 @@ def transform(
         return None
     if picture.mode == "P":
         code = p.WARP_NEAREST
+    if code != p.WARP_NEAREST and current.get() is None:
+        return None  # These can be a level off, which only a batch's speed is worth.
     if code == p.WARP_NEAREST and b == d == 0 and not (a == e == 1 and c.is_integer() and f.is_integer()):
         return None  # Pillow scales by another routine, which rounds otherwise.
     return picture.then(effect(code, matrix=matrix, fill=colour))
@@ -121,4 +126,14 @@ def point(picture: Picture, lut: Any, mode: None = None) -> Picture | None:
     return None
 
 
-METHODS: list[Callable[..., Picture | None]] = [copy, convert, crop, resize, transpose, transform, point]
+def filter(picture: Picture, filter: Any) -> Picture | None:
+    if (
+        type(filter) is not ImageFilter.GaussianBlur
+        or picture.mode == "P"
+        or not isinstance(filter.radius, numbers.Real)
+    ):
+        return None
+    return picture.then(effect(p.BOX_BLURS, radius)) if 0 < (radius := float(filter.radius)) <= LARGEST_BLUR else None
+
+
+METHODS: list[Callable[..., Picture | None]] = [copy, convert, crop, resize, transpose, transform, point, filter]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ...errors import UnreadableError
-from ...kernels.arena import Arena
+from ...kernels.arena import Arena, whole
 from ...kernels.parameters import Bytes
 from ...planning.canvas import Canvas
 from ...planning.plan import Segment
@@ -35,12 +35,16 @@ class Shelf(Protocol):
         """Each with the places of its samples among the items."""
 
 
+def _nothing(canvas: Canvas, samples: Sequence[int]) -> None:
+    pass
+
+
 @dataclass(eq=False)
 class Chunk:
     """A layer, and what is still to be done to it. As a shelf, its items are its samples' numbers."""
 
     layer: Layer
-    draw: Draw = lambda canvas, samples: None
+    draw: Draw = _nothing
 
     def chunks(self, items: Sequence[int], fail: Fail) -> Iterator[tuple["Chunk", list[int]]]:
         taken = Chunk(self.layer.take(items), lambda canvas, some: self.draw(canvas, [items[each] for each in some]))
@@ -56,13 +60,14 @@ class Chunk:
 
     def render(self, fail: Fail) -> Arena:
         """Every sample's pixels, in memory of their own."""
-        canvas, count = self.layer.canvas(False), len(self.layer.sizes)
-        self.draw(canvas, range(count))
-        passes = Passes(canvas.image)
-        held, failures = self.layer.read(slice(0, count), passes.windows())
+        count, passes = len(self.layer.sizes), None
+        if count > 1 or self.draw is not _nothing:
+            self.draw(canvas := self.layer.canvas(False), range(count))
+            passes = Passes(canvas.image)
+        held, failures = self.layer.read(slice(0, count), passes.windows() if passes else whole(self.layer.sizes))
         for place, error in failures.items():
             fail(place, error)
-        return passes.interleaved(held, 0)
+        return passes.interleaved(held, 0) if passes else Arena.of([held.picture(0).copy()])
 
 
 class _InMemory:
@@ -147,13 +152,22 @@ class Picture(NamedTuple):
         return next(chunks([self], raise_it))[0]
 
     def pixels(self) -> Bytes:
-        """Height × width × channels, to be read and not kept."""
+        """Height × width × channels. They may be shared, and must never be written to."""
         origin = self.origin
         if not self.calls and origin.following and not origin.held:
             origin.hold()
+        if not self.calls and origin.shelf is IN_MEMORY:
+            return np.asarray(origin.item)
         if not self.calls and isinstance(origin.shelf, _Held):
             return origin.shelf.pictures.picture(origin.item)
         return self.alone().render(raise_it).picture(0)
+
+    def kept(self) -> "Picture":
+        """The same picture, worked out."""
+        origin = Origin(
+            IN_MEMORY, self.pixels(), len(self.mode), self.size, dict, self.origin.palette, self.origin.sample
+        )
+        return Picture(origin, self.mode, self.size)
 
 
 def chunks(pictures: Sequence[Picture], fail: Fail) -> Iterator[tuple[Chunk, list[int]]]:
@@ -166,7 +180,8 @@ def chunks(pictures: Sequence[Picture], fail: Fail) -> Iterator[tuple[Chunk, lis
         items = [pictures[place].origin.item for place in group]
         for chunk, found in shelf.chunks(items, renumbered(fail, group)):
             places = [group[each] for each in found]
-            yield chunk.then(partial(_draw, [pictures[place].calls for place in places], greyed)), places
+            chains = [pictures[place].calls for place in places]
+            yield chunk.then(partial(_draw, chains, greyed)) if greyed or any(chains) else chunk, places
 
 
 def renumbered(fail: Fail, places: Sequence[int]) -> Fail:

@@ -88,6 +88,14 @@ def _v2_methods(kind: Any) -> dict[str, Callable[..., Any]]:
     return {"_call_kernel": call_kernel}
 
 
+def _policy_methods(kind: Any) -> dict[str, Callable[..., Any]]:
+    def apply(step: Any, image: Any, operation: str, magnitude: float, *arguments: Any, **keywords: Any) -> Any:
+        result = functionals.record_of_policy(image, operation, magnitude)
+        return result or kind._apply_image_or_video_transform(step, image, operation, magnitude, *arguments, **keywords)
+
+    return {"_apply_image_or_video_transform": apply}
+
+
 def _v1_methods(kind: Any) -> dict[str, Callable[..., Any]]:
     def forward(step: Any, img: Any) -> Any:
         recordable = isinstance(img, PendingImage) and img.mode in _PIL_FORMS
@@ -120,6 +128,8 @@ def _stand_in(kind: type) -> type | None:
         methods = _closing_methods(kind)
     elif library == "torchvision" and issubclass(kind, v2.Transform) and kind.__name__ in functionals.V2_STEPS:
         methods = _v2_methods(kind)
+    elif library == "torchvision" and issubclass(kind, v2.Transform) and kind.__name__ in functionals.V2_POLICIES:
+        methods = _policy_methods(kind)
     elif kind in functionals.V1_STEPS:
         methods = _v1_methods(kind)
     elif kind is Delivery:

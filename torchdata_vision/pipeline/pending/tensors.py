@@ -17,7 +17,8 @@ from .deferral import Deferral, Disguise, note_forcing
 from .pictures import Picture
 
 _METADATA = {
-    *(getattr(torch.Tensor, name).__get__ for name in ("shape", "dtype", "ndim", "device", "is_cpu", "requires_grad")),
+    torch.Tensor.requires_grad.__get__,  # type: ignore[attr-defined]
+    *(getattr(torch.Tensor, name).__get__ for name in ("shape", "dtype", "ndim", "device", "is_cpu", "is_nested")),
     *(getattr(torch.Tensor, name) for name in ("size", "dim", "numel", "is_floating_point", "__len__")),
 }
 
@@ -82,13 +83,13 @@ def segment_of(form: Form) -> Segment:
     return Segment(0, 0, form, [])
 
 
-def layouts_of(form: Form, size: tuple[int, int]) -> list[Layout]:
-    return [((form.image.channels, size[1], size[0]), form.dtype)]
+def layout_of(form: Form, size: tuple[int, int]) -> Layout:
+    return (form.image.channels, size[1], size[0]), form.dtype
 
 
 def pending_tensor(picture: Picture, form: Form, deferral: Deferral) -> PendingTensor:
     kind = PendingTensor if form.image.container is torch.Tensor else _PendingImageTensor
-    tensor: PendingTensor = torch_internals.hollow(kind, *layouts_of(form, picture.size)[0])
+    tensor: PendingTensor = torch_internals.hollow(kind, *layout_of(form, picture.size))
     tensor._picture, tensor._form = picture, form
     deferral.tensors.append(weakref.ref(tensor))
     return tensor
