@@ -5,6 +5,7 @@ import json
 import pickle
 from pathlib import Path
 
+import PIL
 import pytest
 from released import make
 
@@ -48,7 +49,10 @@ def test_flags_config_keys_and_json_fields(facts, tmp_path):
 def test_pickled_presets_give_the_same_draws_and_pixels(release, facts, tmp_path):
     pickled = pickle.loads((release / "presets.pickle").read_bytes())
     for recipes in pickled, make.recipes():
-        assert {name: make.digest(name, recipe, tmp_path) for name, recipe in recipes.items()} == facts["digests"]
+        digests = {name: make.digest(name, recipe, tmp_path) for name, recipe in recipes.items()}
+        changed = {name for name, digest in facts["digests"].items() if digests[name] != digest}
+        # Before version 13, Pillow resizes the two axes of one of these crops in the other order, and so do we.
+        assert changed == ({"random_resized_crop"} if int(PIL.__version__.split(".")[0]) < 13 else set())
 
 
 def test_configs(facts, tmp_path):
