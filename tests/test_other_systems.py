@@ -16,6 +16,7 @@ def test_imports_spawned_workers_threads_the_cache_and_the_commands(system, tmp_
     monkeypatch.setenv("PRETEND", system)
     found = json.loads(python(HERE / "other_systems" / "session.py", cwd=tmp_path))
     assert "it needs Linux" in found["explanation"]
+    assert found["links preadv"] == (system == "darwin")  # LLVM ends the process if a symbol is missing.
     if system == "darwin":
         assert found["packs"] and (found["warnings"], found["entries"]) == ([], [4])
         assert found["timed"] == ["torchvision", "no cache", "cached"]

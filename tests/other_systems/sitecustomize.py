@@ -12,7 +12,7 @@ import types
 
 SYSTEM = os.environ["PRETEND"]
 
-# preadv came with macOS 11, and a Python that was built for an older one lacks it.
+# A Python that was built for macOS 10 lacks os.preadv on any macOS.
 _LINUX_ONLY = r"""
     os\.(memfd_create|MFD_.*|preadv|pwritev|RWF_.*|posix_f.*|POSIX_FADV_.*|sched_.*|O_(DIRECT|TMPFILE|PATH|NOATIME))
   | os\.(fdatasync|eventfd|pipe2|splice|copy_file_range|pidfd_open|getrandom|.*xattr)
@@ -25,6 +25,7 @@ _UNIX_ONLY = r"""
   | signal\.(SIG(KILL|PIPE|ALRM|HUP|CHLD|BUS|USR.)|alarm|setitimer|pthread_.*) | multiprocessing\.reduction\.DupFd
 """
 _ABSENT = re.compile(_LINUX_ONLY + (f"| {_UNIX_ONLY}" if SYSTEM == "win32" else ""), re.VERBOSE)
+_VALUES = {"sys.platform": SYSTEM, "os.sep": "\\" if SYSTEM == "win32" else "/"}
 _import = builtins.__import__
 
 
@@ -34,7 +35,7 @@ class _Disguised(types.ModuleType):
             raise AttributeError(f"{SYSTEM} has no {full}")
         if full == "multiprocessing.reduction":
             return _Disguised(full)
-        return SYSTEM if full == "sys.platform" else getattr(sys.modules[self.__name__], name)
+        return _VALUES.get(full) or getattr(sys.modules[self.__name__], name)
 
 
 def _import_for_us(name, globals=None, locals=None, fromlist=(), level=0):

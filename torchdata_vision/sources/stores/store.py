@@ -22,7 +22,7 @@ from .blobs import Blob
 from .remote import Remote, concurrently
 from .tars import plain_name
 
-ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|tar\.(?:gz|bz2|xz|zst))(?=/)", re.IGNORECASE)
+ARCHIVE = re.compile(rf"\.(?:zip|tar|tgz|tar\.(?:gz|bz2|xz|zst))(?=/|{re.escape(os.sep)})", re.IGNORECASE)
 
 
 @functools.cache
@@ -46,7 +46,7 @@ class Store:
     def member(self, path: str) -> tuple[Archive, str] | None:
         """The archive that a path passes through, and the rest of the path."""
         archive = self._archive(path)
-        return (archive, plain_name(path[len(archive.blob.location) :])) if archive else None
+        return (archive, plain_name(path[len(archive.blob.location) :].replace(os.sep, "/"))) if archive else None
 
     def _archive(self, path: str) -> Archive | None:
         after_host = path.find("/", path.find("://") + 3) if is_url(path) else 0
