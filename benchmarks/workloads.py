@@ -61,7 +61,9 @@ def _trivial_augment(interpolation: InterpolationMode = InterpolationMode.BILINE
 def _albumentations() -> Any:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Otherwise importing it asks the network for its latest version.
     import albumentations as A
+    import cv2
 
+    cv2.setNumThreads(0)  # As its guide advises. Otherwise each worker's idle threads spin on the others' cores.
     return A.Compose([A.Resize(224, 224), A.HorizontalFlip(), A.ShiftScaleRotate(), A.Normalize(), A.ToTensorV2()])
 
 
@@ -111,7 +113,7 @@ WORKLOADS = {
         _imagenet(lambda: _modern(v2.ColorJitter(0.4, 0.4, 0.4, 0.1), v2.RandomGrayscale(0.2))), short_epoch=1024
     ),
     "resnet50-weights": Workload(_imagenet(ResNet50_Weights.DEFAULT.transforms)),
-    "albumentations": Workload(_imagenet(_albumentations), reader=_WithOpenCV, baseline="stock code"),
+    "albumentations": Workload(_imagenet(_albumentations), long_epoch=8192, reader=_WithOpenCV, baseline="stock code"),
     "12-megapixels": Workload(_large, batch_size=8, short_epoch=64, draft=True),
     "paddle-simple": Workload(
         _imagenet(lambda: paddle.simple_transform(True)),
