@@ -130,6 +130,8 @@ def main() -> None:
     if not (listing := options.data / "imagenet" / "list.txt").is_file():
         parser.error(f"{listing} does not exist. Pass a folder that holds imagenet/list.txt.")
     with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
+        if not drop_from_memory(Path(scratch)):
+            parser.error(f"{scratch} lies in memory, or this isn't Linux. Pass a --folder on a disk.")
         report_index(Path(scratch, "index"), sorted(options.entries), options.workers)
         report_disk(Path(scratch), listing, options)
 

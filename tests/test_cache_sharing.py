@@ -80,6 +80,8 @@ def test_a_copy_of_the_data_hits_and_is_hashed_only_once(listing, cache):
         assert [decodes(copied, cache) for _ in range(3)] == [0, 0, 0]
     assert hashed.call_count == COUNT and packed_bytes(cache) == COUNT * ENTRY_BYTES
     assert [found.entries for found in list_caches(cache)] == [COUNT, COUNT]
+    shutil.rmtree(next(cache.glob("*/*.pack")).parent)
+    assert [found.entries for found in list_caches(cache)] == [0]
 
 
 def test_pictures_that_trade_names_keep_their_entries(listing, cache):

@@ -23,6 +23,7 @@ from torchdata_vision.cache.budget import default_root
 from torchdata_vision.cache.listing import list_caches
 from torchdata_vision.cli import app
 from torchdata_vision.sources import cifar
+from torchdata_vision.tools.caching import drop_from_memory
 
 COLOUR = 200, 90, 30
 BRIEFLY = "--seconds 0 --rounds 1 --batch-size 2"
@@ -343,10 +344,19 @@ def test_bench_says_whether_the_caches_disk_is_slower_than_decoding(folder, monk
     real = pkgutil.resolve_name(f"torchdata_vision.{slow}")
     monkeypatch.setattr(f"torchdata_vision.{slow}", lambda *given, **more: time.sleep(0.02) or real(*given, **more))
     (folder / "disk").mkdir()
+    if not drop_from_memory(folder / "disk"):
+        pytest.skip("This file system keeps its files in memory.")
     result = result_of(f"bench train.list --workers 0 --set cache=disk/cache {BRIEFLY}")
     assert f"the disk of {folder / 'disk'}, the cache gives {result['cached_on_disk']:,.0f}" in result["advice"][0]
     assert ("slower than decoding" in result["advice"][0]) == (slow == "cache.packs._read")
     assert not any((folder / "disk").iterdir())
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="Needs a file system in memory.")
+def test_bench_takes_no_memory_for_a_disk():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+        result = result_of(f"bench train.list --workers 0 --set cache={memory} {BRIEFLY}")
+    assert result["cached_on_disk"] is None and "disk" not in " ".join(result["advice"])
 
 
 def test_cache_lists_and_clears_both_versions(folder):

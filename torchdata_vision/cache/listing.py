@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from ..sources.paths import PathLike
 from .budget import default_root
 from .index import Index
 from .records import NAME
-from .survey import VERSION, cache_paths, files_in, read_about, version_1_sizes, version_of
+from .survey import VERSION, cache_paths, files_in, pack_numbers, read_about, version_1_sizes, version_of
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ def summarise(path: Path) -> CacheSummary:
     files, index = files_in(path), Index(path)
     if version_of(path) == VERSION:
         index.refresh(files)
-    entries = sum(map(len, index.scan(NAME)))
+    packs = pack_numbers(path.parent)
+    entries = sum(int(np.isin(records["pack"], packs).sum()) for records in index.scan(NAME))
     return CacheSummary(path, *read_about(path), entries, sum(status.st_size for status in files.values()))
 
 

@@ -55,6 +55,11 @@ def numbered(files: dict[str, os.stat_result], suffix: str) -> dict[int, int]:
     return {int(match[1], 16): size for match, size in found if match and match[2] == suffix}
 
 
+def pack_numbers(root: Path) -> list[int]:
+    """Of all the caches under ``root``. A record of one may lead to another's pack."""
+    return [number for path in cache_paths(root) for number in numbered(files_in(path), "pack")]
+
+
 def read_about(path: Path) -> tuple[str, list[str]]:
     """A cache's source and recipe."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):

@@ -14,7 +14,7 @@ from .bands import stored_size
 from .index import Index
 from .marks import Mark, new_token
 from .records import CONTENT, NAME, RECORD, Record, Records, is_sound
-from .survey import BLOCK, Survey, cache_paths, files_in, numbered, pack_path
+from .survey import BLOCK, Survey, files_in, pack_numbers, pack_path
 from .writer import RECORD_CHARGE, Writer
 
 _DEAD_SHARE = 16  # A pack is copied to free this fraction of it, or more.
@@ -29,7 +29,7 @@ def merge(index: Index) -> None:
             logs.append(f"merging-{new_token():08x}.log")
             os.rename(folder / name, folder / logs[-1])
     index.refresh(files_in(folder))
-    index.merge(logs, {number for path in cache_paths(folder.parent) for number in numbered(files_in(path), "pack")})
+    index.merge(logs, pack_numbers(folder.parent))
     index.refresh(files_in(folder))
 
 

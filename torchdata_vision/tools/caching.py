@@ -7,6 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from ..cache.budget import default_root
 from ..cache.listing import CacheSummary, list_caches, summarise
 from ..datasets.base import pipeline_of
@@ -36,8 +38,11 @@ def root_of(selection: Selection) -> Path:
 
 
 def drop_from_memory(root: Path) -> bool:
-    """Have the next reads of the caches in this folder go to the disk, if the system has a way."""
+    """Have the next reads of the caches in this folder go to the disk, if there is one and the system has a way."""
     if sys.platform != "linux":
+        return False
+    in_memory = (each.mountpoint for each in psutil.disk_partitions(all=True) if each.fstype == "tmpfs")
+    if root.stat().st_dev in (os.stat(each).st_dev for each in in_memory if os.path.isdir(each)):
         return False
     for pack in root.glob("*/*.pack"):
         with pack.open("rb") as file:
