@@ -1,12 +1,13 @@
 """A cache of a million entries, and one that is read from the disk: ``python -m benchmarks.large_cache DATA``.
 
-Linux only. It writes about 1.5 GB under ``--folder``, whose disk it measures.
+Linux only. It writes about 2.5 GB under ``--folder``, whose disk it measures.
 """
 
 import argparse
 import io
 import multiprocessing
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -87,18 +88,38 @@ def disk_rate(root: Path) -> float:
         return sum(pool.map(read, root.glob("*/*.pack"))) / (time.perf_counter() - start)
 
 
-def report_disk(scratch: Path, listing: Path, options: argparse.Namespace) -> None:
-    originals, paths = ListFileImages(listing).paths, []
-    for number in range(options.samples):  # A byte after the picture makes each copy an entry of its own.
+def distinct_photographs(scratch: Path, listing: Path, count: int) -> list[Path]:
+    originals, paths = ListFileImages(listing, label_column=[]).paths, []
+    for number in range(count):  # A byte after the picture makes each copy an entry of its own.
         paths.append(scratch / f"{number}.jpg")
         paths[-1].write_bytes(Path(originals[number % len(originals)]).read_bytes() + b"%d" % number)
+    return paths
+
+
+def report_filling(root: Path, paths: list[Path], options: argparse.Namespace) -> None:
+    print("\n| A first epoch, images a second | torchvision | Filling the cache | Ratio |\n|---|--:|--:|--:|")
+    recipes = {"resize-crop": presets.resize_crop(train=True), "random-resized-crop": presets.random_resized_crop()}
+    for name, recipe in recipes.items():
+        rounds = []
+        for _ in range(options.rounds):
+            cached = ImageFiles(paths, None, recipe, cache=root, cache_limit="1TB")
+            cached.__getitems__(range(8))  # Loads the kernels before the workers fork.
+            both = Plain(cached.subset(range(min(len(paths), 1024)))), cached
+            rounds.append([Consumer(standard_loader(each, BATCH, options.workers)).rate() for each in both])
+            shutil.rmtree(root)
+        stock, ours = map(statistics.median, zip(*rounds))
+        print(f"| {name} | {stock:,.0f} | {ours:,.0f} | {ours / stock:.1f}× |", flush=True)
+
+
+def report_disk(scratch: Path, paths: list[Path], options: argparse.Namespace) -> None:
     root, recipe = scratch / "photographs", presets.resize_crop(train=True)
     plain, cached = (ImageFiles(paths, None, recipe, cache=cache, cache_limit="1TB") for cache in (False, root))
     baseline = Plain(plain.subset(range(min(len(paths), 1024))))
     loaders = {"torchvision": baseline, "no cache": plain, "cached": cached}
     plain.__getitems__(range(8))  # Loads the kernels before the workers fork.
     consumers = {name: Consumer(standard_loader(each, BATCH, options.workers)) for name, each in loaders.items()}
-    first = {name: consumer.rate() for name, consumer in consumers.items()}
+    for consumer in consumers.values():
+        consumer.rate()
     entry = sum(pack.stat().st_size for pack in root.glob("*/*.pack")) / len(paths)
     rounds = [
         {
@@ -111,7 +132,6 @@ def report_disk(scratch: Path, listing: Path, options: argparse.Namespace) -> No
         for _ in range(options.rounds)
     ]
     rates = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
-    rates["first epoch, filling the cache"] = first["cached"]
     print(f"\nresize-crop, {len(paths):,} images of {entry / 1e3:.0f} kB each when cached, {options.workers} workers\n")
     print("| | Images a second | Against torchvision |\n|---|--:|--:|")
     for name, rate in rates.items():
@@ -133,7 +153,9 @@ def main() -> None:
         if not drop_from_memory(Path(scratch)):
             parser.error(f"{scratch} lies in memory, or this isn't Linux. Pass a --folder on a disk.")
         report_index(Path(scratch, "index"), sorted(options.entries), options.workers)
-        report_disk(Path(scratch), listing, options)
+        paths = distinct_photographs(Path(scratch), listing, options.samples)
+        report_filling(Path(scratch, "filling"), paths, options)
+        report_disk(Path(scratch), paths, options)
 
 
 if __name__ == "__main__":

@@ -115,7 +115,8 @@ def files_under(cache: Path) -> list[Path]:
 
 
 def bytes_on_disk(cache: Path) -> int:
-    return sum(-(-file.stat().st_size // 4096) * 4096 for file in files_under(cache))
+    stored = (file for file in files_under(cache) if file.suffix != ".mark")  # Those are empty, and come and go.
+    return sum(-(-file.stat().st_size // 4096) * 4096 for file in stored)
 
 
 def packed_bytes(cache: Path) -> int:

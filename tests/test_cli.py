@@ -383,5 +383,5 @@ def test_demo_prints_the_plan_and_the_rates(monkeypatch):
     monkeypatch.setattr("torchdata_vision.tools.speed.usable_cpus", lambda: 1)
     printed = run("demo --quick").stdout
     assert sum(int(line.split()[-1][:-1]) for line in printed.splitlines() if " ms " in line) in range(96, 105)
-    assert "Generated pictures" in printed and "fused" in printed and printed.count("images/s") == 3
+    assert "Generated pictures" in printed and "fused" in printed and printed.count("images/s ") == 3
     assert not list_caches()

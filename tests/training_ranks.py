@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -76,6 +77,7 @@ def shared_files(mirror):
     dist.barrier()
     recipe = photos(FOLDER).transform
     dataset = Flowers102(FOLDER / "download", transform=recipe, download=True, mirror=mirror, cache=True)
+    time.sleep(0.05)  # Files that have only just been written are hashed on every read.
     opened = []
     sys.addaudithook(lambda event, details: event == "open" and opened.append(str(details[0])))
     own_half = served(make_loader(dataset, 2, num_workers=0))

@@ -29,7 +29,7 @@ _REFRESH_SECONDS = 10
 _PAUSE_SECONDS = 10
 _MERGE_SECONDS = 1  # Between attempts, for someone else may be at it.
 # Misses make a process look for news. Where that is slow, as on a network, it takes a twentieth of the time at most.
-_QUICK_SECONDS, _REST_FACTOR = 0.001, 20
+_QUICK_SECONDS, _REST_FACTOR = 0.002, 20
 
 
 class Cache:
