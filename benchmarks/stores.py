@@ -37,7 +37,7 @@ FLOORS = {
         *((name, "plain files", 0.85) for name in PACKED),
         ("WebDataset", "webdataset", 4),
         ("Hugging Face", "with_transform", 4),
-        ("Parquet", "plain files", None),
+        ("Parquet, in blocks", "plain files", None),
     ],
     "cached": [(f"{name}, cached", "plain files, cached", None) for name in PACKED],
     "http": [("HTTP", "a request a sample", 8), ("shards over HTTP", "a request a sample", None)],
@@ -77,6 +77,8 @@ def pack(data: Data) -> None:
     write_shards(iter(rows), folder / "shard-%d.tar", EPOCH // 8)
     hub_dataset(rows).save_to_disk(folder / "saved", num_shards=2)
     hub_dataset(rows).to_parquet(folder / "all.parquet", batch_size=100)
+    for copy in range(3):  # More than a worker holds in memory.
+        os.link(folder / "all.parquet", folder / f"all-{copy}.parquet")
 
 
 def _serve(listener: socket.socket, folder: Path) -> None:
@@ -144,7 +146,6 @@ def loaders(data: Data, port: int, workers: int) -> dict[str, Callable[[], Any]]
         "tar": (ImageFolder, folder / "all.tar"),
         "WebDataset": (ImageRecords, shards),
         "Arrow": (ImageRecords, folder / "saved" / "*.arrow"),
-        "Parquet": (ImageRecords, folder / "all.parquet"),
         "Hugging Face": (ImageRecords, table),
     }
 
@@ -155,16 +156,18 @@ def loaders(data: Data, port: int, workers: int) -> dict[str, Callable[[], Any]]
         kind, place = local[name]
         return stock(kind(place, recipe, **options).subset(np.arange(EPOCH * repeats) % EPOCH))
 
+    def in_blocks(source: Any) -> Any:
+        return make_loader(ImageRecords(source, recipe), BATCH, num_workers=workers, seed=0)
+
     stream = webdataset.WebDataset(shards, shardshuffle=len(shards)).shuffle(1000).decode("pil")
     return {
         **{name: functools.partial(ours, name) for name in local},
         **{f"{name}, cached": functools.partial(ours, name, 4, cache=folder / "cache") for name in local},
         "webdataset": lambda: stock(stream.to_tuple("jpg", "cls").map_tuple(recipe, None), shuffle=False),
         "with_transform": lambda: stock(table.with_transform(functools.partial(_transform_rows, recipe))),
+        "Parquet, in blocks": lambda: in_blocks(folder / "all*.parquet"),
         "HTTP": lambda: stock(ImageFiles([url + name for name in names], None, recipe)),
-        "shards over HTTP": lambda: make_loader(
-            ImageRecords(f"{url}/shard-{{0..7}}.tar", recipe), BATCH, num_workers=workers
-        ),
+        "shards over HTTP": lambda: in_blocks(f"{url}/shard-{{0..7}}.tar"),
         "a request a sample": lambda: stock(RequestEach(port, names[: 4 * BATCH], recipe)),
     }
 
