@@ -86,6 +86,14 @@ def test_lists_and_paths_lead_into_archives(photos, pack):
         ImageFiles([archive / "gull/9.jpg"])[0]
 
 
+def test_a_batch_may_mix_archives_and_files_and_names_may_share_a_digest(photos, monkeypatch):
+    monkeypatch.setattr(archives, "digests", lambda names: np.array(list(map(len, names)), np.uint64))
+    plain, roots = ImageFolder(photos), (zipped(photos), tarred(photos), photos)
+    paths = [f"{roots[at % 3]}/./{plain.filename(at)}" for at in range(len(plain))]
+    for dataset in ImageFiles(paths, plain.targets, CROP), ImageFolder(roots[0], CROP):
+        assert_same(dataset, photos)
+
+
 def test_subclasses_and_edits_work_in_an_archive(photos):
     class Two(ImageFolder):
         def find_classes(self, directory):

@@ -126,6 +126,11 @@ def test_doubt_lists_the_choices(photos, sources, tmp_path):
         ImageRecords([*sources["parquet"], tmp_path / "b.parquet"])
 
 
+def test_a_field_may_have_dots_in_its_name(photos, tmp_path):
+    path = write_tar(tmp_path / "a.tar", {"a.b/0.x.jpg": rows_of(photos)[0][0], "a.b/0.x.json": b'{"y": 3}'}.items())
+    assert ImageRecords(path, image="x.jpg", label="x.json.y")[0][1] == 3
+
+
 def test_incomplete_records_are_not_passed_over(photos, tmp_path):
     data = rows_of(photos)[0][0]
     members = {"README.md": b"", "0.jpg": data, "0.cls": b"0", "1.cls": b"1", "2.cls": b"2", "2.png": data}

@@ -70,10 +70,14 @@ class Files:
         return list(map(shown, self.paths.at(indices)))
 
     def identities(self, indices: Integers) -> list[bytes | UnreadableError]:
-        return [_identify(self.store, path) for path in self.paths.at(indices)]
+        if members := self.store.members(paths := self.paths.at(indices)):
+            return members[0].identities(members[1])
+        return [_identify(self.store, path) for path in paths]
 
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
         paths, step = self.paths.at(indices), 1 if threads == 1 else _FILES_A_TASK
+        if members := self.store.members(paths):
+            return members[0].read_many(members[1], threads)
         read = functools.partial(_read, self.store)
         if any(map(is_url, paths)):
             return concurrently(read, paths)

@@ -47,7 +47,7 @@ def _records(blob: Blob, with_labels: bool) -> Iterator[tuple[str, Record]]:
 
 def _value(blob: Blob, key: str, record: Record, label: str) -> Any:
     """``label`` is an extension, or one followed by a key of its JSON."""
-    field, _, part = (label, "", "") if label in record else label.partition(".")
+    field, _, part = (label, "", "") if label in record else label.rpartition(".")
     try:
         value = _parser(field)(record[field][2])
         return value[part] if part else value
@@ -58,7 +58,7 @@ def _value(blob: Blob, key: str, record: Record, label: str) -> Any:
 
 def _label_fields(record: Record, asked: Sequence[str] | None) -> list[str]:
     fields = list(filter(_parser, record))
-    return fields + [label for label in asked or () if label not in fields and label.partition(".")[0] in fields]
+    return fields + [label for label in asked or () if label not in fields and label.rpartition(".")[0] in fields]
 
 
 def scan_web_shard(blob: Blob, image: str | None, label: Sequence[str] | None) -> Shard:

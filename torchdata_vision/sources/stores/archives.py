@@ -1,28 +1,26 @@
 """A zip or tar that stands for a folder. A tar inside a tar stands for a folder too, as in ImageNet's download."""
 
 import functools
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+from tqdm import tqdm
 
-from ...errors import MissingError
+from ...errors import MissingError, UnreadableError
+from ...threads import in_threads
 from ..paths import PackedPaths
 from ..table import state_to_pickle
 from .blobs import Blob, BlobFile
 from .indexes import Index, indexed
-from .tars import LARGEST_HEADER, NOWHERE, Span, read_tar_member, tar_members
+from .remote import concurrently
+from .tars import LARGEST_HEADER, NOWHERE, Span, plain_name, read_tar_member, tar_members
 from .zips import read_zip_member, zip_members
 
 
-def _digest(text: str) -> int:
-    return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))
-
-
 def digests(texts: Iterable[str]) -> NDArray[np.uint64]:
-    return np.fromiter(map(_digest, texts), np.uint64)
+    return np.fromiter((xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass")) for text in texts), np.uint64)
 
 
 def _is_zip(blob: Blob) -> bool:
@@ -41,7 +39,8 @@ def _nested_members(blob: Blob) -> Iterator[tuple[str, Span]]:
 
 
 def _scan(blob: Blob) -> Index:
-    members = dict(zip_members(blob) if _is_zip(blob) else _nested_members(blob))  # The last of a name counts.
+    found = zip_members(blob) if _is_zip(blob) else _nested_members(blob)
+    members = dict(iter(tqdm(found, "Indexing", unit="file", delay=2, disable=None)))  # The last of a name counts.
     names, keys = PackedPaths(members), digests(members)
     order = keys.argsort()
     return [names.text, names.offsets, np.array([*members.values()], np.int64).reshape(-1, 4), keys[order], order]
@@ -63,24 +62,34 @@ class Archive:
         parents = {name.rpartition("/")[0] for name in self.below("")}
         return {"/".join(parent.split("/")[:depth]) for parent in parents for depth in range(parent.count("/") + 2)}
 
-    def span(self, name: str) -> Span | None:
-        key = np.uint64(_digest(name))
-        at = int(self._keys.searchsorted(key))
-        while at < len(self._keys) and self._keys[at] == key:
-            member, names = int(self._order[at]), self._names
-            if names.text.data[names.offsets[member] : names.offsets[member + 1]] == os.fsencode(name):
-                return Span(*self._spans[member].tolist())
-            at += 1
-        return None
+    def spans(self, names: Sequence[str]) -> list[Span | None]:
+        keys, spans = digests(names := list(map(plain_name, names))), list[Span | None]([None] * len(names))
+        places, at = np.arange(len(names)), self._keys.searchsorted(keys)
+        while len(places := places[at[places] < len(self._keys)]):  # Twice only if two names share a digest.
+            places = places[self._keys[at[places]] == keys[places]]
+            members = self._order[at[places]]
+            for place, name, span in zip(places.tolist(), self._names.names(members), self._spans[members].tolist()):
+                if name == names[place]:
+                    spans[place] = Span._make(span)
+            places, at = places[[spans[place] is None for place in places.tolist()]], at + 1
+        return spans
 
-    def _find(self, name: str) -> tuple[str, Span]:
-        path = f"{self.blob.name}/{name}"
-        if (span := self.span(name)) is None:
-            raise MissingError.of(path, "is not in the archive. Correct its path or the root.")
-        return path, span
+    def _missing(self, name: str) -> UnreadableError:
+        return MissingError.of(f"{self.blob.name}/{name}", "is not in the archive. Correct its path or the root.")
 
-    def identity(self, name: str) -> bytes:
-        return self.blob.identity + self._find(name)[1].start.to_bytes(8)
+    def identities(self, names: Sequence[str]) -> list[bytes | UnreadableError]:
+        found = zip(names, self.spans(names))
+        return [self.blob.identity + span.start.to_bytes(8) if span else self._missing(name) for name, span in found]
 
-    def read(self, name: str) -> bytes:
-        return (read_zip_member if _is_zip(self.blob) else read_tar_member)(self.blob, *self._find(name))
+    def read_many(self, names: Sequence[str], threads: int = 1) -> Iterator[bytes | UnreadableError]:
+        spans, reader = self.spans(names), read_zip_member if _is_zip(self.blob) else read_tar_member
+
+        def read(place: int) -> bytes | UnreadableError:
+            name, span = names[place], spans[place]
+            try:
+                return reader(self.blob, f"{self.blob.name}/{name}", span) if span else self._missing(name)
+            except UnreadableError as error:
+                return error
+
+        places = range(len(names))
+        return concurrently(read, places) if self.blob.remote else in_threads(read, places, threads)

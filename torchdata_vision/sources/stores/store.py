@@ -6,14 +6,14 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from ...errors import MissingError
+from ...errors import MissingError, UnreadableError
 from ..paths import PackedPaths
 from ..table import state_to_pickle
 from ..urls import is_url, is_web, shown, without_query
@@ -28,6 +28,12 @@ ARCHIVE = re.compile(rf"\.(?:zip|tar|tgz|tar\.(?:gz|bz2|xz|zst))(?=/|{re.escape(
 @functools.cache
 def _opening(pid: int) -> threading.Lock:
     return threading.Lock()
+
+
+def _sound(found: bytes | UnreadableError) -> bytes:
+    if isinstance(found, UnreadableError):
+        raise found
+    return found
 
 
 class Store:
@@ -47,6 +53,17 @@ class Store:
         """The archive that a path passes through, and the rest of the path."""
         archive = self._archive(path)
         return (archive, plain_name(path[len(archive.blob.location) :].replace(os.sep, "/"))) if archive else None
+
+    def members(self, paths: Sequence[str]) -> tuple[Archive, list[str]] | None:
+        """The same for a batch, if it all lies in one archive."""
+        try:
+            if not (paths and self._archives and (archive := self._archive(paths[0]))):
+                return None
+        except UnreadableError:  # Each of its samples then meets it.
+            return None
+        start = f"{archive.blob.location}/"
+        inside = [path[len(start) :] for path in paths if path.startswith(start)]
+        return (archive, inside) if len(inside) == len(paths) else None
 
     def _archive(self, path: str) -> Archive | None:
         after_host = path.find("/", path.find("://") + 3) if is_url(path) else 0
@@ -69,7 +86,7 @@ class Store:
 
     def is_file(self, path: str) -> bool:
         if member := self.member(path):
-            return member[0].span(member[1]) is not None
+            return member[0].spans([member[1]]) != [None]
         return self.remote.is_file(path) if is_url(path) else os.path.isfile(path)
 
     def is_folder(self, path: str) -> bool:
@@ -80,13 +97,13 @@ class Store:
 
     def read(self, path: str) -> bytes:
         if member := self.member(path):
-            return member[0].read(member[1])
+            return _sound(next(member[0].read_many([member[1]])))
         return self.remote.read(path) if is_url(path) else Path(path).read_bytes()
 
     def identity(self, path: str) -> bytes:
         """Of a member or a URL, with no request."""
         if member := self.member(path):
-            return member[0].identity(member[1])
+            return _sound(member[0].identities([member[1]])[0])
         place, (key,) = xxhash.xxh3_128_digest(os.fsencode(path)), digests([path])
         at = self._urls.searchsorted(key)
         if at < len(self._urls) and self._urls[at] == key:
