@@ -15,6 +15,7 @@ from PIL import Image, ImageFilter, ImageOps
 from torch.utils.data import DataLoader, Dataset, Subset
 from torchvision import transforms as v1
 from torchvision import tv_tensors
+from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional, v2
 
 from torchdata_vision import ImageFiles, ListFileSegmentation, ReproducibleSampler, fuse_dataset, open_image
@@ -28,10 +29,11 @@ MEAN, STD = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
 @pytest.fixture(scope="module")
 def paths(tmp_path_factory):
     """Each has a mask beside it. One is grey, and one is no ordinary file."""
-    folder, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    folder, rng = tmp_path_factory.mktemp("photos") / "class", np.random.default_rng(0)
+    folder.mkdir()
     paths = [folder / f"{number}.jpg" for number in range(COUNT)]
     for number, path in enumerate(paths):
-        image = picture(rng, *rng.integers(160, 200, 2))
+        image = picture(rng, *rng.integers(221, 250, 2))
         image.convert({3: "L", 5: "CMYK"}.get(number, "RGB")).save(path)
         ids = image.quantize(20)
         (ids if number % 2 else Image.fromarray(np.asarray(ids))).save(path.with_suffix(".png"))
@@ -150,6 +152,35 @@ def test_a_smooth_warp_is_within_a_level(paths, interpolation):
     (ours,), (theirs,) = epoch(fused)[0], epoch(Mine(paths[:5], steps, Image.open))[0]
     torch.testing.assert_close(ours, theirs, atol=1, rtol=0)
     assert "needs pixels" not in fused.explain()
+
+
+@pytest.mark.parametrize("name", ["v2", "a filter", "a v1 policy", "views"])
+def test_small_pictures_give_the_same_batches_whoever_does_the_work(paths, name, tmp_path):
+    small, transform = [tmp_path / path.name for path in paths], (DEFERRED | FORCED)[name]()
+    for path, target in zip(paths, small):
+        Image.open(path).convert("RGB").resize((50, 40)).save(target)
+    expected = epoch(Mine(small, transform, Image.open))
+    with counting_decodes() as decodes:
+        assert_same(epoch(fuse_dataset(Mine(small, transform))), expected)
+    assert (decodes.value == COUNT) == (name in DEFERRED)
+    assert_same([epoch(fuse_dataset(Mine(small, transform), cache=tmp_path / "cache")) for _ in "12"], [expected] * 2)
+
+
+def test_fused_data_sets_that_are_added_share_a_batch_and_keep_their_caches(paths, tmp_path):
+    both = fuse_dataset(Mine(paths[:5], recipe()), cache=tmp_path) + fuse_dataset(Mine(paths[6:], recipe()))
+    expected = epoch(Mine(paths[:5], recipe(), Image.open) + Mine(paths[6:], recipe(), Image.open))
+    with counting_decodes() as decodes:
+        assert_same([epoch(both), epoch(both)], [expected] * 2)
+    assert decodes.value == 5 + 2 * 6 and "needs pixels" not in both.explain()
+
+
+def test_torchvisions_folder_takes_it_as_its_loader(paths):
+    root, only = paths[0].parent.parent, {str(path) for path in paths[:3]}
+    ours, theirs = (
+        ImageFolder(root, recipe(), None, each, only.__contains__, True) for each in (open_image, Image.open)
+    )
+    assert_same(epoch(fuse_dataset(ours)), epoch(theirs))
+    assert "needs pixels" not in fuse_dataset(ours).explain() and fuse_dataset(ours).classes == theirs.classes
 
 
 def test_views_share_one_decode(paths):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset, IterableDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from ..errors import UnreadableError
 from ..loading import torch_internals
@@ -16,7 +16,7 @@ from ..loading.outer_keys import with_keys
 from ..loading.pool import process_pool
 from ..pipeline import surveys
 from ..pipeline.pending import finishing
-from ..pipeline.pending.deferral import NOTHING_FUSED, Deferral, lines_of
+from ..pipeline.pending.deferral import NOTHING_FUSED, Deferral, current, lines_of
 from ..pipeline.pending.opening import Opener
 from ..pipeline.pipeline import Settings
 from ..pipeline.reading import Caching, Reader
@@ -70,7 +70,13 @@ class FusedDataset(Dataset[Any]):
     def __repr__(self) -> str:
         return f"fuse_dataset({self._fused!r})"
 
+    def __add__(self, other: Any) -> Any:
+        return FusedDataset(ConcatDataset([self, other]), Opener(), self._fused_threads)
+
     def __getitem__(self, index: Any) -> Any:
+        if (outer := current.get()) and outer.opener:  # It joins the batch of a data set that wraps this one.
+            with outer.opening_with(self._fused_opener):
+                return self._fused[index]
         deferral = Deferral(self._fused_opener, self._fused_threads)
         (sample,) = self._record(_keyed([index]), deferral, together=False)
         finishing.finish(deferral, _blame)
@@ -98,9 +104,10 @@ class FusedDataset(Dataset[Any]):
                     seeder.seed(seeds[0])
                     samples = dataset.__getitems__(indices)
                 else:
-                    for deferral.sample, seed in zip(indices, seeds):
+                    for index, seed in zip(indices, seeds):
+                        deferral.begin(index)
                         seeder.seed(seed)
-                        samples.append(dataset[deferral.sample])
+                        samples.append(dataset[index])
             except UnreadableError as error:
                 _blame(deferral.sample, error)
         return samples

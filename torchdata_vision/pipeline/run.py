@@ -176,7 +176,7 @@ class Run:
         plan, held, seeds = self.plan, 0, list[int]()
         groups: dict[tuple[int, Form, bool], _Waiting] = {}
         for place, slot in enumerate(slots.tolist()):
-            deferral.sample = slot
+            deferral.begin(slot)
             if isinstance(value := next(values), UnreadableError):
                 self.fail(slot, value)
                 continue

@@ -1,8 +1,10 @@
 """The time in which users' code runs for one batch, and pixels wait."""
 
+import contextlib
 import sys
 import weakref
 from collections import Counter
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +15,8 @@ NOTHING_FUSED = (
     "Nothing is fused: each image's pixels are read before anything else is done to it. Crop and resize the PIL image "
     "first, or put a deterministic step in transforms.Fixed and pass cache=True. explain() names the call that reads."
 )
+
+SMALL_PIXELS = 220 * 220
 
 _PASSED_OVER = "torchdata_vision.pipeline.pending", "PIL", "torch.", "numpy"
 _CALLERS = "torchdata_vision.datasets", "torchdata_vision.planning", "torchdata_vision.pipeline.run"
@@ -43,9 +47,23 @@ class Deferral:
     sample: Any = None
     recorded: int = 0
     opened: int = 0
+    samples: int = 0  # Those that have been begun.
+    forced: int = 0  # Pictures that couldn't wait for the batch.
+    rereads: bool = False  # Whether one of those was wanted twice.
     images: list[weakref.ref[Any]] = field(default_factory=list)
     tensors: list[weakref.ref[Any]] = field(default_factory=list)
     forms: dict[Any, Any] = field(default_factory=dict)
+
+    def begin(self, sample: Any) -> None:
+        self.sample, self.samples = sample, self.samples + 1
+
+    @contextlib.contextmanager
+    def opening_with(self, opener: Any) -> Iterator[None]:
+        self.opener, before = opener, self.opener
+        try:
+            yield
+        finally:
+            self.opener = before
 
     def record(self, name: str) -> None:
         self.recorded += 1
@@ -54,6 +72,18 @@ class Deferral:
 
 
 current: ContextVar[Deferral | None] = ContextVar("deferral", default=None)
+
+
+def is_small(size: tuple[int, int]) -> bool:
+    """Whether Pillow is done with such a picture before a plan for it alone is made."""
+    return size[0] * size[1] < SMALL_PIXELS
+
+
+def is_left_to_pillow(size: tuple[int, int]) -> bool:
+    """For a small picture that is unlikely to wait for a batch. Its bytes are the same either way."""
+    if not is_small(size):
+        return False
+    return (deferral := current.get()) is None or (4 * deferral.forced > deferral.samples and deferral.notes is None)
 
 
 def lines_of(notes: Notes) -> list[str]:

@@ -13,6 +13,7 @@ from ...decoding.glance import is_modest
 from ...kernels import parameters as p
 from . import operations
 from .calls import GREY, effect
+from .deferral import is_left_to_pillow
 from .images import PendingImage
 from .pictures import Picture
 
@@ -44,7 +45,7 @@ def _blending(code: int, keyword: str) -> Callable[..., Picture | None]:
 
 
 def _hue(picture: Picture, hue_factor: float) -> Picture | None:
-    if abs(hue_factor) > 0.5:
+    if abs(hue_factor) > 0.5 or not picture.may_round:
         return None
     return picture if picture.mode == "L" else picture.then(effect(p.HUE, float(hue_factor)))
 
@@ -93,6 +94,8 @@ def record_of_policy(image: Any, operation: str, magnitude: float) -> PendingIma
 def record(name: str, image: Any, *arguments: Any, **keywords: Any) -> PendingImage | None:
     """The function's result, unless it must run as written."""
     if name not in _FUNCTIONS or not isinstance(image, PendingImage) or image.mode not in ("RGB", "L"):
+        return None
+    if is_left_to_pillow(image._picture.origin.size):
         return None
     try:
         picture = _FUNCTIONS[name](image._picture, *arguments, **keywords)

@@ -11,7 +11,7 @@ import PIL.Image
 
 from ...kernels.parameters import Bytes
 from . import operations
-from .deferral import Disguise, current, note_forcing
+from .deferral import Disguise, current, is_left_to_pillow, note_forcing
 from .pictures import Picture
 
 Describe = Callable[[], dict[Any, Any]]
@@ -139,7 +139,7 @@ def _recording(operation: Callable[..., Picture | None]) -> Callable[..., Any]:
                 picture = operation(self._picture, *arguments, **keywords)
             except (TypeError, ValueError, LookupError, OverflowError):  # Pillow has the last word on arguments.
                 picture = None
-            if picture:
+            if picture is self._picture or (picture and not is_left_to_pillow(picture.origin.size)):
                 return self.derive(picture, f"Image.{name}")
             self.force(name)
         return getattr(self, name)(*arguments, **keywords)

@@ -20,7 +20,7 @@ from ...sources.opened import Openable, OpenedFile, OpenedFiles, open_file
 from ...sources.table import Table
 from ...transforms.fixed import Fixed
 from ..reading import Reader
-from .deferral import current, note_forcing
+from .deferral import current, is_left_to_pillow, note_forcing
 from .images import PendingImage, forcing, pending
 from .pictures import Chunk, Fail, Origin, Picture, in_memory, raise_it
 
@@ -204,6 +204,10 @@ def open_image(source: Openable) -> PIL.Image.Image:
         deferral.opened += 1
     if seen is None:
         note_forcing("a file that is no ordinary JPEG or PNG")
+        return _with_pillow(file)
+    if not opener.reader.cache and is_left_to_pillow(seen.size):
+        if deferral:
+            deferral.forced += 1  # Or its successors would be tried again.
         return _with_pillow(file)
     picture = _picture(file, opener, *seen)
     image = pending(picture, picture.origin.describe, PendingFile)

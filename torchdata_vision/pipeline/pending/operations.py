@@ -12,7 +12,6 @@ from ...decoding.glance import is_modest
 from ...kernels import parameters as p
 from ...planning.effects import LARGEST_BLUR
 from .calls import GREY, NEAREST, Call, Kind, effect
-from .deferral import current
 from .pictures import Picture
 
 _FILTERS = {
@@ -106,8 +105,8 @@ def transform(
         return None
     if picture.mode == "P":
         code = p.WARP_NEAREST
-    if code != p.WARP_NEAREST and current.get() is None:
-        return None  # These can be a level off, which only a batch's speed is worth.
+    if code != p.WARP_NEAREST and not picture.may_round:
+        return None
     if code == p.WARP_NEAREST and b == d == 0 and not (a == e == 1 and c.is_integer() and f.is_integer()):
         return None  # Pillow scales by another routine, which rounds otherwise.
     return picture.then(effect(code, matrix=matrix, fill=colour))

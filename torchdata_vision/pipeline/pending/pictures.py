@@ -16,6 +16,7 @@ from ...planning.rule import Fused
 from ..layers import HeldLayer, Layer
 from ..passes import Passes
 from .calls import Call, replay
+from .deferral import Deferral, current, is_small
 
 Fail = Callable[[int, UnreadableError], None]
 Draw = Callable[[Canvas, Sequence[int]], Any]  # Records on a canvas that holds only these samples of a chunk.
@@ -143,19 +144,28 @@ class Picture(NamedTuple):
     def then(self, call: Call, size: tuple[int, int] | None = None) -> "Picture":
         return Picture(self.origin, self.mode, size or self.size, (*self.calls, call))
 
+    @property
+    def may_round(self) -> bool:
+        """Whether a call may be recorded whose kernel can be a level off. Only a batch's speed is worth that."""
+        return current.get() is not None and not is_small(self.origin.size)
+
     def alone(self) -> Chunk:
         """For a picture that can't wait for its batch. An origin that is wanted again is kept."""
-        origin = self.origin
-        if not origin.held and (origin.was_read or (origin.following and not self.calls)):
+        origin, deferral = self.origin, current.get() or Deferral()
+        deferral.rereads |= origin.was_read and not origin.held
+        if not origin.held and (deferral.rereads or is_small(origin.size) or (origin.following and not self.calls)):
             origin.hold()
+        deferral.forced += 1
         origin.was_read = True
         return next(chunks([self], raise_it))[0]
 
     def pixels(self) -> Bytes:
         """Height × width × channels. They may be shared, and must never be written to."""
         origin = self.origin
-        if not self.calls and origin.following and not origin.held:
+        if not self.calls and not origin.held and (origin.following or is_small(origin.size)):
             origin.hold()
+        if not self.calls and origin.held and (deferral := current.get()):
+            deferral.forced += 1
         if not self.calls and origin.shelf is IN_MEMORY:
             return np.asarray(origin.item)
         if not self.calls and isinstance(origin.shelf, _Held):

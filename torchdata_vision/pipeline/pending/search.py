@@ -65,6 +65,8 @@ def _held_by(value: Any) -> Iterable[Any]:
     if kind is types.ModuleType or not kind.__dictoffset__ or _library(kind) in _OPAQUE:
         return ()
     attributes = object.__getattribute__(value, "__dict__")
+    if "_pipeline_settings" in attributes:  # One of our data sets, which sees to its own steps.
+        return ()
     return [*(attributes[name] for name in list(attributes) if name not in _INERT), kind]
 
 
