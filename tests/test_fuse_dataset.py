@@ -17,6 +17,8 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional, v2
+from torchvision.transforms.functional import normalize
+from torchvision.transforms.v2 import functional as functional2
 
 from torchdata_vision import ImageFiles, ListFileSegmentation, ReproducibleSampler, fuse_dataset, open_image
 from torchdata_vision.loading.buffers import pool_obstacle
@@ -108,6 +110,17 @@ def views(image):
     return [step(image) for step in VIEWS * 2]
 
 
+def by_functions(image):
+    image = functional.adjust_contrast(functional.pad(functional.resize(image, [30, 20]), [0, 1, 2, 3], fill=7), 1.2)
+    floats = functional.convert_image_dtype(functional.pil_to_tensor(image), torch.float32)
+    return floats, normalize(functional.to_tensor(image), mean=MEAN, std=STD, inplace=True)
+
+
+def by_v2s_functions(image):
+    image = functional2.to_image(functional2.pad(functional2.center_crop(image, [20]), [2], padding_mode="edge"))
+    return functional2.normalize(functional2.to_dtype(image, scale=True), MEAN, STD)
+
+
 JITTER = 0.4, 0.4, 0.4
 DEFERRED = {
     "v2": recipe,
@@ -122,6 +135,8 @@ DEFERRED = {
     ),
     "grey": lambda: v1.Compose([v1.RandomResizedCrop(20), v1.Grayscale(), v1.ColorJitter(*JITTER), v1.ToTensor()]),
     "a policy": lambda: recipe(v2.RandAugment(3), lambda image: image.filter(ImageFilter.GaussianBlur(1.5))),
+    "functions": lambda: by_functions,
+    "v2's functions": lambda: by_v2s_functions,
     "views": lambda: views,
 }
 FORCED = {
@@ -299,6 +314,9 @@ def test_steps_are_left_as_found_and_edits_take_effect(paths):
     with pytest.raises(KeyError):
         epoch(fused)
     assert pickle.dumps(steps) == before
+    with pytest.raises(TypeError, match="should be PIL Image or ndarray"):
+        epoch(fuse_dataset(Mine(paths, lambda image: functional.to_tensor(by_functions(image)[0]))))
+    assert functional is v1.functional and normalize is v1.functional.normalize
     fused.transform = steps
     epoch(fused)
     steps.transforms[-1].mean[0] = 0.1

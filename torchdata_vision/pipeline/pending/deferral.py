@@ -52,7 +52,6 @@ class Deferral:
     rereads: bool = False  # Whether one of those was wanted twice.
     images: list[weakref.ref[Any]] = field(default_factory=list)
     tensors: list[weakref.ref[Any]] = field(default_factory=list)
-    forms: dict[Any, Any] = field(default_factory=dict)
 
     def begin(self, sample: Any) -> None:
         self.sample, self.samples = sample, self.samples + 1

@@ -55,7 +55,7 @@ def _grey(picture: Picture, num_output_channels: int = 1) -> Picture | None:
     return operations.convert(picture, mode) if picture.mode == "L" else picture.then(GREY)._replace(mode=mode)
 
 
-_FUNCTIONS: dict[str, Callable[..., Picture | None]] = {
+FUNCTIONS: dict[str, Callable[..., Picture | None]] = {
     "pad": _pad,
     "adjust_brightness": _blending(p.BRIGHTNESS, "brightness_factor"),
     "adjust_contrast": _blending(p.CONTRAST, "contrast_factor"),
@@ -93,12 +93,12 @@ def record_of_policy(image: Any, operation: str, magnitude: float) -> PendingIma
 
 def record(name: str, image: Any, *arguments: Any, **keywords: Any) -> PendingImage | None:
     """The function's result, unless it must run as written."""
-    if name not in _FUNCTIONS or not isinstance(image, PendingImage) or image.mode not in ("RGB", "L"):
+    if name not in FUNCTIONS or not isinstance(image, PendingImage) or image.mode not in ("RGB", "L"):
         return None
     if is_left_to_pillow(image._picture.origin.size):
         return None
     try:
-        picture = _FUNCTIONS[name](image._picture, *arguments, **keywords)
+        picture = FUNCTIONS[name](image._picture, *arguments, **keywords)
     except (TypeError, ValueError, LookupError):
         return None
     return image.derive(picture, name) if picture else None

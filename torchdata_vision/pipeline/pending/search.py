@@ -51,7 +51,7 @@ def _held_by(value: Any) -> Iterable[Any]:
             short = container.__len__(value) <= _LONGEST
             return () if not short else list(dict.values(value) if container is dict else container.__iter__(value))
     if kind is types.FunctionType:
-        named = [each for each in map(value.__globals__.get, _names(value.__code__)) if _may_hold_steps(each)]
+        named = [each for each in map(value.__globals__.get, names_in(value.__code__)) if _may_hold_steps(each)]
         own = [each for each in named if not isinstance(each, type | types.FunctionType) or _is_beside(each, value)]
         return [*own, *(value.__closure__ or ()), value.__defaults__]
     if kind is types.CellType:
@@ -70,10 +70,11 @@ def _held_by(value: Any) -> Iterable[Any]:
     return [*(attributes[name] for name in list(attributes) if name not in _INERT), kind]
 
 
-def _names(code: types.CodeType) -> list[str]:
-    """With those of its comprehensions and lambdas."""
+@functools.lru_cache(1024)
+def names_in(code: types.CodeType) -> list[str]:
+    """The globals and attributes that it names, with those of its comprehensions and lambdas."""
     inner = [each for each in code.co_consts if type(each) is types.CodeType]
-    return [*code.co_names, *(name for each in inner for name in _names(each))]
+    return [*code.co_names, *(name for each in inner for name in names_in(each))]
 
 
 def _may_hold_steps(value: Any) -> bool:

@@ -10,72 +10,36 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import PIL.Image
-import torch
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from ...loading import torch_internals
-from ...planning.form import Form, ImageField
-from ...planning.rule import Unfusable, alias, fuse_step, is_hooked
-from ...planning.snapshot import Snapshot
+from ...planning.rule import alias, is_hooked
 from ...transforms.delivery import Delivery
 from ...transforms.fixed import Fixed
 from . import functionals
+from .closing import PIL_FORMS, closed
 from .deferral import current
-from .images import PendingImage, pixels_of
-from .pictures import in_memory
+from .images import PendingImage
+from .namespaces import names_to_rebind
 from .search import objects_within
-from .tensors import PendingTensor, pending_tensor
 
 _CLOSING = {
     *("ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "ToDtype", "ConvertImageDtype", "Normalize"),
     *("MaybeToTensor", "MaybePILToTensor"),
 }
-_TENSORS = torch.Tensor, tv_tensors.Image
-_PIL_FORMS = {mode: Form(ImageField(len(mode))) for mode in ("RGB", "L")}
 _users: dict[int, int] = {}  # For each step that has a stand-in's class, by id: the batches that are being made.
+_rebound: dict[tuple[int, str], tuple[int, Any]] = {}  # Likewise for a name, with what it meant before.
 _lock = threading.RLock()
-
-
-def _form_after(step: Any, form: Form, known: dict[Any, tuple[Snapshot, Form | None]]) -> Form | None:
-    snapshot, after = known.get((id(step), form), (None, None))
-    if snapshot is None or not snapshot.unchanged(step):
-        try:
-            fused = fuse_step(step, form)
-            after = None if fused.action or fused.form.image.container not in _TENSORS else fused.form
-        except Unfusable:
-            after = None
-        known[id(step), form] = Snapshot(step), after
-    return after
-
-
-def _closed(step: Any, value: Any) -> PendingTensor | None:
-    """What a closing step makes of a value, unless it must run as written."""
-    if (deferral := current.get()) is None:
-        return None
-    if isinstance(value, PendingTensor):
-        before: Form | None = value._form
-    else:
-        before = _PIL_FORMS.get(value.mode) if isinstance(value, PIL.Image.Image) and all(value.size) else None
-    if before is None or (form := _form_after(step, before, deferral.forms)) is None:
-        return None
-    deferral.record(type(step).__name__)
-    if isinstance(value, PendingTensor) and (form == before or vars(step).get("inplace")):
-        value._form = form
-        return value
-    recorded = isinstance(value, PendingImage | PendingTensor)
-    return pending_tensor(value._picture if recorded else in_memory(pixels_of(value), value.mode), form, deferral)
 
 
 def _closing_methods(kind: Any) -> dict[str, Callable[..., Any]]:
     def call(step: Any, *values: Any, **keywords: Any) -> Any:
-        closed = _closed(step, values[0]) if len(values) == 1 and not keywords else None
-        return kind.__call__(step, *values, **keywords) if closed is None else closed
+        result = closed(step, values[0]) if len(values) == 1 and not keywords else None
+        return kind.__call__(step, *values, **keywords) if result is None else result
 
     def transform(step: Any, value: Any, params: Any) -> Any:
-        closed = _closed(step, value)
-        return kind.transform(step, value, params) if closed is None else closed
+        result = closed(step, value)
+        return kind.transform(step, value, params) if result is None else result
 
     return {"__call__": call} | ({"transform": transform} if issubclass(kind, v2.Transform) else {})
 
@@ -98,7 +62,7 @@ def _policy_methods(kind: Any) -> dict[str, Callable[..., Any]]:
 
 def _v1_methods(kind: Any) -> dict[str, Callable[..., Any]]:
     def forward(step: Any, img: Any) -> Any:
-        recordable = isinstance(img, PendingImage) and img.mode in _PIL_FORMS
+        recordable = isinstance(img, PendingImage) and img.mode in PIL_FORMS
         return (functionals.V1_STEPS[kind] if recordable else kind.forward)(step, img)
 
     return {"forward": forward}
@@ -115,8 +79,8 @@ def _fixed_methods(kind: Any) -> dict[str, Callable[..., Any]]:
 
 def _delivery_methods(kind: Any) -> dict[str, Callable[..., Any]]:
     def converted(step: Any, image: Any) -> Any:
-        closed = _closed(step, image)
-        return kind._converted(step, image) if closed is None else closed
+        result = closed(step, image)
+        return kind._converted(step, image) if result is None else result
 
     return {"_converted": converted}
 
@@ -155,13 +119,18 @@ def _original(step: Any) -> type:
 
 @contextlib.contextmanager
 def standing_in(holder: Any) -> Iterator[None]:
-    """For the steps that ``holder`` holds, however deep inside."""
-    theirs = [each for each in objects_within(holder) if str(type(each).__module__).startswith(("torch", "timm."))]
+    """For the steps that ``holder`` holds, however deep inside, and for the functions that its code calls."""
+    found = objects_within(holder)
+    theirs = [each for each in found if str(type(each).__module__).startswith(("torch", "timm."))]
     steps = [each for each in theirs if _stand_in(_original(each)) and not is_hooked(each)]
     with _lock:
         for step in steps:
             _users[id(step)] = _users.get(id(step), 0) + 1
             object.__setattr__(step, "__class__", _stand_in(_original(step)))
+        names = list(names_to_rebind(found))
+        for namespace, name, stand_in in names:
+            users, meaning = _rebound.get((id(namespace), name), (0, namespace[name]))
+            _rebound[id(namespace), name], namespace[name] = (users + 1, meaning), stand_in
     try:
         yield
     finally:
@@ -171,3 +140,9 @@ def standing_in(holder: Any) -> Iterator[None]:
                     _users[id(step)] = users
                 else:
                     object.__setattr__(step, "__class__", _original(step))
+            for namespace, name, stand_in in names:
+                users, meaning = _rebound.pop((id(namespace), name))
+                if users > 1:
+                    _rebound[id(namespace), name] = users - 1, meaning
+                elif namespace.get(name) is stand_in:
+                    namespace[name] = meaning
