@@ -72,7 +72,8 @@ def weighted(draws: Draws, weights: Sequence[float]) -> Integers:
 def shuffled(draws: Draws, weights: Sequence[float]) -> Integers:
     """For each sample, the order in which choices without replacement would come. It is a race of waiting times."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return (-np.log1p(-draws.uniform(len(weights))) / np.asarray(weights)).argsort(1)
+        waits: Floats = -np.log1p(-draws.uniform(len(weights))) / np.asarray(weights)
+    return waits.argsort(1)
 
 
 def normal(draws: Draws) -> Floats:

@@ -32,6 +32,14 @@ def _normalizing(kind: type) -> Callable[..., Any]:
     return step
 
 
+def _converting(dtype: torch.dtype = torch.float32) -> Any:
+    return _step(v1.ConvertImageDtype, dtype)
+
+
+def _to_dtype(dtype: torch.dtype = torch.float32, scale: bool = False) -> Any:
+    return _step(v2.ToDtype, dtype, scale)
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float)
 
@@ -40,10 +48,10 @@ def _is_number(value: Any) -> bool:
 _CLOSING: dict[Any, Callable[..., Any]] = {
     v1.functional.to_tensor: lambda: _step(v1.ToTensor),
     v1.functional.pil_to_tensor: lambda: _step(v1.PILToTensor),
-    v1.functional.convert_image_dtype: lambda dtype=torch.float32: _step(v1.ConvertImageDtype, dtype),
+    v1.functional.convert_image_dtype: _converting,
     v1.functional.normalize: _normalizing(v1.Normalize),
     v2.functional.to_image: lambda: _step(v2.ToImage),
-    v2.functional.to_dtype: lambda dtype=torch.float32, scale=False: _step(v2.ToDtype, dtype, scale),
+    v2.functional.to_dtype: _to_dtype,
     v2.functional.normalize: _normalizing(v2.Normalize),
 }
 
