@@ -126,6 +126,14 @@ def test_doubt_lists_the_choices(photos, sources, tmp_path):
         ImageRecords([*sources["parquet"], tmp_path / "b.parquet"])
 
 
+def test_a_column_of_classes_does_not_displace_the_one_called_label(sources):
+    both = sources["memory"].add_column("label", range(len(sources["memory"])))
+    with pytest.raises(ValueError, match=r"several fields that may be the label.*'kind'.*'label'"):
+        ImageRecords(both)
+    named = both.rename_columns({"kind": "class"})
+    assert list(ImageRecords(named).targets) == list(named["class"])
+
+
 def test_a_field_may_have_dots_in_its_name(photos, tmp_path):
     path = write_tar(tmp_path / "a.tar", {"a.b/0.x.jpg": rows_of(photos)[0][0], "a.b/0.x.json": b'{"y": 3}'}.items())
     assert ImageRecords(path, image="x.jpg", label="x.json.y")[0][1] == 3

@@ -42,7 +42,7 @@ def choose_columns(
     image = choose_image(name, image, pictures, schema.names)
     others = [column for column in schema.names if column not in binary]
     classed = [column for column in others if kinds.get(column) == "ClassLabel"]
-    label = choose_labels(name, classed if label is None and len(classed) == 1 else label, others, schema.names)
+    label = choose_labels(name, label, others, schema.names, classed)
     return image, label, features[label[0]].get("names") if len(label) == 1 and label[0] in classed else None
 
 

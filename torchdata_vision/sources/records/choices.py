@@ -18,10 +18,14 @@ def choose_image(name: str, asked: str | None, pictures: Sequence[str], fields: 
     raise _ask(name, problem, fields, f"Pass image= with one of {list(pictures)}." if pictures else "")
 
 
-def choose_labels(name: str, asked: Sequence[str] | None, others: Sequence[str], fields: Collection[str]) -> list[str]:
+def choose_labels(
+    name: str, asked: Sequence[str] | None, others: Sequence[str], fields: Collection[str], classed: Sequence[str] = ()
+) -> list[str]:
+    """``classed`` are declared to hold classes. So may a split or a source be, beside a plain column of labels."""
     remedy = f"Pass label= with one of {list(others)}, a list of them, or [] for no labels."
     if asked is None:
-        found = [field for field in others if field.lower() in _LABELS] or list(others)
+        named = [field for field in others if field.lower() in _LABELS]
+        found = [field for field in named if field in classed] or [*named, *classed] or list(others)
         if len(found) > 1:
             raise _ask(name, "has several fields that may be the label", fields, remedy)
         return found
