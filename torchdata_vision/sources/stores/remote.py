@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import posixpath
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -69,6 +70,7 @@ class Remote:
 
         scheme = url.partition("://")[0]
         options = dict(self.options)
+        options.pop("skip_instance_cache", None)  # Each request would open a client, and none is ever closed.
         if without_query(url) != url and url.isascii() and " " not in url:
             options.setdefault("encoded", True)  # Quoting it afresh could break its signature.
         if _EXTRAS.get(scheme) == "s3":
@@ -82,6 +84,8 @@ class Remote:
         except ImportError as error:
             remedy = f"Run: pip install 'torchdata-vision[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
             raise ImportError(f"{shown(url)} needs a back end for fsspec. {remedy}") from error
+        if "://" not in path and {".", ".."} & set(path.split("/")):  # A bucket would take them for part of a key.
+            path = posixpath.normpath(path)
         if client.async_impl:
             _clients[id(client)] = client
         return client, path
