@@ -12,6 +12,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import psutil
 import pytest
 import torch
 from caching import counting_decodes, entries, files_under
@@ -19,6 +20,7 @@ from fakes import fake_cityscapes, fake_photos
 from PIL import Image
 from serving import KEY, RCLONE, SECRET, http_server, s3_server
 from storing import CROP, assert_same, batches, check_listing, hub_dataset, write_numbered, write_shards
+from torchvision.transforms import v2
 from training_support import torchrun
 from typer.testing import CliRunner
 
@@ -151,6 +153,41 @@ def test_a_second_epoch_makes_no_request(photos, web, tmp_path, form, limit, dec
     assert batches(second) == expected
     web.gets()
     assert batches(second) == expected and web.gets() == []
+
+
+@pytest.mark.parametrize("transform", [None, v2.Resize(8)])
+def test_pil_images_keep_their_info_with_no_second_request(photos, web, tmp_path, transform):
+    paths = [photos / f"{number}.png" for number in range(40)]  # More than are looked at to choose the form.
+    for number, path in enumerate(paths):
+        Image.new("RGB", (12, 10), number).save(path, icc_profile=b"%d" % number)
+
+    def epoch():
+        dataset = ImageFiles([f"{web.url}/{path.name}" for path in paths], None, transform, cache=tmp_path / "cache")
+        return [(image.tobytes(), image.info) for image, _ in dataset]
+
+    expected = [(image.tobytes(), image.info) for image, _ in ImageFiles(paths, None, transform)]
+    assert epoch() == expected and expected[39][1]["icc_profile"] == b"39"
+    web.gets()
+    assert epoch() == expected and web.gets() == []
+
+
+def test_asking_fsspec_for_fresh_clients_leaks_no_connections(photos, web):
+    dataset = ListFileImages(f"{web.url}/list.txt", None, CROP, storage_options={"skip_instance_cache": True})
+    dataset[0]
+    before = psutil.Process().num_fds()
+    for _ in range(20):
+        dataset[0]
+    assert psutil.Process().num_fds() < before + 10
+
+
+def test_rows_may_lead_out_of_their_folder_in_a_bucket(photos, s3, tmp_path):
+    (lists := photos.parent / "lists").mkdir()
+    (lists / "list.txt").write_text(re.sub(r"(?m)^(?=.)", "../photos/./", (photos / "list.txt").read_text()))
+    dataset = ListFileImages("s3://bucket/lists/list.txt", None, CROP, storage_options=s3, cache=tmp_path / "cache")
+    assert_same(dataset, photos)
+    expected = batches(dataset)
+    shutil.rmtree(photos)  # The listing has vouched for the entries.
+    assert batches(dataset) == expected
 
 
 def test_archives_and_shards_are_read_in_ranges(photos, web):

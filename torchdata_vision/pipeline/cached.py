@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from ..kernels.parameters import Bytes, Integers
 from ..planning.canvas import Canvas, UnfitError
 from ..planning.plan import Segment
 from . import surveys
+from .encoded import KeptEncoded
 from .layers import DecodedColumn, FileLayer
 from .passes import Passes
 
@@ -86,6 +87,7 @@ class Prefix:
 class CachedColumn:
     prefix: Prefix
     cache: Cache
+    for_info: Cache | None = None  # Keeps the files whose `info` is asked for, where they are dear to read again.
 
     def open(self, indices: Integers, threads: int) -> Iterator[Wanted | UnreadableError]:
         source = self.prefix.decoded.source
@@ -131,6 +133,18 @@ class CachedColumn:
         if isinstance(data, bytes):
             self.cache.discard(seen, data, wanted.record)
         return self._recognise(wanted.row, seen, data)
+
+    def info(self, wanted: Wanted) -> dict[Any, Any]:
+        """An entry holds only pixels, so this takes the file."""
+        decoded, row = self.prefix.decoded, np.array([wanted.row])
+        if self.for_info:
+            decoded = replace(decoded, source=(kept := KeptEncoded(decoded.source, self.for_info)))
+            if wanted.seen:
+                kept.offer(row, wanted.seen.identity, wanted.data)
+        file = wanted.file or next(decoded.open(row))
+        if isinstance(file, UnreadableError):
+            raise file
+        return file.info()
 
     def layer(self, opened: Sequence[Wanted]) -> "CachedLayer":
         return CachedLayer(opened, self)
@@ -220,11 +234,7 @@ class CachedLayer:
         return made.picture(0)
 
     def info(self, sample: int) -> dict[Any, Any]:
-        wanted = self._wanted[sample]
-        file = wanted.file or next(self._prefix.decoded.open(np.array([wanted.row])))
-        if isinstance(file, UnreadableError):
-            raise file
-        return file.info()
+        return self._column.info(self._wanted[sample])
 
     def take(self, samples: Sequence[int]) -> "CachedLayer":
         return CachedLayer([self._wanted[sample] for sample in samples], self._column)

@@ -55,6 +55,13 @@ class KeptEncoded:
                 self.cache.publish()
             yield data
 
+    def offer(self, row: Integers, identity: bytes, data: bytes) -> None:
+        """Keep one file that was read straight from the source, where it had this identity."""
+        (seen,), (record,) = self._find(row)
+        if not record:
+            self._keep(row, seen._replace(identity=identity), data)
+            self.cache.publish()
+
     def _find(self, indices: Integers) -> tuple[list[Sighting], list[Record | None]]:
         names = self.source.names(indices)
         identities = [each if isinstance(each, bytes) else b"" for each in self.source.identities(indices)]

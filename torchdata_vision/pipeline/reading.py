@@ -66,6 +66,10 @@ class Caching:
     def folder(self, recipe: tuple[str, ...]) -> Cache:
         return self._caches.get(recipe) or self._caches.setdefault(recipe, Cache(self.budget, self.home, list(recipe)))
 
+    @property
+    def encoded(self) -> Cache:
+        return self.folder(("encoded",))
+
 
 @dataclass(frozen=True)
 class Reader:
@@ -103,7 +107,7 @@ class Reader:
         decoded = self.folder(segment)
         if self.cache is None or decoded is None or self.cache.form == "decoded":
             return decoded, None
-        encoded = self.cache.folder(("encoded",))
+        encoded = self.cache.encoded
         if self.cache.form == "encoded":
             return None, encoded
         # The rest of a row group can't all be decoded at once, so it waits encoded.
@@ -135,8 +139,9 @@ class Reader:
     ) -> Iterator[tuple[Pictures, Integers]]:
         """Pictures whose sizes are known, with their places in ``indices``. ``fail`` hears of the other places."""
         folder, encoded = self.caches(table, segment)
+        for_info = self.cache.encoded if self.cache and self.cache.form == "auto" and not encoded else None
         columns: list[Column] = [
-            CachedColumn(prefix, folder) if folder else prefix.decoded
+            CachedColumn(prefix, folder, for_info) if folder else prefix.decoded
             for prefix in self.prefixes(table, segment, encoded)
         ]
 
