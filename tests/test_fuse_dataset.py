@@ -143,6 +143,8 @@ FORCED = {
     "a filter": lambda: recipe(lambda image: image.filter(ImageFilter.SHARPEN)),
     "cutout": lambda: v2.Compose([recipe(), cut_out]),
     "erasing": lambda: Preset(recipe(), v2.RandomErasing(1)),
+    "noise": lambda: Preset(recipe(), v2.GaussianNoise(clip=False)),
+    "v1 noise": lambda: v1.Compose([v1.CenterCrop(20), v1.ToTensor(), lambda x: x + torch.randn_like(x)]),
     "a v1 policy": lambda: recipe(v1.RandAugment(9)),
     "tensors first": lambda: v2.Compose([v2.ToImage(), v2.RandomCrop(30), v2.Pad(1, {tv_tensors.Image: 7})]),
 }
@@ -289,6 +291,61 @@ def test_any_use_of_a_pending_tensor_meets_real_pixels(paths, last):
             except RuntimeError as error:
                 results.append(type(error))
         assert_same(*results)
+
+
+def edited_after_a_normalize_that_changes_nothing(image):
+    clean = functional.to_tensor(image.crop((0, 0, 20, 20)))
+    return clean, normalize(clean, [0], [1]).zero_()
+
+
+def looked_up_by_function(image, factors={functional.adjust_contrast: 2}):  # noqa: B006
+    factor, kept = factors[functional.adjust_contrast], pickle.loads(pickle.dumps(functional.to_tensor))
+    return kept(functional.adjust_contrast(image.crop((0, 0, 20, 20)), factor))
+
+
+def told_apart_by_identity(image, adjustments=(functional.adjust_brightness, functional.adjust_contrast)):
+    adjust = random.choice(adjustments)
+    return functional.to_tensor(adjust(image.crop((0, 0, 20, 20)), 2 if adjust is functional.adjust_contrast else 0.5))
+
+
+def what_remains_of_info(image):
+    results = []
+    for each in image.convert("L"), image:
+        each.info["note"] = 1
+        results += [functional.pad(each, 1), functional.equalize(each), functional.autocontrast(each)]
+        results += [functional.rgb_to_grayscale(each, channels) for channels in (1, 3)]
+        for name in "brightness", "contrast", "saturation", "sharpness", "hue":
+            results.append(getattr(functional, f"adjust_{name}")(each, 0.3))
+    return ["note" in each.info for each in results]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        edited_after_a_normalize_that_changes_nothing,
+        looked_up_by_function,
+        told_apart_by_identity,
+        what_remains_of_info,
+    ],
+)
+def test_code_that_could_notice_the_stand_ins_gives_the_same_batches(paths, code):
+    assert_same(epoch(fuse_dataset(Mine(paths[:5], code))), epoch(Mine(paths[:5], code, Image.open)))
+
+
+def test_an_index_may_be_a_list(paths):
+    class Several(Mine):
+        def __getitem__(self, indices):
+            return [Mine.__getitem__(self, index) for index in indices]
+
+    steps = v1.Compose([v1.CenterCrop(20), v1.ToTensor()])
+    assert_same(fuse_dataset(Several(paths, steps))[[2, 0]], Several(paths, steps, Image.open)[[2, 0]])
+
+
+def test_a_copy_has_its_own_transform(paths):
+    train = fuse_dataset(Mine(paths, recipe()))
+    val = copy.copy(train)
+    val.transform = v2.Compose([v2.CenterCrop(20), *closing()])
+    assert [each[0]["pixels"].shape[-1] for each in (train, val)] == [32, 20]
 
 
 class Remembering(Mine):

@@ -1,5 +1,6 @@
 """Anyone's map-style data set, with the work on its images done a batch at a time."""
 
+import copy
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -63,6 +64,10 @@ class FusedDataset(Dataset[Any]):
 
     def __delattr__(self, name: str) -> None:
         delattr(self._fused, name)
+
+    def __copy__(self) -> "FusedDataset":
+        """Of the wrapped data set too, or setting the copy's ``transform`` would set the original's."""
+        return FusedDataset(copy.copy(self._fused), self._fused_opener, self._fused_threads)
 
     def __len__(self) -> int:
         return len(self._fused)

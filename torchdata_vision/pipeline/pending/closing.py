@@ -45,8 +45,11 @@ def closed(step: Any, value: Any) -> PendingTensor | None:
     if before is None or (form := _form_after(step, before)) is None:
         return None
     deferral.record(type(step).__name__)
-    if isinstance(value, PendingTensor) and (form == before or vars(step).get("inplace")):
+    if isinstance(value, PendingTensor) and vars(step).get("inplace", form == before):
         value._form = form
         return value
     recorded = isinstance(value, PendingImage | PendingTensor)
-    return pending_tensor(value._picture if recorded else in_memory(pixels_of(value), value.mode), form, deferral)
+    picture = value._picture if recorded else in_memory(pixels_of(value), value.mode)
+    # From a PIL image, only ToTensor makes floats, and only it reorders them.
+    interleaved = value._interleaved if isinstance(value, PendingTensor) else form.dtype == torch.uint8
+    return pending_tensor(picture, form, interleaved, deferral)

@@ -92,11 +92,11 @@ def finish(deferral: Deferral, blame: Blame, jobs: Sequence[Job] = ()) -> None:
     """Do the jobs, and make real whatever anyone still holds."""
     tensors = [tensor for reference in deferral.tensors if isinstance(tensor := reference(), PendingTensor)]
     held = _jobs_for(tensors) if tensors else []
-    failed = set()
+    failed = []  # Not a set: a user's index may be a list.
 
     def fail(sample: Any, error: UnreadableError) -> None:
         if sample not in failed:
-            failed.add(sample)
+            failed.append(sample)
             blame(sample, error)
 
     images = [image for reference in deferral.images if isinstance(image := reference(), LateInfo)]

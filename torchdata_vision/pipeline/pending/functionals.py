@@ -67,6 +67,9 @@ FUNCTIONS: dict[str, Callable[..., Picture | None]] = {
     "equalize": lambda picture: picture.then(effect(p.EQUALIZE)),
 }
 
+# They start from a new image, so that a later ``exif_transpose``, for one, finds nothing to do.
+_LOSING_INFO = {"pad", "adjust_brightness", "adjust_contrast", "adjust_hue"}
+
 # Those that call the functions above through ``_call_kernel``.
 V2_STEPS = {
     *("Pad", "RandomCrop", "RandomZoomOut", "ColorJitter", "RandomPhotometricDistort", "Grayscale", "RandomGrayscale"),
@@ -101,7 +104,12 @@ def record(name: str, image: Any, *arguments: Any, **keywords: Any) -> PendingIm
         picture = FUNCTIONS[name](image._picture, *arguments, **keywords)
     except (TypeError, ValueError, LookupError):
         return None
-    return image.derive(picture, name) if picture else None
+    if picture is None:
+        return None
+    result = image.derive(picture, name)
+    if picture is not image._picture and (name in _LOSING_INFO or (name, picture.mode) == ("rgb_to_grayscale", "RGB")):
+        result.info = {}
+    return result
 
 
 def _apply(name: str, image: Any, *arguments: Any) -> Any:

@@ -5,6 +5,7 @@ No library's module is touched.
 """
 
 import functools
+import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -66,13 +67,25 @@ def _recorded(function: Any, value: Any, *arguments: Any, **keywords: Any) -> An
     return step and closed(step, value) if torch_internals.CAN_DEFER else None
 
 
-def _function_for(function: Any) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def stand_in(*arguments: Any, **keywords: Any) -> Any:
-        result = _recorded(function, *arguments, **keywords) if arguments else None
-        return function(*arguments, **keywords) if result is None else result
+class _StandIn:
+    """It equals its function and pickles as it: users' code may look up a setting by the function, or keep it."""
 
-    return stand_in
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        result = _recorded(self._function, *arguments, **keywords) if arguments else None
+        return self._function(*arguments, **keywords) if result is None else result
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._function
+
+    def __hash__(self) -> int:
+        return hash(self._function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self._function], 0)
 
 
 def _stand_ins() -> dict[int, Any]:
@@ -83,7 +96,7 @@ def _stand_ins() -> dict[int, Any]:
         vars(twin)["__getattr__"] = functools.partial(getattr, module)
         for name, function in vars(module).items():
             if isinstance(function, types.FunctionType) and (function in _CLOSING or name in functionals.FUNCTIONS):
-                vars(twin)[name] = found.setdefault(id(function), _function_for(function))
+                vars(twin)[name] = found.setdefault(id(function), _StandIn(function))
     return found
 
 
@@ -93,8 +106,11 @@ _STAND_INS |= {id(each): each for each in _STAND_INS.values()}  # Another thread
 
 def names_to_rebind(found: Sequence[Any]) -> Iterator[tuple[dict[str, Any], str, Any]]:
     """Each namespace and name by which these functions reach torchvision's, with its stand-in."""
-    for function in found:
-        if type(function) is types.FunctionType and _is_the_users(function):
+    functions = [each for each in found if type(each) is types.FunctionType]
+    if any(id(function) in _STAND_INS for function in functions):
+        return  # Code that holds one as a value may ask whether it ``is`` the one of that name.
+    for function in functions:
+        if _is_the_users(function):
             for name in names_in(function.__code__):
                 if stand_in := _STAND_INS.get(id(function.__globals__.get(name))):
                     yield function.__globals__, name, stand_in

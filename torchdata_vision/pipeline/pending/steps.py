@@ -6,6 +6,7 @@ That reaches it wherever it is held, and neither torchvision nor any other insta
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,6 +31,8 @@ _CLOSING = {
 _users: dict[int, int] = {}  # For each step that has a stand-in's class, by id: the batches that are being made.
 _rebound: dict[tuple[int, str], tuple[int, Any]] = {}  # Likewise for a name, with what it meant before.
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A worker forked while another thread holds it would wait for ever.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def _closing_methods(kind: Any) -> dict[str, Callable[..., Any]]:

@@ -41,18 +41,20 @@ class PendingTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[me
     stands_for: type = torch.Tensor
     _picture: Picture
     _form: Form
+    _interleaved: bool  # Whether torchvision's would keep Pillow's order in memory. ``randn_like`` draws by it.
 
     def force(self, why: str) -> None:
         note_forcing(f"Tensor.{why}")
-        chunk = self._picture.alone()
-        (value,) = Rendering(chunk.before(segment_of(self._form)), Pictures(chunk.layer), None).values()
+        chunk, form = self._picture.alone(), self._form
+        form = form.at(form.output.stage, channels_last=True) if self._interleaved else form
+        (value,) = Rendering(chunk.before(segment_of(form)), Pictures(chunk.layer), None).values()
         if isinstance(value, Exception):
             raise value
         self.fill(value)
 
     def fill(self, real: torch.Tensor) -> None:
         """Take over ``real``, which must not be used again."""
-        del self._picture, self._form
+        del self._picture, self._form, self._interleaved
         self.__class__ = self.stands_for
         torch_internals.swap_contents(self, real)
 
@@ -87,9 +89,9 @@ def layout_of(form: Form, size: tuple[int, int]) -> Layout:
     return (form.image.channels, size[1], size[0]), form.dtype
 
 
-def pending_tensor(picture: Picture, form: Form, deferral: Deferral) -> PendingTensor:
+def pending_tensor(picture: Picture, form: Form, interleaved: bool, deferral: Deferral) -> PendingTensor:
     kind = PendingTensor if form.image.container is torch.Tensor else _PendingImageTensor
     tensor: PendingTensor = torch_internals.hollow(kind, *layout_of(form, picture.size))
-    tensor._picture, tensor._form = picture, form
+    tensor._picture, tensor._form, tensor._interleaved = picture, form, interleaved
     deferral.tensors.append(weakref.ref(tensor))
     return tensor
