@@ -5,6 +5,7 @@ import shutil
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torchvision
@@ -206,6 +207,39 @@ def test_a_subclass_that_skips_init_and_sets_samples(root):
     ours, theirs = map(subclass, BOTH)
     assert served(ours) == served(ours, num_workers=1) == served(theirs) and len(ours) == 4
     assert "fused" in ours.explain() and "CenterCrop" in repr(ours) and ours.verify() == []
+
+
+def test_a_subclass_may_define_samples_in_its_class(root):
+    rows = [(str(path), 5) for path in sorted(root.glob("*/0.jpg"))]
+
+    def subclasses(base):
+        class Constant(base):
+            samples = rows
+
+            def __init__(self):
+                self.transform, self.target_transform, self.loader = CROP, None, default_loader
+
+        class Filtered(base):
+            @property
+            def samples(self):
+                return self.kept
+
+            @samples.setter
+            def samples(self, found):
+                self.kept = found[::2]
+
+        return Constant(), Filtered(root, CROP)
+
+    for ours, theirs in zip(*map(subclasses, BOTH)):
+        assert served(ours) == served(theirs) != []
+
+
+@pytest.mark.parametrize("targets", [None, {4: 2}, pd.Series([0, 0, 1], index=[7, 1, 0])], ids=type)
+def test_targets_may_be_replaced_by_anything(root, targets):
+    ours, theirs = (each(root, CROP) for each in BOTH)
+    ours.targets = theirs.targets = targets
+    with warnings.catch_warnings(action="error"):
+        assert served(ours) == served(theirs)
 
 
 def test_repr_shows_root_and_transform(root):

@@ -44,21 +44,23 @@ class _ListedLabels:
 
     samples: Samples | None  # None while they are as found.
     found: Sequence[Any]
-    targets: Sequence[Any]
+    targets: Any  # torchvision never reads it, so it may be anything.
 
     def __len__(self) -> int:
         return len(self.found if self.samples is None else self.samples)
 
     def __getitem__(self, index: int) -> Any:
         label = self.found[index] if self.samples is None else self.samples[index][1]
-        if index < min(len(self.targets), len(self.found)):
-            target = self.targets[index]
-            if not (_same(target, self.found[index]) or _same(target, label)):
-                warnings.warn(
-                    "targets was edited, but as in torchvision the labels in samples are served. To relabel, assign "
-                    "dataset.samples = list(zip(dataset.paths, dataset.targets)).",
-                    stacklevel=1,
-                )
+        try:
+            target, found = getattr(self.targets, "iloc", self.targets)[index], self.found[index]
+        except (LookupError, TypeError):
+            return label
+        if not (_same(target, found) or _same(target, label)):
+            warnings.warn(
+                "targets was edited, but as in torchvision the labels in samples are served. To relabel, assign "
+                "dataset.samples = list(zip(dataset.paths, dataset.targets)).",
+                stacklevel=1,
+            )
         return label
 
 
@@ -165,7 +167,13 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         """The first ``samples`` list, which doesn't follow when that is replaced."""
         return self._found_rows
 
+    def _defines_samples(self) -> bool:
+        """Whether a subclass has ``samples`` as a property or a class attribute."""
+        return type(self).samples is not ImageFolder.samples
+
     def _served_rows(self) -> Samples | None:
+        if self._defines_samples():
+            return self.samples
         rows: Samples | None = vars(self).get("samples", vars(self).get("_found_rows"))
         return rows
 
@@ -206,6 +214,8 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         self._sample_table, self.targets = table, copy.copy(table.labels)
         for name in vars(self).keys() & {"_found_rows", "samples", "imgs"}:
             delattr(self, name)
+        if self._defines_samples():
+            self.samples = self._found_rows
 
     def _copy(self) -> Self:
         other, copies = super()._copy(), dict[int, Any]()
