@@ -136,6 +136,14 @@ def test_a_data_set_added_to_itself_has_new_draws():
     assert sorted(labels.tolist()) == [0, 0, 1, 1, 2, 2, 3, 3] and len(images.unique(dim=0)) == 8
 
 
+def test_a_sum_does_not_read_beyond_a_member_that_has_shrunk():
+    first, second = ImageArrays(NOISE, transform=CROP), ImageArrays(NOISE, transform=CROP)
+    joined = first + second
+    first.data = first.data[:3].copy()
+    with pytest.raises(IndexError, match="Join it again"):
+        keyed_epoch(joined)
+
+
 def test_a_sum_of_unlike_data_sets(photos, kernel_threads):
     (ours,), small = parts((0, 20)), ImageFolder(photos, CROP, lambda label: -label)
     theirs = TensorDataset(torch.zeros(4, 3, 32, 32), torch.arange(4))

@@ -45,6 +45,8 @@ class Joined(ConcatDataset[Any]):
         batch, targets = Batch(len(asked), torch_internals.feeds_default_collate()), dict[int, Any]()
         with Seeder(seeded).restoring() as seeder:
             for pipeline, (_, slots, own) in zip(pipelines, members):
+                if own.max() >= len(pipeline.table):  # The kernels check no index.
+                    raise IndexError("A data set has fewer samples than when it was joined. Join it again.")
                 indices[slots] = own
                 served = pipeline.fill(batch, slots, indices, keys, seeder)[slots]
                 targets.update(zip(slots.tolist(), pipeline.targets(served, keys[slots], seeder) or ()))
