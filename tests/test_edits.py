@@ -1,7 +1,10 @@
 """An edit of the data set between epochs reaches persistent workers."""
 
+import gc
 import multiprocessing
+import tempfile
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -136,6 +139,20 @@ def test_an_edit_that_cannot_travel_is_reported():
     dataset.target_transform = lambda label: lock.locked()
     with pytest.warns(UserWarning, match="target_transform has changed, but persistent workers go on with the old"):
         list(loader)
+
+
+def test_edits_leave_neither_a_file_nor_a_warning(tmp_path, monkeypatch):
+    dataset = arrays()
+    loader = make_loader(dataset, 8, num_workers=1)
+    list(loader)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    dataset.targets = [9] * 8
+    assert listed(loader)[0][1] == [9] * 8 and any(tmp_path.glob("torchdata-vision-*"))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        del loader
+        gc.collect()
+    assert not any(tmp_path.glob("torchdata-vision-*"))
+    assert not any(str(tmp_path) in str(each.message) for each in caught)
 
 
 def test_with_another_sampler_workers_start_anew():

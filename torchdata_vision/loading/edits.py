@@ -1,9 +1,12 @@
 """Carries edits of a data set to persistent workers, which hold the copy that they started with."""
 
+import os
 import pickle
+import shutil
 import tempfile
 import warnings
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +53,7 @@ class _Watch:
     def __init__(self, dataset: Any) -> None:
         self._digests = _digests(attributes.read_all(dataset))
         self._edited: set[Where] = set()  # Ever: a worker may get no batch in some pass.
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._remove_file: Callable[[], object] = lambda: None
         self._file: Path | None = None
 
     def look(self, dataset: Any) -> Path | None:
@@ -73,11 +76,15 @@ class _Watch:
         return self._file
 
     def _write(self, edits: dict[Where, Any]) -> None:
-        if self._folder:  # Between passes no worker is reading it.
-            self._folder.cleanup()
-        self._folder = tempfile.TemporaryDirectory(prefix="torchdata-vision-", ignore_cleanup_errors=True)
-        self._file = Path(self._folder.name, "edits")
+        self._remove_file()  # Between passes no worker is reading it.
+        self._file = Path(tempfile.mkdtemp(prefix="torchdata-vision-"), "edits")
+        self._remove_file = weakref.finalize(self, _remove, self._file.parent, os.getpid())
         self._file.write_bytes(cloudpickle.dumps(edits))
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child's copy of the loader may end first.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _digests(values: dict[Where, Any]) -> dict[Where, Digest]:
