@@ -176,6 +176,14 @@ def test_a_file_is_never_mapped_so_rewriting_it_cannot_kill_the_reader(tmp_path)
     assert in_child(lambda: ImageFiles([path], transform=empty_the_file, image_mode="L")[0][0].min()) == 9
 
 
+def test_soft_labels_are_never_cut_to_booleans():
+    dataset = ImageArrays(np.zeros((2, 4, 4), np.uint8), [True, False])
+    with pytest.raises(ValueError, match="astype"):
+        dataset.targets[1] = 0.25
+    dataset.targets[0] = False
+    assert dataset[0][1] is False
+
+
 def test_soft_labels_are_never_cut_to_whole_numbers():
     dataset = ImageArrays(np.zeros((2, 4, 4), np.uint8), [[0, 1], [1, 0]])
     for other in dataset, dataset.subset([1, 0]), pickle.loads(pickle.dumps(dataset)):

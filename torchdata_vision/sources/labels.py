@@ -53,8 +53,8 @@ def pack(targets: Any) -> Any:
         return list(targets)
     if numbers.dtype.kind not in "buif":
         return targets.tolist() if isinstance(targets, np.ndarray) else targets
-    if numbers.ndim == 1:
-        return int_list(numbers) if numbers.dtype.kind in "ui" else numbers
+    if numbers.ndim == 1 and numbers.dtype.kind in "ui":
+        return int_list(numbers)
     return numbers if numbers.dtype.kind == "f" else numbers.view(Labels)
 
 
