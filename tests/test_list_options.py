@@ -189,6 +189,9 @@ def test_unused_options_warn():
         assert list(read("file\nx.jpg\n", **TAGS).targets) == [-1]
     with pytest.warns(UserWarning, match="classes= is unused.*label_type='folder'"):
         assert list(read("pie/x.jpg\n", classes=["pie"]).targets) == [-1]
+    with pytest.warns(UserWarning, match="missing_label= is unused"):
+        assert list(read("x.jpg\n", missing_label=0).targets) == [-1]
+    assert list(read("x.jpg\n", missing_label=-1).targets) == [-1]
 
 
 def test_a_comment_is_never_a_header():

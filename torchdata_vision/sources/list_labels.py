@@ -55,10 +55,12 @@ class Labels:
     def targets(self) -> np.ndarray:
         """One target a row, or a row of them. Class names that weren't given are left in ``classes``."""
         if not self._codes or (not any(self._codes) and self._blank_target is None and self._kind != "folder"):
-            if self._given or self._kind == "tags":
+            fills = bool(self._blank_name) or self._blank_target not in (None, -1)
+            options = {"classes": self._given, "label_type": self._kind == "tags", "missing_label": fills}
+            if unused := [name for name, given in options.items() if given]:
                 self._text.warn(
-                    f"no labels were read, so every target is -1 and {'classes' if self._given else 'label_type'}= "
-                    "is unused. Pass label_type='folder' if each image's folder is its class, or label_column=."
+                    f"no labels were read, so every target is -1 and {unused[0]}= is unused. "
+                    "Pass label_type='folder' if each image's folder is its class, or label_column=."
                 )
             return np.full(len(self.lines), -1, np.int64)
         cells = np.asarray(self._cells).reshape(len(self.lines), -1)
