@@ -109,6 +109,14 @@ def test_faults_of_the_network_are_retried_and_never_replaced(photos, web, monke
     assert [fault.index for fault in dataset.verify()] == [0]
 
 
+def test_a_zip_is_not_blamed_for_the_network(photos, web):
+    shutil.move(shutil.make_archive(photos.parent / "a", "zip", photos), photos)
+    dataset = ImageFiles([photos / "auk/0.jpg", f"{web.url}/a.zip/auk/1.jpg"], on_error="replace")
+    web.faults = {"a.zip": [None, None, *[503] * 7]}  # Once its size is known.
+    with pytest.raises(MachineError, match=r"a\.zip can't be read after 7 tries.*503"):
+        dataset[1]
+
+
 def test_secrets_are_never_shown_or_kept(photos, web, tmp_path):
     base = web.url.replace("//", "//me:hush-1@")
     (photos / "signed.txt").write_text("".join(f"{base}/auk/{number}.jpg?sig=hush-2 0\n" for number in range(5)))
@@ -206,7 +214,10 @@ def test_archives_and_shards_are_read_in_ranges(photos, web):
     web.ranges = False
     with pytest.raises(MachineError, match="ignores Range"):
         dataset[0]
-    web.ranges = True
+    web.faults = {"train-00.tar": ["short"] * 20}  # Which only reading the body would show.
+    with pytest.raises(MachineError, match="ignores Range"):
+        dataset[0]
+    web.ranges, web.faults = True, {}
     shutil.copy(photos / "train-01.tar", photos / "train-00.tar")
     with pytest.raises(MachineError, match="has changed since"):
         dataset[0]

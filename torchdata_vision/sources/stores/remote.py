@@ -134,14 +134,26 @@ class Remote:
     def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
         """All of it, or exactly that range."""
 
+        wanted = 0 if start is None or end is None else end - start
+
+        def whole_file_came() -> RefusedError:
+            return RefusedError(f"The server of {shown(url)} ignores Range headers. Download the file first.")
+
+        async def check_headers(response: Any) -> None:
+            """aiohttp calls this before it reads the body. Many whole shards at once would fill the memory."""
+            if response.status == 200 and (response.content_length or 0) > wanted:
+                response.close()
+                raise whole_file_came()
+
         def request(client: Any, path: str) -> bytes:
-            wanted = 0 if start is None or end is None else end - start
-            limit = {"timeout": _PATIENCE + (wanted >> 20)} if client.async_impl else {}
-            data = bytes(client.cat_file(path, start=start, end=end, **limit))
+            options: dict[str, Any] = {"timeout": _PATIENCE + (wanted >> 20)} if client.async_impl else {}
+            if wanted and is_web(url):
+                options["raise_for_status"] = check_headers
+            data = bytes(client.cat_file(path, start=start, end=end, **options))
             if len(data) < wanted:
                 raise EOFError(f"got {len(data):,} bytes of {wanted:,}")
             if len(data) > wanted > 0:
-                raise RefusedError(f"The server of {shown(url)} ignores Range headers. Download the file first.")
+                raise whole_file_came()
             return data
 
         return self.ask(url, request)

@@ -8,7 +8,7 @@ from typing import Any
 
 import imagecodecs
 
-from ...errors import UnreadableError
+from ...errors import MachineError, UnreadableError
 from .blobs import Blob, BlobFile
 from .tars import NOWHERE, Span, check_span, plain_name
 
@@ -20,8 +20,13 @@ _BEST_RATIO = 1032  # Of deflate.
 
 def zip_members(blob: Blob) -> Iterator[tuple[str, Span]]:
     file: Any = BlobFile(blob)
-    with zipfile.ZipFile(file) as archive:
-        members = sorted(archive.infolist(), key=lambda member: member.header_offset)
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = sorted(archive.infolist(), key=lambda member: member.header_offset)
+    except zipfile.BadZipFile as error:
+        if isinstance(error.__context__, MachineError):  # zipfile takes any failed read for "not a zip file".
+            raise error.__context__ from None
+        raise
     for member, following in zip(members, [*(member.header_offset for member in members[1:]), blob.size]):
         name, start = member.filename, member.header_offset
         if not member.flag_bits & _UTF8:
