@@ -75,6 +75,15 @@ def test_edits_of_the_labels_take_effect():
     )
 
 
+def test_one_label_among_many_objects_is_followed():
+    dataset = ImageArrays(np.zeros((30_000, 2, 2), np.uint8), transform=v2.PILToTensor())
+    dataset.targets = list(np.arange(30_000))
+    loader = make_loader(dataset, 2, seed=0, shuffle=False, num_workers=1)
+    next(iter(loader))
+    dataset.targets[1] = np.int64(7)
+    assert next(iter(loader))[1].tolist() == [0, 7]
+
+
 def test_edits_of_a_folders_samples_take_effect(tmp_path):
     for number in range(6):
         (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)

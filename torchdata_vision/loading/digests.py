@@ -20,7 +20,7 @@ _BY_IDENTITY = type, types.ModuleType, types.BuiltinFunctionType, Dataset, np.me
 
 
 class Digest:
-    """Equal for equal content. What is too large, or can't be pickled, counts as changed only if it is replaced."""
+    """Equal for equal content. What is too large, or can't be pickled, changes if it or an item of it is replaced."""
 
     def __init__(self, value: Any) -> None:
         self._hash, self._bytes = xxhash.xxh3_128(), 0
@@ -29,7 +29,9 @@ class Digest:
             pickler.dump(value)
             self._result: Any = self._hash.digest()
         except Exception:  # Anything that a user's __getstate__ raises, and our own limits.
-            self._result = id(value), len(value) if isinstance(value, list | dict) else None
+            items = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
+            pickler.held = [value, *items]
+            self._result = xxhash.xxh3_128_digest(np.fromiter(map(id, pickler.held), np.uint64).data)
         self._held = value, pickler.held  # So that no other object takes their ids.
 
     def __eq__(self, other: object) -> bool:
