@@ -5,7 +5,6 @@ import shutil
 import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 import torchvision
@@ -234,10 +233,14 @@ def test_a_subclass_may_define_samples_in_its_class(root):
         assert served(ours) == served(theirs) != []
 
 
-@pytest.mark.parametrize("targets", [None, {4: 2}, pd.Series([0, 0, 1], index=[7, 1, 0])], ids=type)
-def test_targets_may_be_replaced_by_anything(root, targets):
+def filtered_column():
+    return pytest.importorskip("pandas").Series([0, 0, 1], index=[7, 1, 0])
+
+
+@pytest.mark.parametrize("make", [lambda: None, lambda: {4: 2}, filtered_column], ids=["None", "dict", "Series"])
+def test_targets_may_be_replaced_by_anything(root, make):
     ours, theirs = (each(root, CROP) for each in BOTH)
-    ours.targets = theirs.targets = targets
+    ours.targets = theirs.targets = make()
     with warnings.catch_warnings(action="error"):
         assert served(ours) == served(theirs)
 
