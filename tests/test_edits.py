@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, WeightedRandomSampler
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, StackDataset, Subset, WeightedRandomSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 from torchvision.transforms import v2
 
@@ -94,6 +94,23 @@ def test_edits_of_a_folders_samples_take_effect(tmp_path):
         lambda: dataset.samples.__setitem__(0, (dataset.samples[0][0], 5)),
         lambda: setattr(dataset, "samples", dataset.samples[2:]),
     )
+
+
+class PlainWrapper:
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __getitem__(self, index):
+        return self.dataset[index]["sample"]
+
+
+def test_edits_behind_a_plain_wrapper_and_a_dict_take_effect():
+    inner = arrays()
+    wrapped = Subset(PlainWrapper(StackDataset(sample=inner)), range(8))
+    assert_follows(wrapped, lambda: setattr(inner, "targets", [9] * 8))
 
 
 def test_edits_within_wrappers_take_effect():

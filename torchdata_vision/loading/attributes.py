@@ -1,12 +1,12 @@
 """What a user may edit on a data set, and on those that it wraps."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.utils.data import Dataset
 
-Route = tuple[tuple[str, int | None], ...]  # From a data set to one within it: attributes, and places in them.
+Route = tuple[tuple[str, Any], ...]  # From a data set to one within it: attributes, and places in them or None.
 Where = tuple[Route, str]
 
 
@@ -16,10 +16,24 @@ def datasets_within(dataset: Any, route: Route = (), above: tuple[int, ...] = ()
         return
     yield route, dataset
     for name, value in getattr(dataset, "__dict__", {}).items():
-        several = isinstance(value, list | tuple) and value and isinstance(value[0], Dataset)
-        for place, part in enumerate(value) if several else [(None, value)]:
-            if isinstance(part, Dataset):
+        for place, part in _parts(value):
+            if _is_dataset(part):
                 yield from datasets_within(part, (*route, (name, place)), (*above, id(dataset)))
+
+
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The items of a container that begins with a data set, or else the value itself."""
+    if isinstance(value, list | tuple) and value and _is_dataset(value[0]):
+        return enumerate(value)
+    if isinstance(value, dict) and _is_dataset(next(iter(value.values()), None)):
+        return value.items()
+    return [(None, value)]
+
+
+def _is_dataset(value: Any) -> bool:
+    """A wrapper need not derive from torch's class."""
+    held = getattr(value, "__dict__", {}).values() if hasattr(type(value), "__getitem__") else ()
+    return any(isinstance(each, Dataset) for each in (value, *held))
 
 
 def read_all(dataset: Any) -> dict[Where, Any]:
