@@ -332,6 +332,15 @@ def test_code_that_could_notice_the_stand_ins_gives_the_same_batches(paths, code
     assert_same(epoch(fuse_dataset(Mine(paths[:5], code))), epoch(Mine(paths[:5], code, Image.open)))
 
 
+@pytest.mark.parametrize("name", ["v1", "v2", "grey", "views"])
+def test_a_collate_fn_draws_the_same_noise(paths, name):
+    def noisy(samples):
+        return [v2.GaussianNoise(clip=False)(sample["pixels"]) for sample in samples]
+
+    ours, theirs = fuse_dataset(Mine(paths, DEFERRED[name]())), Mine(paths, DEFERRED[name](), Image.open)
+    assert_same(epoch(ours, collate_fn=noisy), epoch(theirs, collate_fn=noisy))
+
+
 def test_an_index_may_be_a_list(paths):
     class Several(Mine):
         def __getitem__(self, indices):

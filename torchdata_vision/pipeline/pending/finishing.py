@@ -91,6 +91,9 @@ def _jobs_for(tensors: list[PendingTensor]) -> list[tuple[PendingTensor, Job]]:
 def finish(deferral: Deferral, blame: Blame, jobs: Sequence[Job] = ()) -> None:
     """Do the jobs, and make real whatever anyone still holds."""
     tensors = [tensor for reference in deferral.tensors if isinstance(tensor := reference(), PendingTensor)]
+    if deferral.opener:  # A collate_fn or an outer data set may draw noise for these. Our own promise contiguity.
+        for tensor in tensors:
+            tensor._form = tensor.form_as_torchvisions()
     held = _jobs_for(tensors) if tensors else []
     failed = []  # Not a set: a user's index may be a list.
 

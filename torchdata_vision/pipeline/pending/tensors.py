@@ -43,10 +43,12 @@ class PendingTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[me
     _form: Form
     _interleaved: bool  # Whether torchvision's would keep Pillow's order in memory. ``randn_like`` draws by it.
 
+    def form_as_torchvisions(self) -> Form:
+        return self._form.at(self._form.output.stage, channels_last=True) if self._interleaved else self._form
+
     def force(self, why: str) -> None:
         note_forcing(f"Tensor.{why}")
-        chunk, form = self._picture.alone(), self._form
-        form = form.at(form.output.stage, channels_last=True) if self._interleaved else form
+        chunk, form = self._picture.alone(), self.form_as_torchvisions()
         (value,) = Rendering(chunk.before(segment_of(form)), Pictures(chunk.layer), None).values()
         if isinstance(value, Exception):
             raise value
