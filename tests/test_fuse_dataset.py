@@ -303,9 +303,12 @@ def looked_up_by_function(image, factors={functional.adjust_contrast: 2}):  # no
     return kept(functional.adjust_contrast(image.crop((0, 0, 20, 20)), factor))
 
 
-def told_apart_by_identity(image, adjustments=(functional.adjust_brightness, functional.adjust_contrast)):
-    adjust = random.choice(adjustments)
-    return functional.to_tensor(adjust(image.crop((0, 0, 20, 20)), 2 if adjust is functional.adjust_contrast else 0.5))
+class ToldApartByIdentity:
+    FACTORS = {functional.adjust_brightness: 0.5, functional.adjust_contrast: 0.7}  # noqa: RUF012
+
+    def __call__(self, image):
+        adjust, factor = random.choice(list(self.FACTORS.items()))
+        return functional.to_tensor(adjust(image.crop((0, 0, 20, 20)), factor + (adjust is functional.adjust_contrast)))
 
 
 def what_remains_of_info(image):
@@ -324,7 +327,7 @@ def what_remains_of_info(image):
     [
         edited_after_a_normalize_that_changes_nothing,
         looked_up_by_function,
-        told_apart_by_identity,
+        ToldApartByIdentity(),
         what_remains_of_info,
     ],
 )

@@ -48,8 +48,9 @@ def _held_by(value: Any) -> Iterable[Any]:
     kind = type(value)
     for container in list, tuple, dict:
         if issubclass(kind, container):
-            short = container.__len__(value) <= _LONGEST
-            return () if not short else list(dict.values(value) if container is dict else container.__iter__(value))
+            if container.__len__(value) > _LONGEST:
+                return ()
+            return [*container.__iter__(value), *(dict.values(value) if container is dict else ())]
     if kind is types.FunctionType:
         named = [each for each in map(value.__globals__.get, names_in(value.__code__)) if _may_hold_steps(each)]
         own = [each for each in named if not isinstance(each, type | types.FunctionType) or _is_beside(each, value)]
@@ -61,7 +62,9 @@ def _held_by(value: Any) -> Iterable[Any]:
     if kind is functools.partial:
         return value.func, value.args, value.keywords
     if issubclass(kind, type):
-        return () if _library(value) in _LIBRARIES else [*filter(callable, vars(value).values()), *value.__bases__]
+        if _library(value) in _LIBRARIES:
+            return ()
+        return [*filter(_may_hold_steps, list(vars(value).values())), *value.__bases__]
     if kind is types.ModuleType or not kind.__dictoffset__ or _library(kind) in _OPAQUE:
         return ()
     attributes = object.__getattribute__(value, "__dict__")
