@@ -494,6 +494,11 @@ def test_a_step_between_fused_ones_is_deferred_with_them(paths):
     assert "needs pixels" not in ImageFiles(paths, transform=ours).explain()
 
 
+def test_a_wrapped_jitter_waits_for_the_fused_steps_behind_it(paths):
+    steps = v2.Compose([Preset(v2.ColorJitter(*JITTER), v2.Pad(2)), recipe()])
+    assert "needs pixels" not in ImageFiles(paths, transform=steps).explain()
+
+
 def test_paired_transforms_get_pending_images(paths, tmp_path):
     def paired(image, mask):
         size, corner = [random.randint(60, 90)] * 2, (random.randint(0, 20), random.randint(0, 20))

@@ -13,7 +13,7 @@ from ...decoding.glance import is_modest
 from ...kernels import parameters as p
 from . import operations
 from .calls import GREY, effect
-from .deferral import is_left_to_pillow
+from .deferral import current, is_left_to_pillow
 from .images import PendingImage
 from .pictures import Picture
 
@@ -107,7 +107,9 @@ def record(name: str, image: Any, *arguments: Any, **keywords: Any) -> PendingIm
     if picture is None:
         return None
     result = image.derive(picture, name)
-    if picture is not image._picture and (name in _LOSING_INFO or (name, picture.mode) == ("rgb_to_grayscale", "RGB")):
+    loses_info = name in _LOSING_INFO or (name, picture.mode) == ("rgb_to_grayscale", "RGB")
+    # In our own data sets, only an image with its layer's info can wait for the fused steps that follow.
+    if loses_info and picture is not image._picture and (deferral := current.get()) and deferral.opener:
         result.info = {}
     return result
 
