@@ -89,6 +89,18 @@ def test_a_v2_pipeline_inside_an_object_treats_the_mask_as_one(streets, steps):
     assert torch.equal(masks[0], expected[1])
 
 
+@pytest.mark.parametrize("fuse", [True, False])
+def test_a_copy_or_flip_of_the_mask_is_a_mask_too(streets, fuse):
+    steps = Preset(v2.Resize(20), *FLOATS)
+
+    def paired(image, mask):
+        return steps(image, mask.copy().transpose(Image.Transpose.FLIP_TOP_BOTTOM))
+
+    dataset = ListFileSegmentation(streets / "pairs.txt", transforms=paired, fuse=fuse)
+    image, mask = first_pair(dataset)
+    assert_same(dataset[0], steps(image, tv_tensors.Mask(np.flipud(mask).copy())), 1e-5)
+
+
 def test_code_that_counts_on_a_pil_mask_keeps_it(streets):
     def paired(image, mask):
         image, mask = v2.Compose([v2.RandomHorizontalFlip(1), v2.Resize(20, InterpolationMode.NEAREST)])(image, mask)

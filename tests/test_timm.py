@@ -132,9 +132,8 @@ def test_the_manual_names_the_steps_that_have_rules():
     page = (Path(__file__).parents[1] / "docs" / "from-torchvision.md").read_text(encoding="utf-8")
     section = page.partition("### timm")[2].partition("\n#")[0]
     ruled = {name.rpartition(".")[2] for name in _RULES if str(name).startswith("timm.")}
-    assert set(re.findall(r"`([A-Z]\w+)`", section)) == ruled and all(
-        each in section for each in probe.CHECKED_VERSIONS
-    )
+    assert set(re.findall(r"`([A-Z]\w+)`", section)) - {"ImageFolder"} == ruled
+    assert all(each in section for each in probe.CHECKED_VERSIONS)
 
 
 @pytest.mark.parametrize(

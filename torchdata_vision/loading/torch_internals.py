@@ -22,6 +22,7 @@ except (ImportError, AttributeError):
     AVAILABLE = False
 
 CAN_DEFER = hasattr(torch._C, "_swap_tensor_impl") and hasattr(torch.Tensor, "_make_wrapper_subclass")
+_refuse_data_pointer = getattr(torch._C, "_set_throw_on_mutable_data_ptr", lambda tensor: None)
 
 Rules = dict[Any, Any]  # A ``collate_fn_map``: how each type is collated.
 
@@ -51,7 +52,9 @@ def has_only_known_rules() -> bool:
 
 def hollow(kind: Any, shape: tuple[int, ...], dtype: torch.dtype) -> Any:
     """A tensor without memory. Every operation on it reaches its class's ``__torch_dispatch__``."""
-    return torch.Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=_CPU)
+    tensor = torch.Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=_CPU)
+    _refuse_data_pointer(tensor)  # C++ that takes the pointer unasked, as to_dlpack does, would crash on it.
+    return tensor
 
 
 def swap_contents(one: torch.Tensor, other: torch.Tensor) -> None:

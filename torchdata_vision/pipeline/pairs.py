@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 from ..kernels.parameters import Bytes
 from ..loading import torch_internals
 from .pending.images import PendingImage, pending
+from .pending.pictures import Picture
 from .rendering import MASK_INFO
 
 # Steps that treat a PIL image of ids as they would a Mask, given a plain fill and no interpolation.
@@ -41,9 +42,20 @@ class MaskImage(PIL.Image.Image):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return PIL.Image.Image, (), self.__getstate__()
 
+    def _new(self, im: Any) -> PIL.Image.Image:
+        """Pillow makes each copy, crop and the like through this. They are ids too."""
+        image = super()._new(im)
+        return _as(MaskImage, image) if image.mode == self.mode else image
+
 
 class PendingMask(PendingImage):
     stands_for = MaskImage
+
+    def derive(self, picture: Picture, name: str) -> PendingImage:
+        image = super().derive(picture, name)
+        if image.mode == self.mode:
+            image.__class__ = PendingMask
+        return image
 
     def fill(self, pixels: Bytes) -> None:
         super().fill(pixels)
