@@ -6,6 +6,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from .shapes import SHAPES, THREADED
+
+_LEFT_OUT = {"ceiling", THREADED, *SHAPES}
 _WORKLOADS = "resize-crop", "random-resized-crop", "cifar", "cityscapes"
 _OURS = {"no cache": "#6baed6", "cached": "#08519c", "in memory": "#08519c"}
 
@@ -14,7 +17,7 @@ def draw(report: dict) -> Figure:
     figure = Figure(figsize=(10, 5.4), layout="constrained")
     figure.suptitle(f"Speed against torchvision: {report['data']} data, {report['workers']} workers", weight="bold")
     for axes, name in zip(figure.subplots(2, 2).flat, _WORKLOADS):
-        ratios = {each: row["ratio"] for each, row in report["workloads"][name].items() if each != "ceiling"}
+        ratios = {each: row["ratio"] for each, row in report["workloads"][name].items() if each not in _LEFT_OUT}
         order = sorted(ratios, key=ratios.__getitem__)
         bars = axes.barh(
             [f"ours, {each}" if each in _OURS else each for each in order],

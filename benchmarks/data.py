@@ -1,6 +1,7 @@
 """A folder of data for the benchmarks: real, or generated in the same layout."""
 
 import pickle
+import warnings
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import PIL.Image
 
 from torchdata_vision import Flowers102, ListFileImages
 from torchdata_vision.tools import synthetic
+
+warnings.filterwarnings("ignore", ".*counts the rows")  # The ImageNet sample has one photograph of each class.
 
 
 class Data:

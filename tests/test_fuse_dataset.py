@@ -5,6 +5,7 @@ import dataclasses
 import pickle
 import random
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from torchvision.transforms.v2 import functional as functional2
 
 from torchdata_vision import ImageFiles, ListFileSegmentation, ReproducibleSampler, fuse_dataset, open_image
 from torchdata_vision.loading.buffers import pool_obstacle
+from torchdata_vision.pipeline import passes
 from torchdata_vision.transforms import Fixed
 
 COUNT = 12
@@ -344,6 +346,12 @@ def test_a_collate_fn_draws_the_same_noise(paths, name):
     assert_same(epoch(ours, collate_fn=noisy), epoch(theirs, collate_fn=noisy))
 
 
+def test_taking_a_pending_tensors_pointer_raises_and_does_not_crash(paths):
+    steps = recipe()
+    with pytest.raises(RuntimeError, match="data pointer"):
+        epoch(fuse_dataset(Mine(paths, lambda image: torch.utils.dlpack.to_dlpack(steps(image)))))
+
+
 def test_an_index_may_be_a_list(paths):
     class Several(Mine):
         def __getitem__(self, indices):
@@ -469,6 +477,13 @@ def test_our_data_sets_see_through_wrappers(paths, name, tmp_path):
     for cache in False, tmp_path, tmp_path:
         assert_same(epoch(ImageFiles(paths, transform=preset, cache=cache), sampler=sampler())[0], expected)
     assert ("needs pixels" in ImageFiles(paths, transform=preset).explain()) == (name in FORCED)
+
+
+def test_a_wrappers_batch_is_rendered_together(paths):
+    ordinary = ImageFiles([paths[0]] * 8, transform=Preset(recipe()))
+    with mock.patch.object(passes, "run_pass", wraps=passes.run_pass) as kernel:
+        ((images, _),) = DataLoader(ordinary, 8)
+    assert len(images) == 8 and kernel.call_count == 1
 
 
 def test_steps_behind_a_wrapper_go_on_from_its_pending_tensor(paths):

@@ -27,7 +27,7 @@ class FusedCompose(v2.Compose):
         whole = self.transforms[0] if len(self.transforms) == 1 else v2.Compose(self.transforms)
         plan = self._planner.plan(whole, IMAGE if len(inputs) == 1 else IMAGE_AND_MASK)
         (keys, seeded), batch = draw_keys([0]), Batch(1)
-        with Seeder(seeded).restoring() as seeder:
+        with Seeder(seeded) as seeder:
             Run(plan, batch, keys, seeder).resume(0, [inputs[0] if len(inputs) == 1 else inputs], _ONLY_SLOT)
         return batch.values()[0]
 

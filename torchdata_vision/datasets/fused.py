@@ -101,7 +101,7 @@ class FusedDataset(Dataset[Any]):
     def _record(self, indices: Sequence[Any], deferral: Deferral, together: bool = True) -> list[Any]:
         """Run the user's code. Only a `ReproducibleSampler`'s indices make us touch the generators."""
         dataset, keyed = self._fused, all(isinstance(index, KeyedIndex) for index in indices)
-        with Seeder(keyed).restoring() as seeder, finishing.deferring(deferral, dataset):
+        with Seeder(keyed) as seeder, finishing.deferring(deferral, dataset):
             seeds = seeder.seeds(draw_keys(indices)[0], 0) if keyed else [0] * len(indices)
             samples = []
             try:

@@ -9,7 +9,7 @@ from torch.utils.data import ConcatDataset, Dataset
 from ..kernels.parameters import Integers
 from ..loading import torch_internals
 from ..loading.collation import keeping_layout
-from ..loading.keys import InnerIndex, KeyedIndex, draw_keys
+from ..loading.keys import InnerIndex, KeyedIndex, draw_keys, own_rank
 from ..loading.outer_keys import with_keys
 from ..pipeline.batch import Batch
 from ..pipeline.pipeline import positions
@@ -41,9 +41,9 @@ class Joined(ConcatDataset[Any]):
         pipelines = [pipeline for pipeline in map(pipeline_of, ours) if not pipeline.takes_turns]
         if len(pipelines) < len(members) or len({pipeline.plan.fields for pipeline in pipelines}) != 1:
             return _member_by_member(asked, members)
-        keys, seeded = draw_keys(asked, ours[0]._parent_rank)
+        keys, seeded = draw_keys(asked, own_rank(ours[0]._parent_rank))
         batch, targets = Batch(len(asked), torch_internals.feeds_default_collate()), dict[int, Any]()
-        with Seeder(seeded).restoring() as seeder:
+        with Seeder(seeded) as seeder:
             for pipeline, (_, slots, own) in zip(pipelines, members):
                 if own.max() >= len(pipeline.table):  # The kernels check no index.
                     raise IndexError("A data set has fewer samples than when it was joined. Join it again.")

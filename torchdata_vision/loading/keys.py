@@ -11,7 +11,7 @@ from ..planning.draws import Keys, derive
 from . import generators
 from .ranks import current_rank, launcher_number
 
-__all__ = ["InnerIndex", "KeyedIndex", "current_rank", "draw_keys", "peek_keys", "stream_of"]
+__all__ = ["InnerIndex", "KeyedIndex", "current_rank", "draw_keys", "own_rank", "peek_keys", "stream_of"]
 
 
 class KeyedIndex(int):
@@ -73,26 +73,30 @@ def stream_of(seed: int, epoch: int) -> int:
     return int(derive(derive(np.array([seed % 2**64], np.uint64), 1), epoch % 2**64)[0])
 
 
-def draw_keys(indices: Sequence[Any], parent_rank: int | None = None) -> tuple[Keys, bool]:
+def own_rank(parent_rank: int | None = None) -> int:
+    return current_rank() or parent_rank or launcher_number("RANK")
+
+
+def draw_keys(indices: Sequence[Any], rank: int | None = None) -> tuple[Keys, bool]:
     """A key for each sample, and whether steps that run as written must be seeded from it.
 
     They must where the sampler fixes the key, and on ranks whose generators may be copies of rank 0's.
     """
-    return _keys(indices, parent_rank, None)
+    return _keys(indices, rank, None)
 
 
-def peek_keys(indices: Sequence[Any], parent_rank: int | None = None) -> Keys:
+def peek_keys(indices: Sequence[Any], rank: int | None = None) -> Keys:
     """The keys that `draw_keys` would give for these indices, one after the other. Nothing is consumed."""
     streams = [(index.outermost, index.outermost.stream) for index in indices if isinstance(index, KeyedIndex)]
     generator = torch.default_generator.clone_state()
     groups = [indices] if len(streams) in (0, len(indices)) else [[index] for index in indices]
-    keys = np.concatenate([_keys(group, parent_rank, generator)[0] for group in groups])
+    keys = np.concatenate([_keys(group, rank, generator)[0] for group in groups])
     for index, stream in streams:
         index.stream = stream
     return keys
 
 
-def _keys(indices: Sequence[Any], parent_rank: int | None, generator: torch.Generator | None) -> tuple[Keys, bool]:
+def _keys(indices: Sequence[Any], rank: int | None, generator: torch.Generator | None) -> tuple[Keys, bool]:
     keyed = [index.outermost for index in indices if isinstance(index, KeyedIndex)]
     if len(keyed) == len(indices):
         streams = np.array([index.next_stream() for index in keyed], np.uint64)
@@ -104,5 +108,5 @@ def _keys(indices: Sequence[Any], parent_rank: int | None, generator: torch.Gene
         tensor = torch.from_numpy(bits.view(np.int64))
     tensor.random_(-(2**63), None, generator=generator)
     # A generator that was seeded from a sample's key already differs between ranks exactly where it should.
-    rank = 0 if generators.are_borrowed() else current_rank() or parent_rank or launcher_number("RANK")
+    rank = 0 if generators.are_borrowed() else own_rank() if rank is None else rank
     return derive(bits, rank << 48), rank != 0

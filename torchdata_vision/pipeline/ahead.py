@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import UnreadableError
 from ..loading.collation import Sample
-from ..loading.keys import KeyedIndex, draw_keys, peek_keys
+from ..loading.keys import KeyedIndex, draw_keys, own_rank, peek_keys
 from ..planning.canvas import UnfitError
 from .batch import Batch
 from .pipeline import Pipeline, positions
@@ -23,7 +23,7 @@ class Ahead:
     """
 
     def __init__(self, asked: Sequence[Any], parent_rank: int | None) -> None:
-        self._asked, self._parent_rank = asked, parent_rank
+        self._asked, self._rank = asked, own_rank(parent_rank)
         self.keyed = isinstance(asked[0], KeyedIndex)
         self._ready: dict[tuple[Any, ...], Any] | None = None
 
@@ -36,7 +36,7 @@ class Ahead:
         if pipeline.load or pipeline.segment.then or first is not self._asked[0]:
             return {}  # Users' own steps must run in their turn.
         try:
-            indices, keys = positions(self._asked, len(pipeline.table)), peek_keys(self._asked, self._parent_rank)
+            indices, keys = positions(self._asked, len(pipeline.table)), peek_keys(self._asked, self._rank)
             identities, batch = pipeline.identities(indices), Batch(len(indices))
             run = Run(
                 pipeline.plan,
@@ -54,12 +54,12 @@ class Ahead:
     def fetch(self, pipeline: Pipeline, asked: Any) -> Any:
         if self._ready is None:
             self._ready = self._render(pipeline, asked)
-        index, (key, seeded) = positions([asked], len(pipeline.table)), draw_keys([asked], self._parent_rank)
+        index, (key, seeded) = positions([asked], len(pipeline.table)), draw_keys([asked], self._rank)
         value = None
         if self._ready:
             value = self._ready.pop((pipeline.plan, key.item(), pipeline.identities(index)[0]), None)
         if value is None:
             return pipeline.serve(index, key, seeded)[0]
-        with Seeder(seeded).restoring() as seeder:
+        with Seeder(seeded) as seeder:
             targets = pipeline.targets(index, key, seeder)
         return Sample(value if targets is None else (value, *targets))

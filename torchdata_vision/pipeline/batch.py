@@ -48,6 +48,7 @@ class Batch:
         self._values: dict[int, Any] = {}
         self._stack: tuple[Form, list[torch.Tensor]] | None = None
         self._kind: tuple[Any, ...] = ()
+        self._arrays: list[NDArray[Any]] = []  # Always the same objects: pending pictures are grouped by them.
 
     def room(self, form: Form, layouts: list[buffers.Layout]) -> list[NDArray[Any]] | None:
         """The arrays into which such samples are written, by slot. None if they don't match those already there."""
@@ -56,8 +57,8 @@ class Batch:
             stacked = [((self.count, *shape), dtype) for shape, dtype in layouts]
             tensors = buffers.allocate(stacked, outgoing=self._collated)
             tensors[0] = buffers.channels_last(tensors[0]) if form.output.channels_last else tensors[0]
-            self._stack, self._kind = (form, tensors), kind
-        return [as_array(tensor) for tensor in self._stack[1]] if kind == self._kind else None
+            self._stack, self._kind, self._arrays = (form, tensors), kind, list(map(as_array, tensors))
+        return self._arrays if kind == self._kind else None
 
     def put(self, slot: int, value: Any) -> None:
         """A tensor that would be stacked anyway goes to its slot now, while the processor's cache holds it."""

@@ -151,7 +151,7 @@ class CachedColumn:
 
 
 class CachedLayer:
-    budget: int | None = 1 << 20  # What is read is then still in the core's own cache when the kernel runs.
+    budget: int | None = 1 << 19  # What is read is then still in the core's own cache when the kernel runs.
 
     def __init__(self, wanted: Sequence[Wanted], column: CachedColumn) -> None:
         self._wanted, self._column, self._prefix, self._cache = wanted, column, column.prefix, column.cache

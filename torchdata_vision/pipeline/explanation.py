@@ -80,7 +80,7 @@ def _route(pipeline: Pipeline, cached: int, calls: Notes) -> list[Row]:
     reader = replace(pipeline.settings.reader, cache=None)  # Explaining starts no cache.
     pipeline = replace(pipeline, settings=replace(pipeline.settings, reader=reader))
     first, stopped = np.zeros(1, np.int64), ""
-    with Seeder(True).restoring() as seeder:
+    with Seeder(True) as seeder:
         run = Run(pipeline.plan, Batch(1), np.zeros(1, np.uint64), seeder, notes=calls)
         if not pipeline.load:
             run.enter(pipeline.segment)

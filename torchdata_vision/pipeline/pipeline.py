@@ -16,7 +16,7 @@ from ..errors import UnreadableError
 from ..kernels import arena
 from ..kernels.parameters import Integers
 from ..loading import own_generators
-from ..loading.keys import draw_keys
+from ..loading.keys import draw_keys, own_rank
 from ..loading.once import FirstBatch
 from ..planning.canvas import UnfitError
 from ..planning.draws import Keys, derive
@@ -126,11 +126,11 @@ class Pipeline:
         return not self.settings.fuse or (self.target_transform is not None and self.segment.then is not None)
 
     def fetch(self, asked: Sequence[Any], parent_rank: int | None, collated: bool = False) -> list[Any]:
-        return self.serve(positions(asked, len(self.table)), *draw_keys(asked, parent_rank), collated)
+        return self.serve(positions(asked, len(self.table)), *draw_keys(asked, own_rank(parent_rank)), collated)
 
     def serve(self, indices: Integers, keys: Keys, seeded: bool, collated: bool = False) -> list[Any]:
         batch = Batch(len(indices), collated)
-        with Seeder(seeded).restoring() as seeder:
+        with Seeder(seeded) as seeder:
             served = self.fill(batch, np.arange(len(indices)), indices, keys, seeder)
             return batch.samples(self.targets(served, keys, seeder))
 

@@ -141,7 +141,7 @@ class Run:
     def resume(self, position: int, values: Iterable[Any], slots: Integers, node: Node | None = None) -> None:
         """Run the steps from ``position`` on values of any type. ``node`` settles how the first of them runs."""
         deferral, jobs = Deferral(threads=self.threads, notes=self.notes), list[Job]()
-        with deferring(deferral, self.plan.foreign_steps):
+        with deferring(deferral, self.plan.foreign_steps or None):
             for waiting in self._gather(position, iter(values), slots, node, deferral, jobs):
                 self._go_on(waiting)
         finish(deferral, self._give_up, jobs)

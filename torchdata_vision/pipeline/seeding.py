@@ -8,7 +8,7 @@ from ..planning.draws import Keys, derive
 
 
 class Seeder:
-    """Seeds the global generators of torch, NumPy and ``random`` for each sample; `restoring` puts them back."""
+    """Seeds the global generators of torch, NumPy and ``random`` for each sample; ``with`` puts them back."""
 
     _borrowing = False
     _unseeded: generators.States | None = None  # What they were in a thread that may not seed them.
@@ -30,9 +30,6 @@ class Seeder:
             generators.borrow()
             self._borrowing = True
         generators.seed(seed)
-
-    def restoring(self) -> Self:
-        return self
 
     def __enter__(self) -> Self:
         return self

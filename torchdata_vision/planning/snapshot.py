@@ -24,6 +24,8 @@ class Snapshot:
             if id(value := waiting.pop()) not in seen:
                 seen.add(id(value))
                 waiting += self._watch(value, opens)
+        self._empty = [each for each in self._live if not each]  # Most are, and these are quicker to check.
+        self._live = [each for each in self._live if each]
         self._copies = [copy.copy(each) for each in self._live]
         self._bytes = [array.tobytes() for array in self._arrays]
 
@@ -44,7 +46,7 @@ class Snapshot:
         return []
 
     def unchanged(self, transform: Any) -> bool:
-        if transform is not self._transform or self._dtype != torch.get_default_dtype():
+        if transform is not self._transform or self._dtype != torch.get_default_dtype() or any(self._empty):
             return False
         try:  # Lists and dicts compare their items by identity first, so this is quick.
             return self._live == self._copies and self._bytes == [array.tobytes() for array in self._arrays]

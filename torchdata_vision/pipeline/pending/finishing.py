@@ -39,10 +39,10 @@ class Job(NamedTuple):
 
 @contextlib.contextmanager
 def deferring(deferral: Deferral, holder: Any) -> Iterator[None]:
-    """Users' code runs within this. ``holder`` has their steps."""
+    """Users' code runs within this. ``holder`` has their steps, if there are any."""
     token = current.set(deferral)
     try:
-        with standing_in(holder):
+        with contextlib.nullcontext() if holder is None else standing_in(holder):
             yield
     finally:
         current.reset(token)
@@ -90,6 +90,8 @@ def _jobs_for(tensors: list[PendingTensor]) -> list[tuple[PendingTensor, Job]]:
 
 def finish(deferral: Deferral, blame: Blame, jobs: Sequence[Job] = ()) -> None:
     """Do the jobs, and make real whatever anyone still holds."""
+    if not (jobs or deferral.tensors or deferral.images):
+        return
     tensors = [tensor for reference in deferral.tensors if isinstance(tensor := reference(), PendingTensor)]
     if deferral.opener:  # A collate_fn or an outer data set may draw noise for these. Our own promise contiguity.
         for tensor in tensors:
