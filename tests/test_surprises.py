@@ -98,7 +98,7 @@ def test_a_copy_or_flip_of_the_mask_is_a_mask_too(streets, fuse):
 
     dataset = ListFileSegmentation(streets / "pairs.txt", transforms=paired, fuse=fuse)
     image, mask = first_pair(dataset)
-    assert_same(dataset[0], steps(image, tv_tensors.Mask(np.flipud(mask).copy())), 1e-5)
+    assert_same(dataset[0], steps(image, tv_tensors.Mask(np.flipud(mask)[None].copy())), 1e-5)
 
 
 def test_code_that_counts_on_a_pil_mask_keeps_it(streets):
