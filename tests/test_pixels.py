@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import platform
 import random
 import re
 import warnings
@@ -247,6 +248,7 @@ def assert_within(bound, actual, expected, unit, context):
     errors = [differences(*pair) / unit for pair in zip(actual, expected, strict=True)]
     # torch's antialiased resize of floats to a single column is wrong: it disagrees with its own transpose.
     floats = "float" in str(getattr(expected[0][0] if isinstance(expected[0], tuple) else expected[0], "dtype", ""))
+    floats |= platform.machine() != "x86_64" and "uint8" in str(context)  # There, uint8 goes through floats.
     sound = [error.ravel() for error in errors if not (bound and floats and error.shape[-1] == 1 < error.shape[-2])]
     errors = np.concatenate([np.zeros(1), *sound])
     if bound == SMOOTH:

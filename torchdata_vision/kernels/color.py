@@ -1,5 +1,7 @@
 """Colour effects on flat planes, in place, with Pillow's arithmetic."""
 
+import platform
+
 import numpy as np
 from numba import float32 as single
 from numba import int32, uint8
@@ -10,10 +12,13 @@ from .compiling import part
 from .parameters import Bytes, Effect, Singles
 from .pixels import copy_bytes
 
+_PILLOW_FUSES = platform.machine() in ("aarch64", "arm64")  # Its builds for ARM do, in blending.
+
 
 @part
 def _blend(base: float, level: float, factor: float) -> int:
-    value = base + factor * (level - base)
+    # A double holds the product and the sum exactly, so it rounds once, as a fused multiply-add does.
+    value = single(base + np.float64(factor) * (level - base)) if _PILLOW_FUSES else base + factor * (level - base)
     value = value if value > single(0) else single(0)
     byte: int = uint8(int32(value if value < single(255) else single(255)))
     return byte
