@@ -39,7 +39,7 @@ def sources(photos):
         "parquet": sorted(folder.glob("*.parquet")),
         "arrow": folder / "saved" / "*.arrow",
         "memory": table,
-        "loaded": datasets.load_from_disk(folder / "saved"),
+        "loaded": datasets.load_from_disk(str(folder / "saved")),
         "paths": datasets.Dataset.from_dict(
             {"image": list(ImageFolder(photos).paths), "label": ImageFolder(photos).targets}
         ).cast_column("image", datasets.Image()),
