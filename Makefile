@@ -6,11 +6,13 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	.venv-demo/bin/torchdata-vision demo $(if $(LIST),"$(LIST)")
 
-# The second run has Numba check every index. It needs kernels of its own, so they are kept apart.
+# The second run has Numba check every index. It needs kernels of its own, which are compiled beside the others.
+CHECKED = NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked
+COMPILE = .venv/bin/python -c "import torchdata_vision.kernels.passes"
 test: .venv/ready
-	.venv/bin/python -c "import torchdata_vision.kernels.passes"
-	.venv/bin/pytest -q -n 2
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked .venv/bin/pytest -q tests/test_pixels.py tests/test_jpeg.py tests/test_png.py
+	$(CHECKED) $(COMPILE) & $(COMPILE); wait
+	.venv/bin/pytest -q -n 2 --dist worksteal
+	$(CHECKED) .venv/bin/pytest -q -n 2 tests/test_pixels.py tests/test_jpeg.py tests/test_png.py
 
 # Every dependency at its lower bound. Run it after changing one; CI doesn't.
 test-lowest: .venv-lowest/ready
