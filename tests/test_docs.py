@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import re
 import sys
+import tarfile
 import types
 from pathlib import Path
 from urllib.parse import unquote
@@ -54,6 +55,12 @@ def readers_folder(tmp_path, monkeypatch):
         pairs.append(f"{image} {mask}\n")
     for name, lines in ("train.list", rows[:9]), ("val.list", rows[9:]), ("pairs.list", pairs):
         Path(name).write_text("".join(lines))
+    with tarfile.open("train-000.tar", "w") as shard:
+        for number, row in enumerate(rows):
+            image, label = row.split()
+            Path("label").write_text(label)
+            shard.add(image, f"{number}.jpg")
+            shard.add("label", f"{number}.cls")
     fakes.fake_cityscapes(fakes.fake_cifar(fakes.fake_flowers(Path("data"))) / "cityscapes")
 
 

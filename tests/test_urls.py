@@ -266,6 +266,15 @@ def test_shards_in_a_bucket_and_its_refusals(photos, s3):
     assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
+def test_the_readmes_bucket(photos, s3, monkeypatch):
+    pytest.importorskip("webdataset")
+    write_shards(photos, photos.parent)
+    monkeypatch.setitem(fsspec.config.conf, "s3", s3)
+    (code,) = re.findall(r"```py\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text("utf-8"), re.S)
+    exec(code, names := {"ImageRecords": ImageRecords, "transform": v2.PILToTensor()})
+    assert torch.equal(names["image"], ImageRecords(photos.parent / "train-*.tar", v2.PILToTensor())[0][0])
+
+
 def test_remote_shards_are_shuffled_in_runs_that_share_requests(photos, web):
     write_numbered(photos, photos)
     dataset, local = ImageRecords(f"{web.url}/{{0..3}}.tar", CROP), ImageRecords(photos / "*.tar", CROP)
