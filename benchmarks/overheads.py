@@ -1,4 +1,4 @@
-"""What starting, filling the cache, forking each epoch and ReproducibleSampler cost, on resize-crop."""
+"""What starting, forking each epoch and ReproducibleSampler cost, on resize-crop."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from torchdata_vision import ImageFiles, ListFileImages, ReproducibleSampler, presets
+from torchdata_vision import ListFileImages, ReproducibleSampler
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader
 
 from .data import Data
@@ -29,20 +29,6 @@ def first_batch(data: Data) -> None:
     command = sys.executable, "-c", _FIRST_BATCH, data.imagenet
     cold, *warm = (float(subprocess.check_output(command, env=environment)) for _ in range(4))
     print(f"First batch after importing torch: {cold:.1f} s with compiling, then {statistics.median(warm):.2f} s")
-
-
-def filling(data: Data) -> None:
-    """Links give each sample a path, and so an entry, of its own."""
-    sources, links = ListFileImages(data.imagenet).paths, [data.scratch / f"{number}.jpg" for number in range(4096)]
-    for number, link in enumerate(links):
-        link.symlink_to(sources[number % len(sources)])
-
-    def first_epoch(cache: Path | bool) -> float:
-        return Consumer(standard_loader(ImageFiles(links, None, presets.resize_crop(True), cache=cache), 64, 2)).rate()
-
-    rounds = [(first_epoch(False), first_epoch(data.scratch / f"filled-{number}")) for number in range(3)]
-    plain, filled = np.median(rounds, axis=0)
-    print(f"The epoch that fills the cache: {filled:,.0f} images/s, {filled / plain:.0%} of {plain:,.0f} without one")
 
 
 def cached(data: Data) -> None:
@@ -64,7 +50,7 @@ def main() -> None:
     root = parser.parse_args().data
     with tempfile.TemporaryDirectory() as scratch:
         data = Data(root and root.absolute(), Path(scratch))
-        for part in first_batch, cached, filling:
+        for part in first_batch, cached:
             part(data)
 
 
