@@ -8,12 +8,12 @@ from unittest import mock
 import numpy as np
 import PIL.Image
 import torch
-from replay_timm import replay_timm
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
+from tests.replay_timm import replay_timm
 from torchdata_vision.loading.keys import KeyedIndex, draw_keys
 from torchdata_vision.planning import choices
 from torchdata_vision.planning.draws import Draws, derive

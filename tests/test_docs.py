@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import re
+import subprocess
 import sys
 import tarfile
 import types
@@ -111,3 +112,11 @@ def test_relative_links_resolve(page):
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
             broken.append(link)
     assert not broken
+
+
+def test_the_manuals_benchmarks_import_outside_pytest():
+    names = {path.stem for path in TOP.glob("benchmarks/*.py")} - {"__init__", "chart"}  # The chart needs an extra.
+    subprocess.run(
+        [sys.executable, "-c", "\n".join(f"import benchmarks.{name}" for name in names)], cwd=TOP, check=True
+    script = "\n".join(f"import benchmarks.{name}" for name in names)
+    subprocess.run([sys.executable, "-c", script], cwd=TOP, check=True)
