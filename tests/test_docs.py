@@ -116,7 +116,5 @@ def test_relative_links_resolve(page):
 
 def test_the_manuals_benchmarks_import_outside_pytest():
     names = {path.stem for path in TOP.glob("benchmarks/*.py")} - {"__init__", "chart"}  # The chart needs an extra.
-    subprocess.run(
-        [sys.executable, "-c", "\n".join(f"import benchmarks.{name}" for name in names)], cwd=TOP, check=True
     script = "\n".join(f"import benchmarks.{name}" for name in names)
     subprocess.run([sys.executable, "-c", script], cwd=TOP, check=True)
