@@ -274,6 +274,45 @@ def test_a_batch_of_large_files_with_small_entries_is_decoded_in_parts(listing, 
     assert decodes_in_a_right_epoch(cached, plain) == 0
 
 
+@pytest.mark.parametrize("draft", [False, True])
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        [v2.Resize(20)],
+        [v2.Resize(20, v2.InterpolationMode.NEAREST)],
+        [v2.Resize(18), v2.Pad(3, padding_mode="reflect")],
+        [v2.Resize(30), v2.CenterCrop(24), v2.Grayscale(3)],
+        [v2.Resize(40), v2.Resize(20, v2.InterpolationMode.BICUBIC)],
+    ],
+)
+def test_what_finds_no_room_is_decoded_no_further_than_without_a_cache(listing, tmp_path, fixed, draft):
+    steps = recipe(*fixed, v2.RandomCrop(6), v2.RandomHorizontalFlip())
+    cached = dataset_of(listing, tmp_path, steps, draft=draft, cache_limit=room_for(8, 2048))
+    plain = dataset_of(listing, False, steps, draft=draft)
+    assert decodes_in_a_right_epoch(cached, plain) == COUNT and 0 < len(entries(tmp_path)) < COUNT
+
+    def served_and_decoded(dataset):
+        with mock.patch.object(layers, "decode_windows", wraps=layers.decode_windows) as decode:
+            served = epoch(dataset, seed=1)
+        calls = (zip(call.args[0], call.args[1].tolist()) for call in decode.call_args_list)
+        return served, {(file.data, *window) for call in calls for file, window in call}
+
+    with mock.patch("torchdata_vision.cache.store.Cache.full", True):  # It would lapse on a stalled machine.
+        (served, windows), (expected, plain_windows) = map(served_and_decoded, (cached, plain))
+    assert served == expected and set() < windows < plain_windows
+
+
+def test_pairs_that_find_no_room_are_right(tmp_path):
+    root = fake_cityscapes(tmp_path / "data")
+    steps = v2.Compose([v2.Resize(24), v2.RandomCrop(10), v2.PILToTensor()])
+    cached, plain = (
+        CityscapesMultiScale(root, transforms=steps, **options)
+        for options in ({"cache": tmp_path / "cache", "cache_limit": room_for(1, 4096)}, {})
+    )
+    assert all(epoch(cached, seed) == epoch(plain, seed) for seed in range(3))
+    assert 0 < len(entries(tmp_path / "cache")) < 2 * len(plain)
+
+
 @pytest.mark.parametrize("held", [COUNT, 8])
 def test_threads_fill_and_read_it(listing, tmp_path, held):
     whole = recipe(v2.RandomResizedCrop(30))

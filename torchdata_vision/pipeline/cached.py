@@ -56,9 +56,12 @@ class Prefix:
     def variants(self, names: Sequence[str]) -> list[int]:
         return list(map(self.mask_variant, names)) if self.mask_variant else [0] * len(names)
 
-    def plan(self, files: Sequence[PictureFile]) -> tuple[FileLayer, Passes]:
+    def plan(self, files: Sequence[PictureFile], windows: Integers | None = None) -> tuple[FileLayer, Passes]:
+        """The passes make whole entries, or only these windows of them."""
         layer = self.decoded.layer(files)
         canvas = self.segment.record(layer.canvas(self.of_masks), None, end=len(self.segment.keys))
+        if windows is not None:
+            canvas.crop(windows[:, :2].copy(), windows[:, 2:].copy())
         return layer, Passes(canvas.masks[0] if self.of_masks else canvas.image)
 
     def entry_bytes(self, file: PictureFile) -> tuple[int, int]:
@@ -160,7 +163,8 @@ class CachedLayer:
         files = {sample: each.file for sample, each in enumerate(wanted) if each.file}
         self._missing = {sample: number for number, sample in enumerate(files)}
         if files:
-            self._files, self._passes = self._prefix.plan(list(files.values()))
+            self._unmade = list(files.values())
+            self._files, self._passes = self._prefix.plan(self._unmade)
             self._file_windows, self.sizes[list(files)] = self._passes.windows(), self._passes.sizes
             self.budget = self._files.budget and self._files.budget // 4  # Decoders want several files at once.
 
@@ -196,8 +200,11 @@ class CachedLayer:
     def _make(self, first: int, missing: list[int], windows: Integers) -> tuple[Arena, Failures]:
         """Decode the samples at these places after ``first``, which are all of a slice's that have no entry."""
         files = slice(begin := self._missing[first + missing[0]], begin + len(missing))
-        kept = not (self._prefix.only_decodes and self._cache.full)  # Otherwise their windows will do.
-        decoded = self._file_windows[files] if kept else windows[missing]
+        kept = not self._cache.full  # Otherwise their windows will do.
+        passes, decoded = self._passes, self._file_windows[files] if kept else windows[missing]
+        if not (kept or self._prefix.only_decodes):
+            passes, begin = self._prefix.plan(self._unmade[files], decoded)[1], 0
+            decoded = passes.windows()
         if (half := len(missing) // 2) and 3 * decoded[:, 2:].prod(1).sum() > (self._files.budget or 0):
             made, failures = self._make(first, missing[:half], windows)  # Small entries may come of large files.
             pixels = made.pixels.copy()
@@ -206,8 +213,10 @@ class CachedLayer:
             return Arena(np.hstack([pixels, rest.pixels]), np.vstack([made.frames, rest.frames])), failures | failed
         made, failures = self._files.read(files, decoded)
         if not self._prefix.only_decodes:
-            made = self._passes.interleaved(made, begin)
-        if kept:
+            made = passes.interleaved(made, begin)
+        if not kept:
+            made.frames[:, arena.WINDOW] = windows[missing]
+        else:
             self._cache.catch_up()  # Another rank may have been at the same samples.
             for number, place in enumerate(missing):
                 if number not in failures and (seen := (each := self._wanted[first + place]).seen):
