@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import time
@@ -54,6 +55,16 @@ class Child:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.join()
         self._results.close()
+
+
+def results_of(children):
+    """In the order in which they end, so that one's failure isn't hidden by the others waiting for it."""
+    waiting, results = {child._results: child for child in children}, []
+    while waiting:
+        ready = multiprocessing.connection.wait(list(waiting), PATIENCE)
+        assert ready, "The children hang."
+        results.append(waiting.pop(ready[0]).result())
+    return results
 
 
 def in_child(function, *arguments):

@@ -34,12 +34,13 @@ from caching import (
     settle,
     write_photos,
 )
-from processes import FORK, PATIENCE, Child, in_child, mount_tmpfs, wait_until
+from processes import FORK, PATIENCE, Child, in_child, mount_tmpfs, results_of, wait_until
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageFiles
 from torchdata_vision.cache import index, store, writer
 from torchdata_vision.cache.listing import list_caches
+from torchdata_vision.cache.marks import Mark
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="The faults are caused by Linux's means."),
@@ -378,8 +379,35 @@ def test_four_processes_fill_one_cache_within_its_limit_with_no_locks(listing, c
                 shutil.rmtree(cache)
 
     with contextlib.ExitStack() as stack:
-        for child in [stack.enter_context(Child(fill, seed)) for seed in (0, 0, 1, 2)]:
-            child.result()
+        results_of([stack.enter_context(Child(fill, seed)) for seed in (0, 0, 1, 2)])
+
+
+def test_a_claim_counts_what_a_rival_wrote_while_it_was_worked_out(listing, cache):
+    limit, take = room_for(3), writer.Writer.take
+    dataset_of(listing, cache, cache_limit=limit)[0]
+
+    def after_a_rival(*arguments):
+        with mock.patch.object(writer.Writer, "take", take):
+            epoch(dataset_of(listing, cache, cache_limit=limit).subset([1, 2]))
+        take(*arguments)
+
+    with mock.patch.object(writer.Writer, "take", after_a_rival):
+        dataset_of(listing, cache, cache_limit=limit)[3]
+    assert len(entries(cache)) == 3 and bytes_on_disk(cache) <= limit
+
+
+def test_dead_entries_in_a_pack_that_was_busy_are_swept_later(listing, cache):
+    limit, plain = room_for(8), dataset_of(listing)
+    epoch(dataset_of(listing, cache).subset(range(4)))
+    (pack,) = cache.rglob("*.pack")
+    pack.write_bytes(pack.read_bytes() * 2)  # As when another writer's records have won.
+    (busy := Mark.new("write", int(pack.stem, 16))).leave(pack.parent)
+    settle(pack)
+    dataset_of(listing, cache, cache_limit=limit)[4]
+    assert len(entries(cache)) == 4 and (pack.parent / "swept").exists()
+    busy.remove(pack.parent)
+    decodes = [decodes_in_a_right_epoch(dataset_of(listing, cache, cache_limit=limit), plain) for _ in range(2)]
+    assert decodes[-1] <= COUNT - 7
 
 
 def test_a_later_versions_folder_is_counted_and_listed_but_left_alone(listing, cache):

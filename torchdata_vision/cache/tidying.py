@@ -79,6 +79,9 @@ def sweep(index: Index, writer: Writer) -> bool:
     index.refresh(files_in(index.folder))
     named = np.sort(np.concatenate([records["seal"].copy() for records in index.scan(NAME)]))
     if (number := _deadest_pack(index, survey, named)) is None:
+        for mark in survey.marked("write"):  # The end of a busy pack can't be judged, so it is worth another search.
+            with contextlib.suppress(OSError):
+                os.utime(pack_path(index.folder, mark.token).with_suffix(".log"))
         return False
     entries = _sound([each[(each["pack"] == number) & _among(each["seal"], named)] for each in index.scan(CONTENT)])
     seals = np.sort(np.array([entry.seal for entry in entries], np.uint64))

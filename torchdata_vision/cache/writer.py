@@ -72,7 +72,8 @@ class Writer:
             if room >= needed:
                 most = min(room // _SHARE, _CLAIM_BYTES, PACK_BYTES - own.packs.get(number, 0))
                 self._left, self._takes_entries = max(needed, most), for_entries
-                if self._try(Mark.new("write", number, own.charge(number) + new_files + self._left), limit):
+                charged = own.charge(number)
+                if self._try(Mark.new("write", number, charged + new_files + self._left), charged, limit):
                     return True
                 time.sleep(new_token() % 1000 * 1e-5)  # Both may have given way.
             elif not self._budget.evict(caches, needed - room, spare):
@@ -95,7 +96,8 @@ class Writer:
         files = pack_path(self._path, number), pack_path(self._path, number).with_suffix(".log")
         return all(os.access(file, os.W_OK) for file in files if file.exists())  # They may be another user's.
 
-    def _try(self, claim: Mark, limit: int) -> bool:
+    def _try(self, claim: Mark, charged: int, limit: int) -> bool:
+        """``charged`` is the part of the claim that its pack and log had taken when it was worked out."""
         self._path.mkdir(parents=True, exist_ok=True)
         self._budget.lease.leave(self._path)
         if read_about(self._path) != (self._home, self._recipe):
@@ -103,7 +105,8 @@ class Writer:
         self.take(claim)
         caches = self._budget.survey()
         rivals = [mark for cache in caches for mark in cache.marked("write") if mark.token == claim.token]
-        return rivals == [claim] and sum(cache.taken for cache in caches) <= limit
+        grown = sum(cache.charge(claim.token) for cache in caches) > charged  # A rival has come and gone since.
+        return rivals == [claim] and not grown and sum(cache.taken for cache in caches) <= limit
 
     def take(self, claim: Mark) -> None:
         """Write under this claim from now on. Whoever calls this answers for the limit."""
