@@ -40,6 +40,10 @@ def pack_path(folder: Path, number: int) -> Path:
     return folder / f"{number:08x}.pack"
 
 
+def log_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:08x}.log"
+
+
 def files_in(folder: Path) -> dict[str, os.stat_result]:
     files = {}
     with contextlib.suppress(OSError):

@@ -14,7 +14,7 @@ from .bands import stored_size
 from .index import Index
 from .marks import Mark, new_token
 from .records import CONTENT, NAME, RECORD, Record, Records, is_sound
-from .survey import BLOCK, Survey, files_in, pack_numbers, pack_path
+from .survey import BLOCK, Survey, files_in, log_path, pack_numbers, pack_path
 from .writer import RECORD_CHARGE, Writer
 
 _DEAD_SHARE = 16  # A pack is copied to free this fraction of it, or more.
@@ -81,7 +81,7 @@ def sweep(index: Index, writer: Writer) -> bool:
     if (number := _deadest_pack(index, survey, named)) is None:
         for mark in survey.marked("write"):  # The end of a busy pack can't be judged, so it is worth another search.
             with contextlib.suppress(OSError):
-                os.utime(pack_path(index.folder, mark.token).with_suffix(".log"))
+                os.utime(log_path(index.folder, mark.token))
         return False
     entries = _sound([each[(each["pack"] == number) & _among(each["seal"], named)] for each in index.scan(CONTENT)])
     seals = np.sort(np.array([entry.seal for entry in entries], np.uint64))

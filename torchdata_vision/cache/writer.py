@@ -16,7 +16,7 @@ from .handles import Handle, append
 from .index import Index
 from .marks import RENEWAL_SECONDS, Mark, new_token
 from .records import RECORD_BYTES
-from .survey import BLOCK, VERSION, WEIGHTS, Survey, numbered, pack_path, read_about
+from .survey import BLOCK, VERSION, WEIGHTS, Survey, log_path, numbered, pack_path, read_about
 
 RECORD_CHARGE = RECORD_BYTES * WEIGHTS[".log"]
 PACK_BYTES = 2**32 - 1
@@ -93,7 +93,7 @@ class Writer:
         return usable[new_token() % len(usable)] if usable else new_token()
 
     def _may(self, number: int) -> bool:
-        files = pack_path(self._path, number), pack_path(self._path, number).with_suffix(".log")
+        files = pack_path(self._path, number), log_path(self._path, number)
         return all(os.access(file, os.W_OK) for file in files if file.exists())  # They may be another user's.
 
     def _try(self, claim: Mark, charged: int, limit: int) -> bool:
@@ -132,7 +132,7 @@ class Writer:
 
     def publish(self) -> None:
         """Let other processes find what was appended."""
-        records, log = self._index.take_unpublished(), pack_path(self._path, self.number).with_suffix(".log")
+        records, log = self._index.take_unpublished(), log_path(self._path, self.number)
         self._pack = None  # NFS shows other nodes what was written once the file is closed.
         for _ in range(_ATTEMPTS if records else 0):
             append(file := Handle(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), records)

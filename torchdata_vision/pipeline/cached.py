@@ -163,8 +163,7 @@ class CachedLayer:
         files = {sample: each.file for sample, each in enumerate(wanted) if each.file}
         self._missing = {sample: number for number, sample in enumerate(files)}
         if files:
-            self._unmade = list(files.values())
-            self._files, self._passes = self._prefix.plan(self._unmade)
+            self._files, self._passes = self._prefix.plan(list(files.values()))
             self._file_windows, self.sizes[list(files)] = self._passes.windows(), self._passes.sizes
             self.budget = self._files.budget and self._files.budget // 4  # Decoders want several files at once.
 
@@ -201,9 +200,14 @@ class CachedLayer:
         """Decode the samples at these places after ``first``, which are all of a slice's that have no entry."""
         files = slice(begin := self._missing[first + missing[0]], begin + len(missing))
         kept = not self._cache.full  # Otherwise their windows will do.
-        passes, decoded = self._passes, self._file_windows[files] if kept else windows[missing]
-        if not (kept or self._prefix.only_decodes):
-            passes, begin = self._prefix.plan(self._unmade[files], decoded)[1], 0
+        passes = self._passes
+        if kept:
+            decoded = self._file_windows[files]
+        elif self._prefix.only_decodes:
+            decoded = windows[missing]
+        else:
+            unmade = [file for place in missing if (file := self._wanted[first + place].file)]
+            passes, begin = self._prefix.plan(unmade, windows[missing])[1], 0
             decoded = passes.windows()
         if (half := len(missing) // 2) and 3 * decoded[:, 2:].prod(1).sum() > (self._files.budget or 0):
             made, failures = self._make(first, missing[:half], windows)  # Small entries may come of large files.
