@@ -13,7 +13,7 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from tests.replay import differences, fused_batch, keyed, replay
+from tests.support.replay import differences, fused_batch, keyed, replay
 from torchdata_vision import CityscapesMultiScale, ImageArrays, ImageFiles, ListFileImages, presets
 from torchdata_vision.planning.rule import flatten
 from torchdata_vision.sources.cityscapes import TRAIN_IDS

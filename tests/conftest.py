@@ -3,7 +3,7 @@ import multiprocessing
 import pytest
 import torch
 
-from torchdata_vision.loading import default_seed
+from torchdata_vision.sampling import default_seed
 
 torch.set_num_threads(1)  # The tensors are tiny, and idle threads would spin on the cores that workers need.
 if multiprocessing.get_start_method() == "forkserver":  # Python 3.14's default. Many tests give workers local classes.

@@ -10,11 +10,11 @@ import types
 from pathlib import Path
 from urllib.parse import unquote
 
+import fakes
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests import fakes
 from torchdata_vision import load_config
 
 TOP = Path(__file__).parent.parent

@@ -10,13 +10,14 @@ from fakes import fake_cifar, fake_cityscapes, fake_flowers
 from training_support import python, torchrun
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+SUPPORT = Path(__file__).parent / "support"
 
 
 def run_all(folder, *jobs):
     """Each job is a name, the step to be killed at, and a command. Returns each name's exit code and output."""
     commands = [(name, step, *command.split()) for name, step, command in jobs]
     commands = [(name, step, str(EXAMPLES / script), *rest) for name, step, script, *rest in commands]
-    codes = json.loads(python(Path(__file__).with_name("training_examples.py"), json.dumps(commands), cwd=folder))
+    codes = json.loads(python(SUPPORT / "training_examples.py", json.dumps(commands), cwd=folder))
     return {name: (code, (folder / f"{name}.out").read_text()) for (name, *_), code in zip(jobs, codes, strict=True)}
 
 
@@ -59,6 +60,6 @@ def test_cityscapes_lightning_and_accelerate(tmp_path):
 
 def test_flowers_on_two_ranks_evaluates_each_image_once(tmp_path):
     arguments = "--epochs=2", "--batch-size=3", "--size=40", "--weights=none"
-    scripts = Path(__file__).with_name("with_forkserver.py"), EXAMPLES / "flowers_torchrun.py"
+    scripts = SUPPORT / "with_forkserver.py", EXAMPLES / "flowers_torchrun.py"
     output = torchrun(*scripts, fake_flowers(tmp_path), *arguments, cwd=tmp_path)
     assert reports(output) == [(0, 3), (1, 3)]

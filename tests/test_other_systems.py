@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from training_support import python
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parent / "support"
 
 
 @pytest.mark.parametrize("system", ["darwin", "win32"])
 def test_imports_spawned_workers_threads_the_cache_and_the_commands(system, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [HERE / "other_systems", HERE, HERE.parent])))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [HERE / "other_systems", HERE, HERE.parents[1]])))
     monkeypatch.setenv("PRETEND", system)
     found = json.loads(python(HERE / "other_systems" / "session.py", cwd=tmp_path))
     assert "it needs Linux" in found["explanation"]

@@ -14,8 +14,8 @@ from torchvision.transforms import v2
 
 from benchmarks import paddle_readers as readers
 from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, ImageFiles, ListFileImages, paddle
-from torchdata_vision.loading.keys import draw_keys
 from torchdata_vision.planning.draws import Draws
+from torchdata_vision.sampling.keys import draw_keys
 from torchdata_vision.transforms.geometry import RandomScale, RandomWholeRotation
 
 ROUNDING = 1e-4  # Of float32 arithmetic on levels up to 255.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import PIL
 import pytest
-from released import make
 
+from tests.released import make
 from torchdata_vision import ReproducibleSampler, load_config, paddle
 
 RELEASES = sorted(path.parent for path in Path(make.__file__).parent.glob("*/facts.json"))

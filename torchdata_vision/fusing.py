@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from torchvision.transforms import v2
 
-from .loading.keys import draw_keys
 from .pipeline.batch import Batch
 from .pipeline.run import Run
-from .pipeline.seeding import Seeder
 from .planning.form import IMAGE, IMAGE_AND_MASK
 from .planning.plan import Planner
 from .planning.rule import SEQUENCES
+from .sampling.keys import draw_keys
+from .sampling.seeding import Seeder
 
 _ONLY_SLOT = np.zeros(1, np.int64)
 

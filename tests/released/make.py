@@ -24,7 +24,7 @@ from torchdata_vision import ImageArrays, ListFileSegmentation, ReproducibleSamp
 from torchdata_vision.cli import app
 from torchdata_vision.config import included_configs, sources
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 import fakes
 
 COMMANDS = [

@@ -12,14 +12,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset, get_worker_info
 
-from ..loading import sharing, torch_internals
-from ..loading.collation import Collated, Sample, collate, keeping_layout
-from ..loading.keys import current_rank
-from ..loading.outer_keys import with_keys
-from ..loading.pool import process_pool
+from .._compat import torch_internals
+from ..memory import sharing
+from ..memory.collation import Collated, Sample, collate, keeping_layout
+from ..memory.pool import process_pool
 from ..pipeline.ahead import Ahead
 from ..pipeline.explanation import Explanation, explain
 from ..pipeline.pipeline import Fault, Pipeline, Settings, Transform, positions
+from ..sampling.keys import current_rank
+from ..sampling.outer_keys import with_keys
 from ..sources import labels, urls
 from ..sources.table import Table, state_to_pickle
 from .options import checked

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 
 from .. import presets
-from ..loading.sharing import shared
+from ..memory.sharing import shared
 from ..pipeline.pipeline import Transform
 from ..sources.cifar import read_cifar
 from ..sources.paths import PathLike

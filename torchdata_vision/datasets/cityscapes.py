@@ -10,7 +10,7 @@ from ..decoding.masks import LabelMap, MaskRule
 from ..pipeline.pipeline import Transform
 from ..sources import cityscapes
 from ..sources.files import Files
-from ..sources.lists import read_mask_list
+from ..sources.lists.reader import read_mask_list
 from ..sources.paths import PathLike
 from ..sources.stores.store import Store
 from ..sources.urls import is_url

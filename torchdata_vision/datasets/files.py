@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 
 from ..pipeline.pipeline import Settings, Transform
-from ..pipeline.reading import Caching, Reader
+from ..reading.reader import Caching, Reader
 from ..sources.files import Files
 from ..sources.labels import pack
 from ..sources.paths import PackedPaths, PathLike, Paths

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
+from .._compat import torch_internals
 from ..errors import UnreadableError
-from ..loading import torch_internals
-from ..loading.collation import Collated
-from ..loading.keys import KeyedIndex, draw_keys
-from ..loading.once import FirstBatch
-from ..loading.outer_keys import with_keys
-from ..loading.pool import process_pool
-from ..pipeline import surveys
+from ..memory.collation import Collated
+from ..memory.pool import process_pool
+from ..pipeline.once import FirstBatch
 from ..pipeline.pending import finishing
 from ..pipeline.pending.deferral import NOTHING_FUSED, Deferral, current, lines_of
 from ..pipeline.pending.opening import Opener
 from ..pipeline.pipeline import Settings
-from ..pipeline.reading import Caching, Reader
-from ..pipeline.seeding import Seeder
+from ..reading import surveys
+from ..reading.reader import Caching, Reader
+from ..sampling.keys import KeyedIndex, draw_keys
+from ..sampling.outer_keys import with_keys
+from ..sampling.seeding import Seeder
 from ..sources.opened import OpenedFiles
 from ..sources.paths import PathLike
 from ..sources.table import Table

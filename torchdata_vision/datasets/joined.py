@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset
 
+from .._compat import torch_internals
 from ..kernels.parameters import Integers
-from ..loading import torch_internals
-from ..loading.collation import keeping_layout
-from ..loading.keys import InnerIndex, KeyedIndex, draw_keys, own_rank
-from ..loading.outer_keys import with_keys
+from ..memory.collation import keeping_layout
 from ..pipeline.batch import Batch
 from ..pipeline.pipeline import positions
-from ..pipeline.seeding import Seeder
+from ..sampling.keys import InnerIndex, KeyedIndex, draw_keys, own_rank
+from ..sampling.outer_keys import with_keys
+from ..sampling.seeding import Seeder
 from .base import ImageSource, is_subclassed, pipeline_of
 
 

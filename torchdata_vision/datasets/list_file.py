@@ -7,7 +7,7 @@ from typing import Unpack
 from .. import presets
 from ..pipeline.pipeline import Transform
 from ..sources.files import Files
-from ..sources.lists import Column, LabelType, read_image_list
+from ..sources.lists.reader import Column, LabelType, read_image_list
 from ..sources.paths import PathLike
 from ..sources.stores.store import Store
 from ..sources.urls import absolute
@@ -20,7 +20,7 @@ class ListFileImages(ImageFiles):
     """The rows of a list such as ``path label``, a CSV file or MXNet's ``.lst``.
 
     Paths are relative to ``root``, by default the list's folder. The default transform is
-    ``presets.resize_crop(train)``; None gives a PIL image. docs/input-files.md describes the keywords that
+    ``presets.resize_crop(train)``; None gives a PIL image. docs/lists.md describes the keywords that
     settle how the list is read, and `ImageFiles` the other ``options``.
     """
 

@@ -7,8 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..loading.blocks import Blocks
 from ..pipeline.pipeline import Transform
+from ..sampling.blocks import Blocks
 from ..sources.paths import PathLike, Paths
 from ..sources.records.opening import open_records
 from ..sources.records.rows import Records

@@ -14,7 +14,7 @@ from ..pipeline.pairs import OnPILImages
 from ..pipeline.pipeline import Transform
 from ..planning.rule import is_v2
 from ..sources.files import Files
-from ..sources.lists import read_mask_list
+from ..sources.lists.reader import read_mask_list
 from ..sources.paths import PackedPaths, PathLike
 from ..sources.stores.store import Store
 from ..sources.urls import absolute

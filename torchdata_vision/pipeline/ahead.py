@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import UnreadableError
-from ..loading.collation import Sample
-from ..loading.keys import KeyedIndex, draw_keys, own_rank, peek_keys
+from ..memory.collation import Sample
 from ..planning.canvas import UnfitError
+from ..sampling.keys import KeyedIndex, draw_keys, own_rank, peek_keys
+from ..sampling.seeding import Seeder
 from .batch import Batch
 from .pipeline import Pipeline, positions
 from .run import Run
-from .seeding import Seeder
 
 
 class Ahead:

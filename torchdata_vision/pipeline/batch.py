@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..loading import buffers
-from ..loading.collation import Collated, Sample, collate, is_ordinary
+from ..memory import buffers
+from ..memory.collation import Collated, Sample, collate, is_ordinary
 from ..planning.form import Form, ImageField
 
 _STACKED = Form(ImageField(3, torch.Tensor))  # Collation tells no other image tensor from this.

@@ -11,16 +11,16 @@ import numpy as np
 
 from ..cache.store import Cache
 from ..decoding.images import PictureFile
-from ..loading.buffers import pool_obstacle
+from ..memory.buffers import pool_obstacle
 from ..planning.canvas import UnfitError
 from ..planning.plan import AsWritten, Branch, Node, Plan
-from . import surveys
+from ..reading import surveys
+from ..reading.layers import FileLayer
+from ..sampling.seeding import Seeder
 from .batch import Batch
-from .layers import FileLayer
 from .pending.deferral import NOTHING_FUSED, Notes, lines_of
 from .pipeline import Pipeline, positions
 from .run import Run
-from .seeding import Seeder
 
 _WIDEST = 64
 

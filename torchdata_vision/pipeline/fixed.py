@@ -4,7 +4,7 @@ from typing import Any
 
 from ..decoding.images import PictureFile, Pixels
 from ..planning.plan import Opening
-from .layers import FileLayer, Opener
+from ..reading.layers import FileLayer, Opener
 from .pending.images import pending, pixels_of
 from .pending.pictures import Chunk, Origin, Picture
 

@@ -12,8 +12,8 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from .._compat import torch_internals
 from ..kernels.parameters import Bytes
-from ..loading import torch_internals
 from .pending.images import PendingImage, pending
 from .pending.pictures import Picture
 from .rendering import MASK_INFO

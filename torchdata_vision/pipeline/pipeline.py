@@ -15,24 +15,24 @@ from ..decoding.images import explaining
 from ..errors import UnreadableError
 from ..kernels import arena
 from ..kernels.parameters import Integers
-from ..loading import own_generators
-from ..loading.keys import draw_keys, own_rank
-from ..loading.once import FirstBatch
 from ..planning.canvas import UnfitError
 from ..planning.draws import Keys, derive
 from ..planning.form import Form, ImageField, MaskField
 from ..planning.plan import Planner, Segment
+from ..reading import surveys
+from ..reading.layers import HeldLayer, Pictures
+from ..reading.reader import Reader
+from ..sampling import own_generators
+from ..sampling.keys import draw_keys, own_rank
+from ..sampling.seeding import Seeder
 from ..sources.arrays import Arrays
 from ..sources.table import Table
 from ..transforms.delivery import Delivery
-from . import surveys
 from .batch import Batch
-from .layers import HeldLayer, Pictures
+from .once import FirstBatch
 from .pairs import OnPILImages
 from .pending.deferral import NOTHING_FUSED
-from .reading import Reader
 from .run import Run
-from .seeding import Seeder
 
 Transform = Callable[..., Any]
 

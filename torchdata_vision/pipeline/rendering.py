@@ -13,13 +13,13 @@ from ..decoding.windows import Failures
 from ..errors import UnreadableError
 from ..kernels.arena import Arena
 from ..kernels.parameters import Integers
-from ..loading.buffers import Layout, channels_last
+from ..memory.buffers import Layout, channels_last
 from ..planning.draws import Keys
 from ..planning.form import Interleaved
 from ..planning.plan import Segment
+from ..reading.layers import Layer, Pictures
 from ..threads import in_threads
 from .batch import as_array, assemble, wrapped
-from .layers import Layer, Pictures
 from .passes import Passes
 from .writing import ImageWriter
 

@@ -15,8 +15,9 @@ from ..planning.canvas import UnfitError
 from ..planning.draws import Keys, derive
 from ..planning.form import IMAGE, Fields, Form, form_of
 from ..planning.plan import AsWritten, Branch, Node, Plan, Segment
+from ..reading.layers import HeldLayer, Pictures
+from ..sampling.seeding import Seeder
 from .batch import Batch
-from .layers import HeldLayer, Pictures
 from .pairs import OnPILImages, PendingMask
 from .pending.deferral import Deferral, Notes
 from .pending.finishing import Job, deferring, finish
@@ -25,7 +26,6 @@ from .pending.images import PendingImage, pending
 from .pending.pictures import Chunk, Picture, chunks, raise_it, renumbered
 from .pending.tensors import PendingTensor, layout_of
 from .rendering import Rendering
-from .seeding import Seeder
 
 _HELD_BYTES = 64 << 20  # Intermediate images wait for the rest of their batch up to this total.
 _CONVERTED_BYTES = 2 << 20  # Or this, where they are only converted: that is quick to begin, and they are still warm.

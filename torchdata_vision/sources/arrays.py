@@ -10,7 +10,7 @@ import xxhash
 from ..kernels import arena
 from ..kernels.arena import Arena
 from ..kernels.parameters import Bytes, Integers
-from ..loading import sharing
+from ..memory import sharing
 
 
 @dataclass(frozen=True)

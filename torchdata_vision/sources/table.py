@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.parameters import Integers
-from ..loading import sharing
+from ..memory import sharing
 from . import labels
 from .source import Source
 from .urls import shown

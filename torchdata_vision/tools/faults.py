@@ -18,9 +18,9 @@ from ..datasets.files import ImageFiles, paths_of, store_of
 from ..datasets.records import ImageRecords
 from ..datasets.segmentation import MaskedFiles
 from ..decoding.images import ImageFile
-from ..pipeline.layers import DecodedColumn
-from ..pipeline.surveys import in_parallel
-from ..sources.list_rows import ListText
+from ..reading.layers import DecodedColumn
+from ..reading.surveys import in_parallel
+from ..sources.lists.rows import ListText
 from ..sources.urls import shown
 from .classes import class_name, class_report, count_pixels, has_masks
 from .selection import Selection

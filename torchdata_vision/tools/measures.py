@@ -11,7 +11,7 @@ import torch
 from .. import paddle
 from ..datasets.arrays import ImageArrays
 from ..errors import UnreadableError
-from ..pipeline.surveys import in_parallel
+from ..reading.surveys import in_parallel
 from ..sources.means import write_mean
 from .classes import class_report, count_pixels, has_masks
 from .selection import Selection, report_faulty, shuffled

@@ -17,8 +17,8 @@ from ..config.checking import checked, choose, model
 from ..datasets.base import ImageSource, pipeline_of
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
-from ..sources.list_columns import Table
-from ..sources.list_rows import ListText, has_extension
+from ..sources.lists.columns import Table
+from ..sources.lists.rows import ListText, has_extension
 from ..sources.records.opening import FORMAT
 from ..sources.stores.store import Store
 from ..sources.stores.trees import Tree

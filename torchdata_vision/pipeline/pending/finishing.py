@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..._compat import torch_internals
 from ...errors import UnreadableError
-from ...loading import buffers, collation, torch_internals
-from ...loading.buffers import Layout
+from ...memory import buffers, collation
+from ...memory.buffers import Layout
 from ...planning.form import Form
+from ...reading.layers import Pictures
 from ..batch import as_array, wrapped
-from ..layers import Pictures
 from ..rendering import Rendering
 from .deferral import Deferral, current
 from .images import LateInfo, PendingImage

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from ...kernels.parameters import Integers
-from ..layers import Layer
+from ...reading.layers import Layer
 from .images import PendingImage, pending
 from .pictures import Chunk, Origin, Picture
 

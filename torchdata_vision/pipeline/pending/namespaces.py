@@ -14,7 +14,7 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from ...loading import torch_internals
+from ..._compat import torch_internals
 from . import functionals
 from .closing import closed
 from .search import names_in

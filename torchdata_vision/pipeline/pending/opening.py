@@ -16,10 +16,10 @@ from ...errors import UnreadableError
 from ...kernels.parameters import Bytes
 from ...planning.form import Form, ImageField
 from ...planning.plan import Opening, Segment
+from ...reading.reader import Reader
 from ...sources.opened import Openable, OpenedFile, OpenedFiles, open_file
 from ...sources.table import Table
 from ...transforms.fixed import Fixed
-from ..reading import Reader
 from .deferral import current, is_left_to_pillow, note_forcing
 from .images import PendingImage, forcing, pending
 from .pictures import Chunk, Fail, Origin, Picture, in_memory, raise_it

@@ -13,7 +13,7 @@ from ...kernels.parameters import Bytes
 from ...planning.canvas import Canvas
 from ...planning.plan import Segment
 from ...planning.rule import Fused
-from ..layers import HeldLayer, Layer
+from ...reading.layers import HeldLayer, Layer
 from ..passes import Passes
 from .calls import Call, replay
 from .deferral import Deferral, current, is_small

@@ -13,7 +13,7 @@ from typing import Any
 
 from torchvision.transforms import v2
 
-from ...loading import torch_internals
+from ..._compat import torch_internals
 from ...planning.rule import alias, is_hooked
 from ...transforms.delivery import Delivery
 from ...transforms.fixed import Fixed

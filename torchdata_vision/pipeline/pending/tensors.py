@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torchvision import tv_tensors
 
-from ...loading import torch_internals
-from ...loading.buffers import Layout
+from ..._compat import torch_internals
+from ...memory.buffers import Layout
 from ...planning.form import Form
 from ...planning.plan import Segment
-from ..layers import Pictures
+from ...reading.layers import Pictures
 from ..rendering import Rendering
 from .deferral import Deferral, Disguise, note_forcing
 from .pictures import Picture

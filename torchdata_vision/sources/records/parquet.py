@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import MissingError, UnreadableError, blame
 from ...kernels.parameters import Integers
-from ...loading.blocks import Blocks
+from ...sampling.blocks import Blocks
 from ...threads import in_threads
 from ..stores.blobs import Blob, BlobFile
 from .arrow import choose_columns, contents, label_columns

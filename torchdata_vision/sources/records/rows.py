@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...errors import UnreadableError
 from ...kernels.parameters import Integers
-from ...loading.blocks import Blocks
+from ...sampling.blocks import Blocks
 from ...threads import Item, in_threads
 from ..paths import PackedPaths
 from ..stores.blobs import Blob

@@ -1,0 +1,37 @@
+"""Self-tests of what the package assumes about another library's internals."""
+
+import functools
+import warnings
+from collections.abc import Callable
+
+
+def assumption(library: str, shortcut: str) -> Callable[[Callable[[], bool]], Callable[[], bool]]:
+    """Decorate a self-test. The result tells whether the assumption holds, and runs the test once in each process.
+
+    A test that raises has failed. A failure gives one warning, and the caller then takes the library's ordinary
+    route, which is slower and gives the same result.
+
+    Args:
+        library: The library's name and version, for the warning.
+        shortcut: What is turned off if the test fails, as the subject of "... is off".
+    """
+
+    def decorate(self_test: Callable[[], bool]) -> Callable[[], bool]:
+        @functools.cache
+        @functools.wraps(self_test)
+        def holds() -> bool:
+            try:
+                passed = bool(self_test())
+            except Exception:
+                passed = False
+            if not passed:
+                warnings.warn(
+                    f"{library} has changed what torchdata_vision relies on, so {shortcut} is off. "
+                    "Results stay the same, but come more slowly.",
+                    stacklevel=1,
+                )
+            return passed
+
+        return holds
+
+    return decorate

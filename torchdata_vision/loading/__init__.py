@@ -1,1 +1,0 @@
-"""What stands between a data set and DataLoader: the sampler, keys, collation and batch memory."""

@@ -1,0 +1,1 @@
+"""Memory for batches and tables, and its way between processes."""

@@ -1,0 +1,256 @@
+"""A chunk's pictures after the fixed steps: from the cache, or decoded and put there."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..cache.bands import stored_size
+from ..cache.records import HEIGHT, WIDTH, Record, Sighting, as_rows
+from ..cache.store import Cache
+from ..cache.writer import RECORD_CHARGE
+from ..decoding.images import PictureFile
+from ..decoding.windows import Failures
+from ..errors import UnreadableError
+from ..kernels import arena
+from ..kernels.arena import Arena
+from ..kernels.parameters import Bytes, Integers
+from ..pipeline.passes import Passes
+from ..planning.canvas import Canvas, UnfitError
+from ..planning.plan import Segment
+from . import surveys
+from .encoded import KeptEncoded
+from .layers import DecodedColumn, FileLayer
+
+
+class Wanted(NamedTuple):
+    """A sample's entry or, where there is none, its file."""
+
+    row: int
+    record: Record
+    size: tuple[int, int]
+    data: bytes = b""
+    file: PictureFile | None = None
+    seen: Sighting | None = None
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """How files become entries: decoding, then the leading fixed actions of a segment."""
+
+    decoded: DecodedColumn
+    segment: Segment
+    # For masks, given a file's name: a number for the way it is read. The same bytes have an entry for each way.
+    mask_variant: Callable[[str], int] | None = None
+
+    @property
+    def of_masks(self) -> bool:
+        return self.mask_variant is not None
+
+    @property
+    def only_decodes(self) -> bool:
+        return not self.segment.keys and not self.decoded.headroom
+
+    def variants(self, names: Sequence[str]) -> list[int]:
+        return list(map(self.mask_variant, names)) if self.mask_variant else [0] * len(names)
+
+    def plan(self, files: Sequence[PictureFile], windows: Integers | None = None) -> tuple[FileLayer, Passes]:
+        """The passes make whole entries, or only these windows of them."""
+        layer = self.decoded.layer(files)
+        canvas = self.segment.record(layer.canvas(self.of_masks), None, end=len(self.segment.keys))
+        if windows is not None:
+            canvas.crop(windows[:, :2].copy(), windows[:, 2:].copy())
+        return layer, Passes(canvas.masks[0] if self.of_masks else canvas.image)
+
+    def entry_bytes(self, file: PictureFile) -> tuple[int, int]:
+        """What a cache needs for it: decoded, and encoded."""
+        channels = 1 if self.of_masks else self.segment.form.image.channels
+        decoded = int(self.plan([file])[1].sizes.prod()) * channels
+        return stored_size(decoded) + 2 * RECORD_CHARGE, stored_size(len(file.data)) + 2 * RECORD_CHARGE
+
+    def needs(self, examples: Integers) -> tuple[float, float]:
+        """An estimate of the same for the whole source."""
+        sizes = []
+        for file in self.decoded.open(examples):
+            with contextlib.suppress(UnfitError):
+                sizes += [self.entry_bytes(file)] if isinstance(file, PictureFile) else []
+        decoded, encoded = np.mean(sizes or [(0, 0)], axis=0) * len(self.decoded.source)
+        return decoded, encoded
+
+    def examples(self) -> Iterator[tuple[bytes, int]]:
+        source = self.decoded.source
+        indices = surveys.spread(len(source))
+        found = zip(source.read_many(indices), self.variants(source.names(indices)))
+        return ((data, variant) for data, variant in found if isinstance(data, bytes))
+
+
+@dataclass(frozen=True)
+class CachedColumn:
+    prefix: Prefix
+    cache: Cache
+    for_info: Cache | None = None  # Keeps the files whose `info` is asked for, where they are dear to read again.
+
+    def open(self, indices: Integers, threads: int) -> Iterator[Wanted | UnreadableError]:
+        source = self.prefix.decoded.source
+        names, identities = source.names(indices), source.identities(indices)
+        variants = self.prefix.variants(names)
+        records = self.cache.find(names, [each if isinstance(each, bytes) else b"" for each in identities], variants)
+        if all(records):
+            yield from (
+                Wanted(row, record, record.source_size) for row, record in zip(indices.tolist(), records) if record
+            )
+            return
+        missed = [not record and isinstance(identity, bytes) for record, identity in zip(records, identities)]
+        files = source.read_many(indices[missed], threads)
+        for row, record, name, identity, variant in zip(indices.tolist(), records, names, identities, variants):
+            if record:
+                yield Wanted(row, record, record.source_size)
+            elif isinstance(identity, bytes):
+                yield self._recognise(row, Sighting(name, identity, variant), next(files))
+            else:
+                yield identity
+        self.cache.publish()
+
+    def _recognise(self, row: int, seen: Sighting, data: bytes | UnreadableError) -> Wanted | UnreadableError:
+        if not isinstance(data, bytes):
+            return data
+        if self.prefix.decoded.source.identities(np.array([row]))[0] != seen.identity:
+            seen = seen._replace(identity=b"")  # These bytes may not be that file's, and that file may come back.
+        if (record := self.cache.recognise(seen, data)).pack:
+            return Wanted(row, record, record.source_size)
+        try:
+            file = self.prefix.decoded.opener(seen.name, data)
+        except UnreadableError as error:
+            return error
+        return Wanted(row, record, file.size, data, file, seen)
+
+    def reopen(self, wanted: Wanted) -> Wanted | UnreadableError:
+        """After its entry has failed a check."""
+        source, index = self.prefix.decoded.source, np.array([wanted.row])
+        names, (identity,), (data,) = source.names(index), source.identities(index), source.read_many(index)
+        if not isinstance(identity, bytes):
+            return identity
+        seen = Sighting(names[0], identity, self.prefix.variants(names)[0])
+        if isinstance(data, bytes):
+            self.cache.discard(seen, data, wanted.record)
+        return self._recognise(wanted.row, seen, data)
+
+    def info(self, wanted: Wanted) -> dict[Any, Any]:
+        """An entry holds only pixels, so this takes the file."""
+        decoded, row = self.prefix.decoded, np.array([wanted.row])
+        if self.for_info:
+            decoded = replace(decoded, source=(kept := KeptEncoded(decoded.source, self.for_info)))
+            if wanted.seen:
+                kept.offer(row, wanted.seen.identity, wanted.data)
+        file = wanted.file or next(decoded.open(row))
+        if isinstance(file, UnreadableError):
+            raise file
+        return file.info()
+
+    def layer(self, opened: Sequence[Wanted]) -> "CachedLayer":
+        return CachedLayer(opened, self)
+
+
+class CachedLayer:
+    budget: int | None = 1 << 19  # What is read is then still in the core's own cache when the kernel runs.
+
+    def __init__(self, wanted: Sequence[Wanted], column: CachedColumn) -> None:
+        self._wanted, self._column, self._prefix, self._cache = wanted, column, column.prefix, column.cache
+        self._entries = as_rows([each.record for each in wanted])
+        self.sizes: Integers = self._entries[:, HEIGHT : WIDTH + 1].copy()
+        files = {sample: each.file for sample, each in enumerate(wanted) if each.file}
+        self._missing = {sample: number for number, sample in enumerate(files)}
+        if files:
+            self._files, self._passes = self._prefix.plan(list(files.values()))
+            self._file_windows, self.sizes[list(files)] = self._passes.windows(), self._passes.sizes
+            self.budget = self._files.budget and self._files.budget // 4  # Decoders want several files at once.
+
+    def canvas(self, masked: bool) -> Canvas:
+        return Canvas(self.sizes, masked)
+
+    def expect(self, windows: Integers) -> None:
+        self._cache.packs.announce(self._entries, windows)
+
+    def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
+        wanted = self._wanted[samples]
+        if not (missing := [place for place, each in enumerate(wanted) if each.file]):
+            return self._read_entries(samples, windows, 0)
+        made, failures = self._make(samples.start, missing, windows)
+        if len(missing) == len(wanted):
+            return made, failures
+        decoded = made.pixels.copy()  # Mending an entry decodes into the same memory.
+        held, damaged = self._read_entries(samples, windows, len(decoded))
+        held.pixels[: len(decoded)], held.frames[missing] = decoded, made.frames
+        return held, failures | damaged
+
+    def _read_entries(self, samples: slice, windows: Integers, before: int) -> tuple[Arena, Failures]:
+        held, damaged = self._cache.packs.read(self._entries[samples], windows, before)
+        failures = Failures()
+        for place in damaged:
+            try:
+                top, rows = windows[place, ::2]
+                held.picture(place)[...] = self._mend(self._wanted[samples][place])[top : top + rows]
+            except UnreadableError as error:
+                failures[place] = error
+        return held, failures
+
+    def _make(self, first: int, missing: list[int], windows: Integers) -> tuple[Arena, Failures]:
+        """Decode the samples at these places after ``first``, which are all of a slice's that have no entry."""
+        files = slice(begin := self._missing[first + missing[0]], begin + len(missing))
+        kept = not self._cache.full  # Otherwise their windows will do.
+        passes = self._passes
+        if kept:
+            decoded = self._file_windows[files]
+        elif self._prefix.only_decodes:
+            decoded = windows[missing]
+        else:
+            unmade = [file for place in missing if (file := self._wanted[first + place].file)]
+            passes, begin = self._prefix.plan(unmade, windows[missing])[1], 0
+            decoded = passes.windows()
+        if (half := len(missing) // 2) and 3 * decoded[:, 2:].prod(1).sum() > (self._files.budget or 0):
+            made, failures = self._make(first, missing[:half], windows)  # Small entries may come of large files.
+            pixels = made.pixels.copy()
+            rest, failed = self._make(first, missing[half:], windows)
+            rest.frames[:, arena.OFFSET] += len(pixels)
+            return Arena(np.hstack([pixels, rest.pixels]), np.vstack([made.frames, rest.frames])), failures | failed
+        made, failures = self._files.read(files, decoded)
+        if not self._prefix.only_decodes:
+            made = passes.interleaved(made, begin)
+        if not kept:
+            made.frames[:, arena.WINDOW] = windows[missing]
+        else:
+            self._cache.catch_up()  # Another rank may have been at the same samples.
+            for number, place in enumerate(missing):
+                if number not in failures and (seen := (each := self._wanted[first + place]).seen):
+                    self._cache.keep(seen, each.record, made.picture(number), each.size, self._prefix.examples)
+            self._cache.publish()
+        return made, {missing[number]: error for number, error in failures.items()}
+
+    def _mend(self, damaged: Wanted) -> Bytes:
+        """The whole picture. Its entry may only have moved; otherwise it is made again."""
+        record, wanted = damaged.record, damaged
+        while not wanted.file:
+            if isinstance(found := self._column.reopen(wanted), UnreadableError):
+                raise found
+            wanted = found
+            if wanted.record.seal != record.seal:
+                name = self._prefix.decoded.source.names(np.array([wanted.row]))[0]
+                raise UnreadableError.of(name, "changed while it was being read. Try again.")
+            if not wanted.file and (picture := self._cache.packs.read_whole(wanted.record)) is not None:
+                return picture
+        layer = CachedLayer([wanted], self._column)
+        made, failures = layer._make(0, [0], arena.whole(layer.sizes))
+        if failures:
+            raise failures[0]
+        return made.picture(0)
+
+    def info(self, sample: int) -> dict[Any, Any]:
+        return self._column.info(self._wanted[sample])
+
+    def take(self, samples: Sequence[int]) -> "CachedLayer":
+        return CachedLayer([self._wanted[sample] for sample in samples], self._column)
+
+    def depth(self) -> int:
+        return max(each.file.depth if each.file else each.record.channels for each in self._wanted)

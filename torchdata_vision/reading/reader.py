@@ -1,0 +1,177 @@
+"""From a table's encoded pictures to chunks: the decoder's options, the cache, and the budget."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.ImageFile
+
+from ..cache.budget import Budget, default_root, parse_limit
+from ..cache.store import Cache
+from ..decoding.images import ImageFile
+from ..decoding.masks import MaskFile, MaskRule
+from ..errors import UnreadableError
+from ..kernels.parameters import Integers
+from ..pipeline.fixed import through
+from ..pipeline.run import Fail
+from ..planning.plan import Segment
+from ..sources.files import Files
+from ..sources.paths import PackedPaths, PathLike
+from ..sources.records.rows import Records
+from ..sources.source import Source
+from ..sources.table import Table
+from . import surveys
+from .cached import CachedColumn, Prefix
+from .encoded import KeptEncoded
+from .layers import Column, DecodedColumn, Pictures
+
+_LOOKED_AT = 32
+_CHUNK_BYTES = 48 << 20  # Files wait for the rest of their chunk up to this total.
+
+
+def _is_dear(source: Source) -> bool:
+    """Whether reading it costs much more than reading the same bytes from the cache."""
+    if isinstance(source, Records):
+        return source.is_remote or source.is_grouped
+    return isinstance(source, Files) and isinstance(source.paths, PackedPaths) and source.paths.has_urls
+
+
+@dataclass(frozen=True)
+class Caching:
+    """A data set's caches: one for each recipe that it has been read by."""
+
+    budget: Budget
+    home: str
+    form: str = "decoded"
+    _fits: dict[Path, bool] = field(default_factory=dict, init=False)  # Whether each cache has room for all.
+    _caches: dict[tuple[str, ...], Cache] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(
+        cls, cache: bool | PathLike, limit: float | str | None, table: Table, form: str = "decoded"
+    ) -> "Caching | None":
+        nbytes = parse_limit(limit)
+        if cache and sys.platform == "win32":
+            warnings.warn("The cache needs Linux or macOS. Images are decoded each time.", stacklevel=4)
+        elif cache:
+            root = default_root() if cache is True else Path(cache).expanduser().absolute()
+            local = form == "auto" and not _is_dear(table.images)
+            return cls(Budget(root, nbytes), table.images.home, "decoded" if local else form)
+        return None
+
+    def folder(self, recipe: tuple[str, ...]) -> Cache:
+        return self._caches.get(recipe) or self._caches.setdefault(recipe, Cache(self.budget, self.home, list(recipe)))
+
+    @property
+    def encoded(self) -> Cache:
+        return self.folder(("encoded",))
+
+
+@dataclass(frozen=True)
+class Reader:
+    mode: str = "RGB"
+    exif: bool = False
+    draft: bool = False
+    cache: Caching | None = None
+    mask_rule: MaskRule = field(default_factory=MaskRule)
+    verifying: bool = False  # Then only libraries judge a JPEG.
+
+    def _open_image(self, name: str, data: bytes) -> ImageFile:
+        return ImageFile(name, data, self.mode, self.exif, own_decoder=not self.verifying)
+
+    def _open_mask(self, name: str, data: bytes) -> MaskFile:
+        return MaskFile(name, data, self.exif, self.mask_rule.map_for(name))
+
+    def _mask_variant(self, name: str) -> int:
+        return 1 if self.mask_rule.map_for(name) is self.mask_rule.label_map else 2
+
+    def folder(self, segment: Segment) -> Cache | None:
+        if self.cache is None:
+            return None
+        turned, tolerant = "upright" if self.exif else "as stored", PIL.ImageFile.LOAD_TRUNCATED_IMAGES
+        recipe = (
+            f"decode({self.mode}, {turned}, Pillow {PIL.__version__}{', truncated files allowed' if tolerant else ''})",
+            *([f"masks({self.mask_rule.key})"] if segment.form.mask else []),
+            *([f"draft for {segment.headroom.key}"] if self.draft and segment.headroom else []),
+            *(segment.opening.keys if segment.opening else ()),
+            *segment.keys,
+        )
+        return self.cache.folder(recipe)
+
+    def caches(self, table: Table, segment: Segment) -> tuple[Cache | None, Cache | None]:
+        """The one for decoded pictures, and the one for encoded pictures."""
+        decoded = self.folder(segment)
+        if self.cache is None or decoded is None or self.cache.form == "decoded":
+            return decoded, None
+        encoded = self.cache.encoded
+        if self.cache.form == "encoded":
+            return None, encoded
+        # The rest of a row group can't all be decoded at once, so it waits encoded.
+        grouped = isinstance(table.images, Records) and table.images.is_grouped
+        if decoded.path not in self.cache._fits:
+            # Read through the cache, so that later workers come to the same answer with no request.
+            looked_at = surveys.spread(len(table))[: 4 if grouped else _LOOKED_AT]
+            pixels, files = map(sum, zip(*(each.needs(looked_at) for each in self.prefixes(table, segment, encoded))))
+            try:
+                self.cache._fits[decoded.path] = pixels + grouped * files <= decoded.limit() or pixels <= files
+            except OSError:  # Writing to it will warn.
+                self.cache._fits[decoded.path] = True
+        fits = self.cache._fits[decoded.path]
+        return decoded if fits else None, encoded if grouped or not fits else None
+
+    def prefixes(self, table: Table, segment: Segment, encoded: Cache | None = None) -> list[Prefix]:
+        """How the images, and then any masks, are decoded."""
+
+        def kept(source: Source) -> Source:
+            return KeptEncoded(source, encoded) if encoded else source
+
+        opener = through(self._open_image, segment.opening)
+        images = DecodedColumn(kept(table.images), opener, segment.headroom if self.draft else None)
+        masks = [] if table.masks is None else [DecodedColumn(kept(table.masks), self._open_mask)]
+        return [Prefix(images, segment), *(Prefix(column, segment, self._mask_variant) for column in masks)]
+
+    def chunks(
+        self, table: Table, segment: Segment, indices: Integers, fail: Fail, threads: int = 1
+    ) -> Iterator[tuple[Pictures, Integers]]:
+        """Pictures whose sizes are known, with their places in ``indices``. ``fail`` hears of the other places."""
+        folder, encoded = self.caches(table, segment)
+        for_info = self.cache.encoded if self.cache and self.cache.form == "auto" and not encoded else None
+        columns: list[Column] = [
+            CachedColumn(prefix, folder, for_info) if folder else prefix.decoded
+            for prefix in self.prefixes(table, segment, encoded)
+        ]
+
+        def chunk(rows: dict[int, Sequence[Any]]) -> tuple[Pictures, Integers]:
+            images, *masks = (column.layer(opened) for column, opened in zip(columns, zip(*rows.values())))
+            return Pictures(images, masks[0] if masks else None, len(segment.keys) if folder else 0), np.array([*rows])
+
+        rows: dict[int, Sequence[Any]] = {}
+        held = 0
+        row: Sequence[Any]
+        for place, row in enumerate(zip(*(column.open(indices, threads) for column in columns))):
+            image, mask = row[0], row[-1]
+            if isinstance(image, UnreadableError) or isinstance(mask, UnreadableError):
+                fail(place, image if isinstance(image, UnreadableError) else mask)
+            elif image.size != mask.size:
+                fail(place, self._mismatch(table, indices[place : place + 1], image.size, mask.size))
+            else:
+                rows[place] = row
+                held += len(image.data) + (mask is not image and len(mask.data))
+                if held > _CHUNK_BYTES:
+                    yield chunk(rows)
+                    rows, held = {}, 0
+        if rows:
+            yield chunk(rows)
+
+    def _mismatch(self, table: Table, index: Integers, image: Sequence[int], mask: Sequence[int]) -> UnreadableError:
+        assert table.masks
+        turned = self.exif and tuple(mask) == tuple(image[::-1])
+        return UnreadableError.of(
+            table.masks.names(index)[0],
+            f"is {mask[1]}×{mask[0]}, but its image {table.images.names(index)[0]} is {image[1]}×{image[0]}. "
+            + ("If EXIF turns only the image, pass exif=False." if turned else "Give both the same size."),
+        )

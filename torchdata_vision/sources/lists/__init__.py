@@ -1,0 +1,1 @@
+"""List files: a row for each image, with its labels or its mask."""

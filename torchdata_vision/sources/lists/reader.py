@@ -1,0 +1,163 @@
+"""Read list files: an image on each row, with its labels or its mask. docs/lists.md has the rules."""
+
+import contextlib
+import posixpath
+import warnings
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...errors import ListError, MissingError
+from ..paths import PackedPaths, PathLike
+from ..stores.store import Store
+from ..urls import is_url
+from .columns import Column, Table
+from .labels import Labels, LabelType
+from .rows import ListText, fill
+
+__all__ = ["Column", "ImageList", "LabelType", "MaskList", "read_image_list", "read_mask_list"]
+
+_PROBES = 16
+
+
+@dataclass(frozen=True)
+class ImageList:
+    """Images and their labels.
+
+    Attributes:
+        targets: int64 ``(N,)`` class ids, all -1 without labels; float32 ``(N,)`` scores;
+            or ``(N, K)`` of either type for K label columns; or float32 ``(N, K)`` flags for K tags.
+        classes: The given or discovered class names, else None.
+        lines: int32 ``(N,)``, each row's line in the file, counted from 1.
+    """
+
+    paths: PackedPaths
+    targets: np.ndarray
+    classes: list[str] | None
+    lines: np.ndarray
+
+
+@dataclass(frozen=True)
+class MaskList:
+    """Images and their masks, which are None in a list of images alone. ``lines`` is as in ``ImageList``."""
+
+    paths: PackedPaths
+    masks: PackedPaths | None
+    lines: np.ndarray
+
+
+def read_image_list(
+    list_file: PathLike,
+    root: PathLike | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    path_column: Column | None = None,
+    label_column: Column | Sequence[Column] | None = None,
+    label_type: LabelType | None = None,
+    missing_label: float | str | None = None,
+    suffix: str = "",
+    encoding: str = "utf-8",
+    store: Store | None = None,
+) -> ImageList:
+    """Read rows of an image and its labels. An option left at None is worked out from the file.
+
+    Raises:
+        ValueError: The list is malformed or ambiguous, or none of the few images probed exists.
+    """
+    text = ListText(list_file, root, suffix, encoding, store or Store())
+    labels = Labels(text, classes, label_type, missing_label)
+    tags, by_folder = label_type == "tags", label_type == "folder"
+    if by_folder and label_column is not None:
+        raise ListError("label_type='folder' takes each label from its path, and label_column= was given. Pass one.")
+    chosen = [label_column] if isinstance(label_column, str | int | np.integer) else label_column
+    asked = [column for column in (path_column, *(() if chosen is None else chosen)) if isinstance(column, str)]
+    known = labels.classes or []
+    table = Table(
+        text, delimiter, header, 1, asked or known * (len(known) > 1 and not tags), tags or missing_label is not None
+    )
+    path = table.path_column() if path_column is None else table.select(path_column, "path_column")
+    if chosen is not None:
+        columns = [table.select(column, "label_column") for column in chosen]
+        join_rest = tags and columns == [1] and table.delimiter == " " and table.ends_in_tags(path)
+        if sorted(ordered := table.named_columns(known)) == sorted(columns) and ordered != columns:
+            raise ListError(f"{text.file}: label_column= and classes= give the same columns in different orders.")
+    elif by_folder:
+        columns, join_rest = [], table.ends_in_words(path)
+    else:
+        # Once the labels are known to be names, "a.jpg golden retriever" has one label and not two.
+        named = label_type == "str" or " " in "".join(known)
+        join_rest = table.ends_in_tags(path) if tags else named and table.ends_in_words(path)
+        columns = [1] if join_rest else table.label_columns(path, known, tags)
+
+    def names() -> Iterator[str]:
+        for line, cells in table.rows([path], join_rest=join_rest):
+            if by_folder:
+                labels.add(line, [_folder(cells[path])], [0])
+            else:
+                labels.add(line, cells, columns)
+            yield cells[path]
+
+    paths = _pack(text, names(), labels.lines, "suffix= adds an extension.")
+    targets = labels.targets()
+    if chosen is None:
+        labels.question(targets, list(map(table.title, columns)))
+    for message in text.warnings:
+        warnings.warn(message, stacklevel=3)  # The caller of the dataset's constructor.
+    return ImageList(paths, targets, labels.classes, np.array(labels.lines, np.int32))
+
+
+def _folder(path: str) -> str:
+    name = posixpath.basename(posixpath.dirname(path.replace("\\", "/")))
+    return "" if name in (".", "..") else name
+
+
+def read_mask_list(
+    list_file: PathLike,
+    root: PathLike | None = None,
+    *,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    image_pattern: str | None = None,
+    mask_pattern: str | None = None,
+    encoding: str = "utf-8",
+    store: Store | None = None,
+) -> MaskList:
+    """Read rows of an image and its mask, of an image alone, or of an id. Raises as ``read_image_list`` does."""
+    for option, pattern in ("image_pattern", image_pattern), ("mask_pattern", mask_pattern):
+        if pattern is not None and not (isinstance(pattern, str) and "{}" in pattern):
+            raise ListError(f"{option} must be text with {{}} for the id, such as 'images/{{}}.png', not {pattern!r}.")
+    text = ListText(list_file, root, "", encoding, store or Store(), image_pattern)
+    table = Table(text, delimiter, header, paths=2)
+    columns, lines = table.image_and_mask_columns() if mask_pattern is None else table.id_columns(), array("i")
+
+    def names() -> Iterator[str]:
+        for line, cells in table.rows(columns):
+            lines.append(line)
+            yield fill(image_pattern, cells[columns[0]])
+
+    paths, masks = _pack(text, names(), lines, "image_pattern= makes paths of ids."), None
+    if len(columns) == 2:
+        # A second pass, where keeping the masks' names from the first would take an object a row.
+        cells = (fill(mask_pattern, cells[columns[1]]) for _, cells in table.rows([]))
+        masks = _pack(text, cells, lines, "mask_pattern= makes paths of ids.")
+    return MaskList(paths, masks, np.array(lines, np.int32))
+
+
+def _pack(text: ListText, cells: Iterable[str], lines: Sequence[int], hint: str) -> PackedPaths:
+    """Pack the paths, and refuse a wrong root. A missing file among present ones is reported when read."""
+    paths = PackedPaths(map(text.path, cells), text.root)
+    probes = np.unique(np.linspace(0, len(paths) - 1, _PROBES, dtype=int))
+    if not any(text.store.is_file(paths[at]) for at in probes):
+        if is_url(paths[0]):
+            with contextlib.suppress(MissingError):
+                text.store.read(paths[0])  # If the store refuses, this says why.
+        raise text.error(
+            lines[0],
+            f"{paths[0]} does not exist, nor does any other file tried. "
+            f"Paths are relative to {text.root}; pass root= to change that. {hint}",
+        )
+    return paths
