@@ -22,7 +22,6 @@ from ..planning.plan import Planner, Segment
 from ..reading import surveys
 from ..reading.layers import HeldLayer, Pictures
 from ..reading.reader import Reader
-from ..sampling import own_generators
 from ..sampling.keys import draw_keys, own_rank
 from ..sampling.seeding import Seeder
 from ..sources.arrays import Arrays
@@ -30,7 +29,6 @@ from ..sources.table import Table
 from ..transforms.delivery import Delivery
 from .batch import Batch
 from .once import FirstBatch
-from .pairs import OnPILImages
 from .pending.deferral import NOTHING_FUSED
 from .run import Run
 
@@ -136,8 +134,6 @@ class Pipeline:
 
     def fill(self, batch: Batch, slots: Integers, indices: Integers, keys: Keys, seeder: Seeder) -> Integers:
         """Put the samples at ``indices[slots]`` into those slots. Returns the indices with any replacements."""
-        users = self.transform.function if isinstance(self.transform, OnPILImages) else self.transform
-        own_generators.renew((users, self.target_transform), keys[0])
         failed: list[int] = []
         tries = 0
 
