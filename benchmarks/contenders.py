@@ -13,7 +13,7 @@ from torch.utils.data import Subset
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays
-from torchdata_vision.sources.cityscapes import TRAIN_IDS
+from torchdata_vision.sources.published.cityscapes import TRAIN_IDS
 from torchdata_vision.tools.timing import Consumer, Plain, standard_loader
 
 from .data import Data

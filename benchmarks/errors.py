@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 from tests.support.replay import differences, fused_batch, keyed, replay
 from torchdata_vision import CityscapesMultiScale, ImageArrays, ImageFiles, ListFileImages, presets
 from torchdata_vision.planning.rule import flatten
-from torchdata_vision.sources.cityscapes import TRAIN_IDS
+from torchdata_vision.sources.published.cityscapes import TRAIN_IDS
 
 from .data import Data
 from .workloads import WORKLOADS

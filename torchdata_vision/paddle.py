@@ -12,9 +12,9 @@ from torch.utils.data import default_collate
 from torchvision.transforms import InterpolationMode, v2
 
 from . import presets
-from .sources import cityscapes
 from .sources.means import read_mean
 from .sources.paths import PathLike
+from .sources.published import cityscapes
 from .transforms.geometry import FlooredCenterCrop, PadTo, RandomWholeRotation
 from .transforms.layout import Flatten, ReduceMask, ReorderChannels, SubtractMeanImage
 from .transforms.opencv import CubicResize, RandomLinearScale

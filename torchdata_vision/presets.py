@@ -6,7 +6,7 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from .sources.cityscapes import IGNORE_INDEX
+from .sources.published.cityscapes import IGNORE_INDEX
 from .transforms.geometry import RandomScale
 from .transforms.layout import ReduceMask
 

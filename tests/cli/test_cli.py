@@ -22,7 +22,7 @@ from torchdata_vision import CityscapesMultiScale, ImageFolder, ListFileImages, 
 from torchdata_vision.cache.budget import default_root
 from torchdata_vision.cache.listing import list_caches
 from torchdata_vision.cli import app
-from torchdata_vision.sources import cifar
+from torchdata_vision.sources.published import cifar
 from torchdata_vision.tools.caching import drop_from_memory
 
 COLOUR = 200, 90, 30

@@ -17,7 +17,7 @@ from fakes import fake_cifar, fake_flowers
 from tqdm.auto import tqdm
 
 from torchdata_vision import Cifar100Augmented, Flowers102
-from torchdata_vision.sources import cifar, downloads, flowers
+from torchdata_vision.sources.published import cifar, downloads, flowers
 
 FLOWER_FILES = ["102flowers.tgz", "imagelabels.mat", "setid.mat"]
 needs_fork = pytest.mark.skipif(

@@ -14,9 +14,9 @@ from fakes import FLOWER_IDS, fake_cifar, fake_cityscapes, fake_flowers, pack
 from scipy.io import savemat
 
 from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, Flowers102
-from torchdata_vision.sources import cityscapes
 from torchdata_vision.sources.means import read_mean, write_mean
 from torchdata_vision.sources.pickles import load_pickle
+from torchdata_vision.sources.published import cityscapes
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -19,7 +19,7 @@ from training_support import digests, photos, served
 
 from torchdata_vision import Flowers102, ReproducibleSampler, make_loader
 from torchdata_vision.datasets.base import ImageSource
-from torchdata_vision.sources import flowers
+from torchdata_vision.sources.published import flowers
 
 FOLDER, RANK = Path.cwd(), int(os.environ["RANK"])
 

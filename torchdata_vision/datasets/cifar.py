@@ -7,8 +7,8 @@ import torch
 from .. import presets
 from ..memory.sharing import shared
 from ..pipeline.pipeline import Transform
-from ..sources.cifar import read_cifar
 from ..sources.paths import PathLike
+from ..sources.published.cifar import read_cifar
 from .arrays import ImageArrays
 from .base import DEFAULT, Default
 from .options import check_choice

@@ -8,10 +8,10 @@ from torchvision.datasets import Cityscapes
 from .. import presets
 from ..decoding.masks import LabelMap, MaskRule
 from ..pipeline.pipeline import Transform
-from ..sources import cityscapes
 from ..sources.files import Files
 from ..sources.lists.reader import read_mask_list
 from ..sources.paths import PathLike
+from ..sources.published import cityscapes
 from ..sources.stores.store import Store
 from ..sources.urls import is_url
 from .base import DEFAULT, Default

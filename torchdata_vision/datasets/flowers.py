@@ -6,8 +6,8 @@ import torchvision
 
 from .. import presets
 from ..pipeline.pipeline import Transform
-from ..sources.flowers import read_flowers
 from ..sources.paths import PathLike
+from ..sources.published.flowers import read_flowers
 from .base import DEFAULT, Default
 from .files import ImageFiles
 from .options import FileOptions, check_choice, check_options

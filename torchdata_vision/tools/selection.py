@@ -17,8 +17,9 @@ from ..config.checking import checked, choose, model
 from ..datasets.base import ImageSource, pipeline_of
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
-from ..sources.lists.columns import Table
-from ..sources.lists.rows import ListText, has_extension
+from ..sources.extensions import has_extension
+from ..sources.lists.columns import Layout
+from ..sources.lists.rows import ListText
 from ..sources.records.opening import FORMAT
 from ..sources.stores.store import Store
 from ..sources.stores.trees import Tree
@@ -193,7 +194,7 @@ def _lists_masks(path: Path | str, root: str | None, keywords: dict[str, Any]) -
     options = checked(keywords, model(sources.keywords("segmentation")), "--set")
     try:
         text = ListText(path, root, "", options.get("encoding", "utf-8"), Store(options.get("storage_options")))
-        return len(Table(text, options.get("delimiter"), options.get("header"), paths=2).image_and_mask_columns()) == 2
+        return len(Layout(text, options.get("delimiter"), options.get("header"), paths=2).image_and_mask_columns()) == 2
     except ValueError:  # Not two paths a row. Any mistake in it is for the reader of labelled lists to explain.
         return False
 

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ...errors import ListError
-from .header import LABEL_NAME, PATH_NAME, Head, plain
-from .rows import EXTENSIONS, JSON, NUMBER, ListText, Row, has_extension
+from ..extensions import EXTENSIONS, has_extension
+from .header import LABEL_NAME, PATH_NAME, LeadingRows, plain
+from .rows import JSON, NUMBER, ListText, Row
 
 Column = str | int
 
@@ -20,7 +21,7 @@ _UNNAMED = re.compile(r"|unnamed0")
 _INDEX_NAME = re.compile(r"|unnamed0|row|(image|img|file|photo|picture|sample|row)?(index|idx|u{0,2}id|no|nr)")
 
 
-class Table:
+class Layout:
     """The data rows of a list with up to ``paths`` paths a row, laid out as its first rows are.
 
     ``names`` are columns that the header should have. In a ``ragged`` list, a row may lack its last cells.
@@ -39,7 +40,7 @@ class Table:
             raise TypeError(f"header must be True, False or None (detect it), not {header!r}.")
         self.text, self._paths, self._ragged = text, paths, ragged
         self.delimiter, self._lead, rows = text.sniff(delimiter, paths)
-        head = Head(text, self.delimiter, rows, names)
+        head = LeadingRows(text, self.delimiter, rows, names)
         start = self._start = 0 if self.delimiter == JSON else head.start(header)
         self.line, self._sample = rows[start][0], [cells for _, cells in rows[start:]]
         widths = Counter(map(len, self._sample))

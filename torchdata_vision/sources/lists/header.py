@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from .rows import FAILED_FORMULA, NUMBER, ListText, Row, has_extension
+from ..extensions import has_extension
+from .rows import FAILED_FORMULA, NUMBER, ListText, Row
 
 # Column names, matched in lower case and without spaces or punctuation.
 PATH_NAME = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?|path|fname|id")
@@ -20,7 +21,7 @@ def _has_known_name(cells: list[str]) -> bool:
     return any(known.fullmatch(plain(cell)) for cell in cells for known in (PATH_NAME, LABEL_NAME))
 
 
-class Head:
+class LeadingRows:
     """The first rows of a list. ``names`` are columns that the user asked for, and so mark the header."""
 
     def __init__(self, text: ListText, delimiter: str, rows: list[Row], names: Sequence[str]) -> None:

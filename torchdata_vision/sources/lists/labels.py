@@ -13,8 +13,9 @@ from typing import Literal, get_args
 import numpy as np
 
 from ...errors import ListError
+from ..extensions import has_extension
 from .classes import Classes
-from .rows import NUMBER, ListText, has_extension
+from .rows import NUMBER, ListText
 from .tags import BRACKETED, MARKS, parted_otherwise, split_tags
 
 LabelType = Literal["int", "float", "str", "tags", "folder"]
@@ -26,7 +27,7 @@ _FEWEST_TO_JUDGE = 8  # In a shorter list, labels that all differ are no surpris
 _MOST_FLAGS = 2**30  # 4 GiB of multi-hot rows.
 
 
-class Labels:
+class LabelCells:
     """Collects label cells. Each distinct text is stored and parsed once, however many rows have it."""
 
     def __init__(

@@ -13,8 +13,8 @@ from ...errors import ListError, MissingError
 from ..paths import PackedPaths, PathLike
 from ..stores.store import Store
 from ..urls import is_url
-from .columns import Column, Table
-from .labels import Labels, LabelType
+from .columns import Column, Layout
+from .labels import LabelCells, LabelType
 from .rows import ListText, fill
 
 __all__ = ["Column", "ImageList", "LabelType", "MaskList", "read_image_list", "read_mask_list"]
@@ -69,32 +69,32 @@ def read_image_list(
         ValueError: The list is malformed or ambiguous, or none of the few images probed exists.
     """
     text = ListText(list_file, root, suffix, encoding, store or Store())
-    labels = Labels(text, classes, label_type, missing_label)
+    labels = LabelCells(text, classes, label_type, missing_label)
     tags, by_folder = label_type == "tags", label_type == "folder"
     if by_folder and label_column is not None:
         raise ListError("label_type='folder' takes each label from its path, and label_column= was given. Pass one.")
     chosen = [label_column] if isinstance(label_column, str | int | np.integer) else label_column
     asked = [column for column in (path_column, *(() if chosen is None else chosen)) if isinstance(column, str)]
     known = labels.classes or []
-    table = Table(
+    layout = Layout(
         text, delimiter, header, 1, asked or known * (len(known) > 1 and not tags), tags or missing_label is not None
     )
-    path = table.path_column() if path_column is None else table.select(path_column, "path_column")
+    path = layout.path_column() if path_column is None else layout.select(path_column, "path_column")
     if chosen is not None:
-        columns = [table.select(column, "label_column") for column in chosen]
-        join_rest = tags and columns == [1] and table.delimiter == " " and table.ends_in_tags(path)
-        if sorted(ordered := table.named_columns(known)) == sorted(columns) and ordered != columns:
+        columns = [layout.select(column, "label_column") for column in chosen]
+        join_rest = tags and columns == [1] and layout.delimiter == " " and layout.ends_in_tags(path)
+        if sorted(ordered := layout.named_columns(known)) == sorted(columns) and ordered != columns:
             raise ListError(f"{text.file}: label_column= and classes= give the same columns in different orders.")
     elif by_folder:
-        columns, join_rest = [], table.ends_in_words(path)
+        columns, join_rest = [], layout.ends_in_words(path)
     else:
         # Once the labels are known to be names, "a.jpg golden retriever" has one label and not two.
         named = label_type == "str" or " " in "".join(known)
-        join_rest = table.ends_in_tags(path) if tags else named and table.ends_in_words(path)
-        columns = [1] if join_rest else table.label_columns(path, known, tags)
+        join_rest = layout.ends_in_tags(path) if tags else named and layout.ends_in_words(path)
+        columns = [1] if join_rest else layout.label_columns(path, known, tags)
 
     def names() -> Iterator[str]:
-        for line, cells in table.rows([path], join_rest=join_rest):
+        for line, cells in layout.rows([path], join_rest=join_rest):
             if by_folder:
                 labels.add(line, [_folder(cells[path])], [0])
             else:
@@ -104,7 +104,7 @@ def read_image_list(
     paths = _pack(text, names(), labels.lines, "suffix= adds an extension.")
     targets = labels.targets()
     if chosen is None:
-        labels.question(targets, list(map(table.title, columns)))
+        labels.question(targets, list(map(layout.title, columns)))
     for message in text.warnings:
         warnings.warn(message, stacklevel=3)  # The caller of the dataset's constructor.
     return ImageList(paths, targets, labels.classes, np.array(labels.lines, np.int32))
@@ -131,18 +131,18 @@ def read_mask_list(
         if pattern is not None and not (isinstance(pattern, str) and "{}" in pattern):
             raise ListError(f"{option} must be text with {{}} for the id, such as 'images/{{}}.png', not {pattern!r}.")
     text = ListText(list_file, root, "", encoding, store or Store(), image_pattern)
-    table = Table(text, delimiter, header, paths=2)
-    columns, lines = table.image_and_mask_columns() if mask_pattern is None else table.id_columns(), array("i")
+    layout = Layout(text, delimiter, header, paths=2)
+    columns, lines = layout.image_and_mask_columns() if mask_pattern is None else layout.id_columns(), array("i")
 
     def names() -> Iterator[str]:
-        for line, cells in table.rows(columns):
+        for line, cells in layout.rows(columns):
             lines.append(line)
             yield fill(image_pattern, cells[columns[0]])
 
     paths, masks = _pack(text, names(), lines, "image_pattern= makes paths of ids."), None
     if len(columns) == 2:
         # A second pass, where keeping the masks' names from the first would take an object a row.
-        cells = (fill(mask_pattern, cells[columns[1]]) for _, cells in table.rows([]))
+        cells = (fill(mask_pattern, cells[columns[1]]) for _, cells in layout.rows([]))
         masks = _pack(text, cells, lines, "mask_pattern= makes paths of ids.")
     return MaskList(paths, masks, np.array(lines, np.int32))
 

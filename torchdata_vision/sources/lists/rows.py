@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 import webencodings
 
 from ...errors import ListError
+from ..extensions import EXTENSIONS, has_extension
 from ..paths import PathLike
 from ..stores.remote import concurrently
 from ..stores.store import Store
@@ -19,11 +20,6 @@ from . import json
 
 Row = tuple[int, list[str]]  # The line, counted from 1, and its cells.
 
-# The usual capitals are listed too, so that the loops over every row seldom need lower().
-EXTENSIONS = (
-    *(".jpg", ".JPEG", ".jpeg", ".png", ".JPG", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic"),
-    *(".jpe", ".jfif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm", ".tga"),
-)
 _EXTENSION = "|".join(map(re.escape, EXTENSIONS))
 _UP_TO_EXTENSION = re.compile(rf"\s*(.*?(?:{_EXTENSION}))(?!\S)", re.IGNORECASE)
 _AFTER_EXTENSION = re.compile(rf"({_EXTENSION})[^./]*$", re.IGNORECASE)
@@ -33,10 +29,6 @@ FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 JSON = "JSON"  # In place of a delimiter.
 _SAMPLE_ROWS = 50
-
-
-def has_extension(name: str) -> bool:
-    return (without_query(name) if "?" in name else name).lower().endswith(EXTENSIONS)
 
 
 def fill(pattern: str | None, cell: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import UnreadableError
-from ..lists.rows import has_extension
+from ..extensions import has_extension
 from ..paths import PackedPaths
 from ..stores.blobs import Blob, BlobFile
 from ..stores.tars import LARGEST_HEADER, NOWHERE, Span, tar_members

@@ -3,10 +3,10 @@
 import glob
 import os
 
-from ..errors import DataNotFoundError, MissingError
-from .paths import PackedPaths, PathLike
-from .stores.store import Store
-from .urls import absolute, joined, shown
+from ...errors import DataNotFoundError, MissingError
+from ..paths import PackedPaths, PathLike
+from ..stores.store import Store
+from ..urls import absolute, joined, shown
 
 IGNORE_INDEX = 255
 # Official id, name and colour, in the order of the train ids.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import NotDownloadedError
+from ...errors import NotDownloadedError
+from ..paths import PathLike, local_root
+from ..pickles import load_pickle
 from . import downloads
-from .paths import PathLike, local_root
-from .pickles import load_pickle
 
 URL = "https://www.cs.toronto.edu/~kriz/"
 FOLDER = "cifar-100-python"

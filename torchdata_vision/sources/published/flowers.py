@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import NotDownloadedError
+from ...errors import NotDownloadedError
+from ..paths import PackedPaths, PathLike, local_root
 from . import downloads
-from .paths import PackedPaths, PathLike, local_root
 
 URL = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
 FOLDER = "flowers-102"

@@ -15,8 +15,8 @@ from pathlib import Path
 import filelock
 import pooch
 
-from ..errors import DownloadError
-from .paths import PathLike
+from ...errors import DownloadError
+from ..paths import PathLike
 
 TIMEOUT = 30.0  # Seconds of silence from the server, not of the whole transfer.
 RETRIES = 3
