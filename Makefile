@@ -12,7 +12,7 @@ COMPILE = .venv/bin/python -c "import torchdata_vision.kernels.passes"
 test: .venv/ready
 	$(CHECKED) $(COMPILE) & $(COMPILE); wait
 	.venv/bin/pytest -q -n 2 --dist worksteal
-	$(CHECKED) .venv/bin/pytest -q -n 2 tests/planning/test_pixels.py tests/decoding/test_jpeg.py tests/decoding/test_png.py
+	$(CHECKED) .venv/bin/pytest -q -n 2 tests/planning/test_pixels.py tests/decoding/test_jpeg.py tests/decoding/test_png.py tests/decoding/test_headers.py
 
 # Every dependency at its lower bound. Run it after changing one; CI doesn't.
 test-lowest: .venv-lowest/ready
