@@ -1,6 +1,5 @@
 """A sample's draws behind wrappers, in threads, on other ranks, and from a step's own generator."""
 
-import functools
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, StackDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, StackDataset, Subset, get_worker_info
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ReproducibleSampler, fuse, make_loader
 from torchdata_vision.sampling.keys import draw_keys, peek_keys
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "error:A wrapper's|A step holds|Steps")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "error:A wrapper's|Steps")
 NOISE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
 CROP = v2.Compose([v2.RandomCrop(2), v2.PILToTensor()])
 
@@ -162,47 +161,24 @@ def test_in_a_thread_fused_steps_and_workers_repeat_quietly(step, workers):
         assert pool.submit(epoch, dataset, 3, workers).result().equal(epoch(dataset))
 
 
-GLOBAL = np.random.default_rng(0)
-
-
 class Holder:
     def __init__(self):
-        self.generators = {
-            "new": np.random.default_rng(0),
-            "twin": np.random.default_rng(0),
-            "legacy": np.random.RandomState(0),
-            "random": random.Random(0),
-        }
-        self.bound = np.random.Generator(np.random.Philox(0)).random
-        self.partial = functools.partial(torch.rand, (), dtype=torch.float64, generator=torch.Generator())
+        self.generator = np.random.default_rng(0)
 
     def __call__(self, _):
-        held = [generator.random() for generator in self.generators.values()]
-        return torch.tensor([*held, self.bound(), self.partial().item(), GLOBAL.random()], dtype=torch.float64)
+        return self.generator.random()
 
 
-def test_a_steps_own_generators_repeat_in_no_worker_or_epoch_and_twins_stay_twins():
-    loader = DataLoader(twins(4, v2.Compose([v2.Resize(8), Holder()])), 2, num_workers=2)
-    torch.manual_seed(0)
-    drawn = torch.cat([batch for _ in range(2) for batch, _ in loader])
-    assert [len(column.unique()) for column in drawn.T] == [8] * 7
-    assert drawn[:, 0].equal(drawn[:, 1])
-    torch.manual_seed(0)
-    assert next(iter(loader))[0].equal(drawn[:2])
+def seed_holder(_):
+    worker = get_worker_info()
+    worker.dataset.transform.generator = np.random.default_rng(worker.seed)
 
 
-def test_a_bare_albumentations_pipeline_repeats_in_no_worker_or_epoch():
-    import albumentations as A
-
-    compose = A.Compose([A.GaussNoise(p=1)])
-    loader = DataLoader(twins(4, lambda image: compose(image=np.asarray(image))["image"]), 2, num_workers=2)
-    assert len(torch.cat([batch for _ in range(2) for batch, _ in loader]).unique(dim=0)) == 8
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_steps_own_generator_is_left_alone(workers):
+    assert epoch(twins(3, Holder()), num_workers=workers).tolist() == np.random.default_rng(0).random(3).tolist()
 
 
-def test_without_workers_a_steps_own_generator_is_left_alone():
-    assert twins(1, Holder())[0][0][0] == np.random.default_rng(0).random()
-
-
-def test_the_sampler_says_that_it_cannot_repeat_a_steps_own_generator():
-    with pytest.warns(UserWarning, match="holds a generator of its own"):
-        epoch(Subset(twins(2, Holder()), [0]))
+def test_a_steps_own_generator_that_is_seeded_for_each_worker_repeats_in_no_worker_or_epoch():
+    loader = make_loader(twins(4, Holder()), 2, num_workers=2, worker_init_fn=seed_holder)
+    assert len(torch.cat([batch for _ in range(3) for batch, _ in loader]).unique()) == 12

@@ -149,7 +149,7 @@ def test_the_stored_state():
 
 
 def test_the_state_counts_nothing_that_was_only_prefetched():
-    loader = make_loader(DATA, 4, num_workers=2, persistent_workers=False)
+    loader = make_loader(DATA, 4, num_workers=2)
     loader.sampler.set_epoch(1, start=4)
     next(iter(loader))
     resumed = ReproducibleSampler(DATA)
@@ -202,7 +202,7 @@ def test_bad_arguments(call, error, message):
 def test_make_loader_gives_a_stock_loader():
     loader = make_loader(DATA, 4)
     assert (type(loader), type(loader.sampler)) == (DataLoader, ReproducibleSampler)
-    assert loader.persistent_workers and loader.sampler.shuffle and loader.sampler.pad
+    assert loader.sampler.shuffle and loader.sampler.pad and not loader.persistent_workers
 
 
 @pytest.mark.parametrize(
@@ -249,7 +249,7 @@ def test_every_choice_can_be_overridden():
     loader = make_loader(DATA, 4, seed=3, pad=False, num_workers=0, drop_last=True, collate_fn=list)
     assert not (loader.persistent_workers or loader.sampler.pad)
     assert np.hstack(list(loader)).tolist() == epoch_of(0, seed=3)[:20]
-    assert not make_loader(DATA, 4, persistent_workers=False).persistent_workers
+    assert make_loader(DATA, 4, persistent_workers=True).persistent_workers
     plain = {"num_workers": 0, "collate_fn": list}
     assert next(iter(make_loader(DATA, 2, shuffle=False, **plain))) == [0, 1]
     assert list(make_loader(DATA, 2, sampler=[5, 3, 1], **plain)) == [[5, 3], [1]]

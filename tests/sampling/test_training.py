@@ -56,9 +56,9 @@ def test_pixels_depend_on_no_worker_count_batch_size_or_cache(folder, epochs, wo
     assert [served(loader) for _ in range(3)] == epochs
 
 
-@pytest.mark.parametrize("options", [{"persistent_workers": False}, {"multiprocessing_context": "spawn"}], ids=str)
-def test_pixels_do_not_depend_on_how_workers_start(folder, epochs, options):
-    loader = make_loader(photos(folder), 3, num_workers=1, **options)
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_pixels_are_the_same_from_persistent_workers(folder, epochs, method):
+    loader = make_loader(photos(folder), 3, num_workers=1, persistent_workers=True, multiprocessing_context=method)
     assert [served(loader) for _ in range(3)] == epochs
 
 

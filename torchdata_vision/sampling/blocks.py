@@ -1,17 +1,16 @@
 """A shuffled order for samples that are cheap to read only along with their neighbours."""
 
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xxhash
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from ..kernels.parameters import Integers
 from ..planning.draws import Keys, derive
-from . import attributes
 
 _HALF = np.uint64(32)
 
@@ -48,9 +47,23 @@ def blocks_of(dataset: Any) -> Blocks | None:
     elif hasattr(type(dataset), "_blocks_to_shuffle"):
         found = dataset._blocks_to_shuffle()
     else:
-        parts = [part for route, part in attributes.datasets_within(dataset) if len(route) == 1]
+        parts = [part for part in _wrapped_by(dataset) if part is not dataset]
         found = blocks_of(parts[0]) if len(parts) == 1 else None
     return found if found and isinstance(dataset, Sized) and len(found.ids) == len(dataset) else None
+
+
+def _wrapped_by(dataset: Any) -> Iterator[Any]:
+    """Yield the data sets in a wrapper's attributes, and in those of its containers that begin with one."""
+    for value in getattr(dataset, "__dict__", {}).values():
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        if _is_dataset(next(iter(items), None)):
+            yield from filter(_is_dataset, items)
+
+
+def _is_dataset(value: Any) -> bool:
+    """Whether it derives from torch's ``Dataset``, or can be indexed and holds one, as a plain wrapper does."""
+    held = getattr(value, "__dict__", {}).values() if hasattr(type(value), "__getitem__") else ()
+    return any(isinstance(each, Dataset) for each in (value, *held))
 
 
 def _joined(dataset: ConcatDataset[Any]) -> Blocks | None:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
 
 _COUNTING_MODULES = {"accelerate.data_loader", "lightning.fabric.wrappers", "lightning_fabric.wrappers"}
 
@@ -50,12 +49,3 @@ def under_accelerate() -> bool:
 
 def under_lightnings_trainer() -> bool:
     return any(_module(frame).startswith(("lightning.pytorch.loops", "pytorch_lightning.loops")) for frame in frames())
-
-
-def persistent_iterator() -> Any:
-    """The DataLoader's iterator that is asking for indices, if its workers outlive the pass."""
-    for frame in frames():
-        if "DataLoaderIter." in frame.f_code.co_qualname:
-            iterator = frame.f_locals.get("self")
-            return iterator if getattr(iterator, "_persistent_workers", False) else None
-    return None

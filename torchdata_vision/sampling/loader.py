@@ -13,7 +13,7 @@ _MOST_WORKERS = 16  # Each holds prefetched batches, so a large machine's every 
 
 
 def make_loader(dataset: Any, batch_size: int | None, **options: Any) -> DataLoader[Any]:
-    """A ``DataLoader`` with a `ReproducibleSampler`, persistent workers for this rank's CPUs, and pinning if it helps.
+    """A ``DataLoader`` with a `ReproducibleSampler`, workers for this rank's CPUs, and pinning if it helps.
 
     Args:
         batch_size: For each rank. None with a ``batch_sampler``.
@@ -32,10 +32,7 @@ def make_loader(dataset: Any, batch_size: int | None, **options: Any) -> DataLoa
         raise ValueError(f"{own}= decides the order, so {' and '.join(order)} would be ignored. Pass one or the other.")
     if own == "batch_sampler" and batch_size is None:
         batch_size = 1  # DataLoader's way to say that none was given.
-    workers = options.setdefault("num_workers", min(max(usable_cpus() // ranks_on_this_machine(), 1), _MOST_WORKERS))
-    samplers = options.get("sampler"), getattr(options.get("batch_sampler"), "sampler", None)
-    briefed = any(isinstance(each, ReproducibleSampler) for each in samplers)  # No other tells workers of edits.
-    options.setdefault("persistent_workers", workers > 0 and briefed)
+    options.setdefault("num_workers", min(max(usable_cpus() // ranks_on_this_machine(), 1), _MOST_WORKERS))
     if "pin_memory" not in options:
         options["pin_memory"] = _pinning_helps()
     return DataLoader(dataset, batch_size, **options)

@@ -11,12 +11,11 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from ..planning.draws import derive
-from ..transforms.albumentations import is_bare
-from . import attributes, callers, default_seed, edits, own_generators
+from . import callers, default_seed
 from .blocks import Blocks, blocks_of
-from .briefing import BriefedIndex, Briefing
-from .keys import stream_of
+from .keys import KeyedIndex, stream_of
 from .ranks import current_rank, launcher_number
+from .worker_seeds import seeding_indices
 
 _STATE_VERSION = 1  # It also stands for the order that `_shuffled` gives: a saved position means nothing in another.
 
@@ -36,7 +35,6 @@ class ReproducibleSampler(DistributedSampler[int]):
     """
 
     _told = False  # Whether anybody has chosen an epoch.
-    _inspected = False
     _worker_seeds: torch.Generator | None = None
     _layout: tuple[int, Blocks | None] = 0, None  # A length that the data set had, and its blocks.
 
@@ -147,9 +145,6 @@ class ReproducibleSampler(DistributedSampler[int]):
             epoch = max(epoch, callers.accelerate_loader_epoch())
         if not (self._begun or self._told or epoch):
             self._check_assumed_epoch()
-        if not self._inspected:
-            self._inspected = True
-            _check_own_generators(self.dataset)
         if "seed" not in vars(self):
             self.seed = default_seed.current()
             if self.shuffle:
@@ -173,8 +168,9 @@ class ReproducibleSampler(DistributedSampler[int]):
         indices = np.arange(positions.start, positions.stop, positions.step) % max(count, 1)
         if self.shuffle:
             indices = _shuffled(count, stream, self._blocks())[indices]
-        briefing = Briefing(self._worker_seeds is not None, edits.collect())
-        return map(BriefedIndex, indices, itertools.repeat(stream), itertools.repeat(briefing))
+        if self._worker_seeds is not None:
+            return seeding_indices(indices, stream)
+        return map(KeyedIndex, indices, itertools.repeat(stream))
 
     def _blocks(self) -> Blocks | None:
         if self.shuffle and self._layout[0] != len(self.dataset):
@@ -276,19 +272,6 @@ def _shuffled(count: int, stream: int, blocks: Blocks | None = None) -> np.ndarr
     """A permutation that no release of NumPy or torch can change. The sort keys are distinct."""
     order_key = derive(np.array([stream], np.uint64), 2**63)  # No index is this large, so no sample shares the key.
     return blocks.order(order_key) if blocks else np.argsort(derive(order_key, np.arange(count, dtype=np.uint64)))
-
-
-def _check_own_generators(dataset: Any) -> None:
-    parts = [part for _, part in attributes.datasets_within(dataset) if attributes.is_ours(part)]
-    names = "transform", "transforms", "target_transform"
-    steps = [getattr(part, name, None) for part in parts for name in names]
-    if own_generators.find(steps, ignored=filter(is_bare, steps)):
-        warnings.warn(
-            "A step holds a generator of its own. Unless each call seeds it from a global one, its draws depend on the"
-            " workers, and a resumed run won't repeat them. Draw from the global generator of torch, NumPy or random,"
-            " or pass an Albumentations pipeline itself as the transform.",
-            stacklevel=1,
-        )
 
 
 def _whole(name: str, value: Any, least: int | None = 0) -> int:
