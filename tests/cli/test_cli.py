@@ -72,6 +72,15 @@ def write_provider(mean):
     )
 
 
+@pytest.mark.parametrize("data", ["all", "all.zip"])
+def test_the_commands_find_classes_that_start_with_a_dot(data):
+    for name in ".22", ".38", ".ipynb_checkpoints":
+        shutil.copytree("photos/dog", f"all/train/{name}")
+    shutil.copytree("all/train", "all/val")
+    shutil.make_archive("all", "zip", "all")
+    assert counts(result_of(f"check {data}")) == {".22": 2, ".38": 2}
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "torchdata_vision", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -1,5 +1,6 @@
 """ImageFolder against torchvision's: the same code must get the same samples from both."""
 
+import pickle
 import random
 import shutil
 import warnings
@@ -68,14 +69,41 @@ def test_is_valid_file_and_allow_empty(root):
     assert_same(*(each(root, CROP, is_valid_file=lambda path: path.endswith("PNG"), allow_empty=True) for each in BOTH))
 
 
-def test_hidden_files_and_folders_are_passed_over(root):
+def leave_litter(root):
+    for twin in "tern/._0.jpg", "__MACOSX/tern/._0.jpg", "tern/.AppleDouble/0.jpg", ".sync/._0.jpg", ".vscode/a.json":
+        (root / twin).parent.mkdir(parents=True, exist_ok=True)
+        (root / twin).write_bytes(b"\0\5\26\7")
+    for copy in ".ipynb_checkpoints", "Auk/.ipynb_checkpoints", ".Trash-1000/files":
+        shutil.copytree(root / "9", root / copy)
+
+
+@pytest.mark.parametrize("packing", [None, "zip", "tar", "zip of the folder"])
+def test_names_may_start_with_a_dot_and_only_what_tools_leave_is_passed_over(root, tmp_path, packing):
+    shutil.copytree(root / "9", root / ".38 calibre/deeper")
+    shutil.copytree(root / "10", root / "tern/.young")
     theirs = BOTH[1](root, CROP)
-    (root / "tern/._0.jpg").write_bytes(b"\0\5\26\7")
-    shutil.copytree(root / "9", root / ".ipynb_checkpoints")
-    shutil.copytree(root / "9", root / "Auk/.ipynb_checkpoints")
-    assert_same(ImageFolder(root, CROP), theirs)
-    with pytest.raises(FileNotFoundError, match="only hidden folders"):
-        ImageFolder(root.parent.parent)
+    leave_litter(root)
+    if packing == "zip of the folder":
+        shutil.copytree(root / "__MACOSX", root.parent / "__MACOSX")
+    if packing:
+        root = shutil.make_archive(tmp_path / "all", packing[:3], root.parent if packing[3:] else root)
+    ours = ImageFolder(root, CROP)
+    assert ours.class_to_idx == theirs.class_to_idx and ours.classes[0] == ".38 calibre"
+    assert served(ours) == served(theirs)
+
+
+def test_a_hidden_class_may_be_empty_or_hold_other_files_where_the_arguments_say_so(root):
+    (root / ".22").mkdir()
+    (root / ".38").mkdir()
+    (root / ".38/0.npy").touch()
+    options = {"is_valid_file": lambda path: True, "allow_empty": True}
+    theirs = BOTH[1](root, **options)
+    (root / "tern/.DS_Store").touch()
+    ours = pickle.loads(pickle.dumps(ImageFolder(root, **options)))
+    assert (ours.classes, ours.samples) == (theirs.classes, theirs.samples)
+    assert ImageFolder(root).classes == theirs.classes[2:]
+    with pytest.raises(FileNotFoundError, match="no class folder"):
+        ImageFolder(root / ".38")
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from ..sources.stores.store import Store
 from ..sources.stores.trees import Tree
 from ..sources.table import Table
 from ..sources.urls import shown
+from .class_folders import class_folders, is_leftover, list_tree
 from .files import ImageFiles, paths_of, store_of
 from .options import FileOptions, check_options
 
@@ -80,13 +81,17 @@ class _EmptyUntilInitialised(ImageFiles):
 class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
     """One folder for each class under ``root``, with torchvision's arguments, order and attributes.
 
-    ``root`` may be a zip, a tar or a URL. Hidden files and folders are passed over. As in torchvision, ``exif`` is
-    False unless asked for. A ``loader`` of your own replaces decoding and the cache; later steps are still fused.
+    ``root`` may be a zip, a tar or a URL. What tools leave behind, such as ``.ipynb_checkpoints``, is passed over.
+    As in torchvision, ``exif`` is False unless asked for. A ``loader`` of your own replaces decoding and the cache;
+    later steps are still fused.
     """
 
     # Plain attributes, as in torchvision: only ``samples`` decides what is served.
     targets: Any = ()
     class_to_idx: Any = None
+    # For find_classes, whose signature is torchvision's.
+    _is_valid_file: Callable[[str], bool] | None = None
+    _allow_empty = False
 
     def __init__(
         self,
@@ -102,8 +107,10 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.loader, self.extensions = loader, None if is_valid_file else folder.IMG_EXTENSIONS
         store = Store(options.get("storage_options"))
-        directory = Tree.at(os.fspath(self.root), store) or self.root
+        directory = list_tree(os.fspath(self.root), store) or self.root
+        self._is_valid_file, self._allow_empty = is_valid_file, allow_empty
         self.classes, self.class_to_idx = self.find_classes(directory)
+        self._is_valid_file = None  # It is often a lambda, which a spawned worker couldn't be sent.
         found = self.make_dataset(
             directory,
             class_to_idx=self.class_to_idx,
@@ -119,13 +126,11 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         self.transforms = StandardTransform(transform, target_transform) if given else None  # Unused there too.
 
     def find_classes(self, directory: PathLike) -> tuple[list[str], dict[str, int]]:
-        if isinstance(directory, Tree):
-            if not (classes := directory.classes()):
-                raise DataNotFoundError(f"{shown(directory)} has no folder in it. For shards, use ImageRecords.")
-        else:
-            classes = [name for name in folder.find_classes(directory)[0] if not name.startswith(".")]
-        if not classes:
-            raise FileNotFoundError(f"{directory} holds only hidden folders. Give it one folder for each class.")
+        if not (classes := class_folders(directory, self._is_valid_file, self._allow_empty)):
+            raise DataNotFoundError(
+                f"{shown(os.fspath(directory))} has no class folder in it. Give a root that holds one for each class. "
+                "For shards, use ImageRecords."
+            )
         return classes, {name: index for index, name in enumerate(classes)}
 
     @staticmethod
@@ -139,7 +144,7 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         below = len(os.path.join(os.path.expanduser(directory), ""))
 
         def wanted(path: str) -> bool:
-            if f"{os.sep}." in path[below:]:
+            if is_leftover(path[below:]):
                 return False
             return is_valid_file(path) if is_valid_file else folder.has_file_allowed_extension(path, extensions)
 

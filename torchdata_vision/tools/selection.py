@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from .. import config
 from ..config import document, recipes, sources
 from ..config.checking import checked, choose, model
 from ..datasets.base import ImageSource, pipeline_of
+from ..datasets.class_folders import class_folders, has_classes, list_tree
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
 from ..sources.extensions import has_extension
@@ -22,7 +23,6 @@ from ..sources.lists.columns import Layout
 from ..sources.lists.rows import ListText
 from ..sources.records.opening import FORMAT
 from ..sources.stores.store import Store
-from ..sources.stores.trees import Tree
 from ..sources.urls import is_url, is_web, joined, shown, without_query
 from .synthetic import write_photographs
 
@@ -146,9 +146,9 @@ def _stored_config(
     shards = FORMAT.search(name := without_query(place))
     single = name == place and not (shards and (shards[1] or any(mark in name for mark in "*{")))
     is_folder = single and (store.is_archive(place) or not (is_web(place) or store.is_file(place)))
-    tree = Tree.at(place, store) if is_folder else None
-    if tree and (not shards or (tree.classes() and not any(each.endswith(".cls") for each in tree.names))):
-        return _split_config(tree, tree.classes(), tree.has_folders_in)
+    tree = list_tree(place, store) if is_folder else None
+    if tree and (not shards or (class_folders(tree) and not any(each.endswith(".cls") for each in tree.names))):
+        return _split_config(tree)
     place = place if is_url(place) else os.path.abspath(place)
     if shards:
         return config.load_config("image-records"), {"files": place}
@@ -162,22 +162,20 @@ def _folder_config(path: Path) -> tuple[config.Config, dict[str, Any]]:
     for mark, name in _LAYOUTS.items():
         if (path / mark).exists() and (mark != "meta" or (path / "train").is_file()):
             return config.load_config(name, root=path), {}
-    if not (folders := sorted(path.glob("[!.]*/"))):
+    if not class_folders(path):
         raise ValueError(f"{path} has no folder in it. Give a folder that holds one for each class, or a list file.")
-    return _split_config(str(path), [folder.name for folder in folders], lambda name: any((path / name).glob("[!.]*/")))
+    return _split_config(str(path))
 
 
-def _split_config(
-    root: str, folders: list[str], has_folders: Callable[[str], bool]
-) -> tuple[config.Config, dict[str, Any]]:
-    loaded = config.load_config("image-folder", root=str(root))
+def _split_config(root: str) -> tuple[config.Config, dict[str, Any]]:
+    loaded, folders = config.load_config("image-folder", root=str(root)), class_folders(root)
     # Or "train" and "val" would be taken for two classes.
     found = {
         name: folder
         for name, spellings in _SPLIT_FOLDERS.items()
         for spelling in reversed(spellings)
         for folder in folders
-        if folder.lower() == spelling and has_folders(folder)
+        if folder.lower() == spelling and has_classes(root, folder)
     }
     if "train" not in found and len(found) < len(folders):
         return loaded, {"folder": "."}
