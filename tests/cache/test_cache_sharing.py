@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import json
 import os
 import pickle
 import resource
@@ -41,7 +40,6 @@ from torchdata_vision.cache.marks import Mark
 from torchdata_vision.cache.records import Record, Sighting
 
 pytestmark = pytest.mark.filterwarnings("error:Can't write to the cache")
-VERSION_1 = Path(__file__).parent / "cache_version_1"  # Release 0.1.0 wrote it, for three pictures under Resize(8).
 OTHER = recipe(v2.Resize((96, 64)), v2.RandomCrop(40))  # Its entries are as large as the usual ones.
 
 
@@ -290,20 +288,6 @@ def test_replaced_pictures_give_up_their_room(listing, cache, replaced):
     counts = [decodes(listing, cache, cache_limit=limit) for _ in range(3)]
     assert counts[::2] == [replaced, 0] and counts[1] <= 1
     assert packed_bytes(cache) == COUNT * ENTRY_BYTES and bytes_on_disk(cache) <= limit
-
-
-@pytest.mark.parametrize("same_data", [False, True])
-def test_version_1_is_listed_and_never_read_and_its_room_is_reclaimed(listing, cache, same_data):
-    (old,) = Path(shutil.copytree(VERSION_1, cache)).iterdir()
-    if same_data:
-        about = json.loads((old / "about.json").read_text())
-        (old / "about.json").write_text(json.dumps(about | {"source": str(listing.parent)}))
-    (found,) = list_caches(cache)
-    assert (found.entries, found.nbytes) == (3, 3 * 4096) and found.recipe[1].startswith("resize(")
-    assert [decodes(listing, cache) for _ in range(2)] == [COUNT, 0]
-    assert old.exists() != same_data
-    decodes(listing, cache, OTHER, cache_limit=room_for(COUNT))
-    assert not old.exists()
 
 
 def test_a_cold_batch_is_announced_before_any_of_it_is_read(listing, cache):

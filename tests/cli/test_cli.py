@@ -368,11 +368,12 @@ def test_bench_takes_no_memory_for_a_disk():
     assert result["cached_on_disk"] is None and "disk" not in " ".join(result["advice"])
 
 
-def test_cache_lists_and_clears_both_versions(folder):
-    shutil.copytree(Path(__file__).parents[1] / "cache" / "cache_version_1", "both")
+def test_cache_lists_and_clears_any_version(folder):
+    (other := Path("both/pixels-v7-0123456789abcdef/ab")).mkdir(parents=True)
+    (other / "entry").write_bytes(bytes(1000))
     run("prepare train.list --set cache=both")
-    caches = result_of("cache --folder both --clear")["caches"]
-    assert [(Path(each["path"]).name[:9], each["entries"]) for each in caches] == [("pixels-v1", 3), ("pixels-v2", 5)]
+    current, other = result_of("cache --folder both --clear")["caches"]
+    assert (current["entries"], other["entries"], other["nbytes"]) == (5, 0, 1000)
     assert not any(Path("both").iterdir())
 
 

@@ -14,7 +14,7 @@ import platformdirs
 from ..machine import usable_memory
 from .bands import load_kernels
 from .marks import Mark, marks_in
-from .survey import Survey, cache_paths, pack_path, read_about, version_of
+from .survey import Survey, cache_paths, pack_path
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _MOST_HEADROOM = 20 * 10**9  # Left on the disk for the user's checkpoints.
@@ -96,11 +96,10 @@ class Budget:
             shutil.rmtree(cache.path, ignore_errors=True)
         return needed <= 0
 
-    def discard_useless(self, caches: list[Survey], home: str) -> None:
-        """Delete version 1's caches of this data, and most of the indexes that past jobs made for their copies."""
-        old = [cache for cache in caches if version_of(cache.path) == 1 and read_about(cache.path)[0] == home]
-        empty = [cache for cache in caches if cache.idle and version_of(cache.path) > 1 and not cache.packs]
-        for cache in *old, *sorted(empty, key=lambda cache: cache.last_used)[:-_IDLE_INDEXES]:
+    def delete_old_indexes(self, caches: list[Survey]) -> None:
+        """Delete all but the latest few idle caches that hold only an index. Each job's copy of the data leaves one."""
+        empty = [cache for cache in caches if cache.idle and not cache.packs]
+        for cache in sorted(empty, key=lambda cache: cache.last_used)[:-_IDLE_INDEXES]:
             shutil.rmtree(cache.path, ignore_errors=True)
 
     def give_back(self, path: Path) -> None:

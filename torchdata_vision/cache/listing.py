@@ -1,5 +1,7 @@
 """The caches in a folder, for people."""
 
+import os
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from ..sources.paths import PathLike
 from .budget import default_root
 from .index import Index
 from .records import NAME
-from .survey import VERSION, cache_paths, files_in, pack_numbers, read_about, version_1_sizes, version_of
+from .survey import VERSION, cache_paths, files_in, pack_numbers, read_about, version_of
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,15 @@ class CacheSummary:
 
 
 def summarise(path: Path) -> CacheSummary:
-    if version_of(path) == 1:
-        sizes = version_1_sizes(path)
-        return CacheSummary(path, *read_about(path), len(sizes), sum(sizes))
+    """Describe the cache in this folder. The entries of another version aren't counted."""
     files, index = files_in(path), Index(path)
     if version_of(path) == VERSION:
         index.refresh(files)
     packs = pack_numbers(path.parent)
     entries = sum(int(np.isin(records["pack"], packs).sum()) for records in index.scan(NAME))
-    return CacheSummary(path, *read_about(path), entries, sum(status.st_size for status in files.values()))
+    statuses = (status for folder, _, _ in os.walk(path) for status in files_in(Path(folder)).values())
+    nbytes = sum(status.st_size for status in statuses if stat.S_ISREG(status.st_mode))
+    return CacheSummary(path, *read_about(path), entries, nbytes)
 
 
 def list_caches(root: PathLike | None = None) -> list[CacheSummary]:

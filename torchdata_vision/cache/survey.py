@@ -4,12 +4,9 @@ import contextlib
 import json
 import os
 import re
-import struct
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-
-from xxhash import xxh3_64_digest
 
 from .marks import Mark, marks_in
 
@@ -72,12 +69,6 @@ def read_about(path: Path) -> tuple[str, list[str]]:
     return "unknown", []
 
 
-def version_1_sizes(path: Path) -> list[int]:
-    """Version 1 kept a file for each entry."""
-    subfolders = (path / name for name in files_in(path) if len(name) == 2)
-    return [-(-status.st_size // BLOCK) * BLOCK for each in subfolders for status in files_in(each).values()]
-
-
 @dataclass
 class Survey:
     """One cache at one moment."""
@@ -98,8 +89,8 @@ class Survey:
 
     @property
     def idle(self) -> bool:
-        """Whether it is known that nobody uses it. A later version may say so in ways that we can't read."""
-        return version_of(self.path) <= VERSION and not self.marked("use")
+        """Whether it is known that nobody uses it. Another version may say so in ways that we can't read."""
+        return version_of(self.path) == VERSION and not self.marked("use")
 
     @property
     def last_used(self) -> float:
@@ -119,13 +110,7 @@ class Survey:
 
     @cached_property
     def stored(self) -> int:
-        if version_of(self.path) != 1:
-            return sum(map(self._charge, self.files))
-        with contextlib.suppress(OSError):
-            usage = (self.path / "usage").read_bytes()
-            if usage[16:] == xxh3_64_digest(usage[:16]):
-                return int(struct.unpack_from("<q", usage)[0])
-        return sum(version_1_sizes(self.path))
+        return sum(map(self._charge, self.files))
 
     @property
     def taken(self) -> int:

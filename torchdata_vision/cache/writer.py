@@ -59,7 +59,7 @@ class Writer:
             caches = self._budget.survey()
             if not self._begun:
                 self._begun = True
-                self._budget.discard_useless(caches, self._home)
+                self._budget.delete_old_indexes(caches)
                 caches = self._budget.survey()
             own = next((cache for cache in caches if cache.path == self._path), Survey(self._path, [], {}))
             # Among many writers that start together, each attempt may meet a rival for the pack.
