@@ -23,10 +23,7 @@ class Cifar(lightning.LightningDataModule):
         self.test = Cifar100Augmented(self.root, train=False)
 
     def train_dataloader(self):
-        loader = make_loader(self.train, self.batch_size)
-        # Lightning starts the workers before it sets the epoch, which is too late for a resumed run.
-        loader.sampler.set_epoch(self.trainer.current_epoch)
-        return loader
+        return make_loader(self.train, self.batch_size)
 
     def val_dataloader(self):
         return make_loader(self.test, self.batch_size, shuffle=False, pad=False)
@@ -66,11 +63,5 @@ if __name__ == "__main__":
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--resume", help="a file from checkpoints/")
     args = parser.parse_args()
-    trainer = lightning.Trainer(
-        max_epochs=args.epochs,
-        devices=args.devices,
-        reload_dataloaders_every_n_epochs=1,  # On resuming, current_epoch is one behind at the first request.
-        logger=False,
-        num_sanity_val_steps=0,
-    )
+    trainer = lightning.Trainer(max_epochs=args.epochs, devices=args.devices, logger=False, num_sanity_val_steps=0)
     trainer.fit(Classifier(), Cifar(args.root, args.batch_size, args.download), ckpt_path=args.resume)

@@ -3,7 +3,7 @@ import multiprocessing
 import pytest
 import torch
 
-from torchdata_vision.sampling import default_seed
+from torchdata_vision.sampling import epochs
 
 torch.set_num_threads(1)  # The tensors are tiny, and idle threads would spin on the cores that workers need.
 if multiprocessing.get_start_method() == "forkserver":  # Python 3.14's default. Many tests give workers local classes.
@@ -22,5 +22,5 @@ def private_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_earlier_loaders():
-    """Each test is a run of its own, whose first loader replays nothing."""
-    default_seed._started.clear()
+    """Each test is a run of its own, whose first loader begins at epoch 0."""
+    epochs.latest_passes.clear()

@@ -1,5 +1,6 @@
-"""No epoch is replayed unannounced: new loaders, default seeds, and the frameworks' own counts, in one process."""
+"""No epoch is replayed: new loaders, default seeds, and the frameworks' own counts, in one process."""
 
+import itertools
 import os
 import pickle
 import random
@@ -8,15 +9,13 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.state import AcceleratorState
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 
 from torchdata_vision import ReproducibleSampler, make_loader
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:This DataLoader will create", "error:This new loader|set_epoch|skip_first_batches"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
 DATA = range(40)
 
 
@@ -54,16 +53,48 @@ def accelerator():
     ],
     ids=["make_loader", "DataLoader"],
 )
-def test_a_second_loader_that_replays_the_first_epoch_says_so(build):
-    first = flat(build())
-    with pytest.warns(UserWarning, match="replays epoch 0"):
-        assert flat(build()) == first
+def test_a_loader_made_anew_goes_on_with_the_next_epoch(build):
+    assert [flat(build()) for _ in range(3)] == [order(0), order(1), order(2)]
+    resumed = build()
+    resumed.sampler.set_epoch(7)
+    assert [flat(resumed), flat(build())] == [order(7), order(8)]
 
 
-@pytest.mark.parametrize("options", [{"seed": 0}, {"shuffle": False}], ids=str)
-def test_a_repeat_that_was_asked_for_is_quiet(options):
-    first, second = (flat(make_loader(DATA, 4, num_workers=0, **options)) for _ in range(2))
-    assert first == second
+def test_a_loader_with_a_seed_always_begins_at_the_first_epoch():
+    flat(make_loader(DATA, 4, num_workers=0))
+    assert [flat(make_loader(DATA, 4, seed=0, num_workers=0)) for _ in range(2)] == [order(0)] * 2
+
+
+@pytest.mark.parametrize("options", [{"shuffle": False}, {"seed": 0}, {"rank": 0, "num_replicas": 2}], ids=str)
+def test_another_kind_of_loader_takes_no_epoch_from_a_new_one(options):
+    flat(make_loader(DATA, 4, num_workers=0, **options))
+    assert flat(make_loader(DATA, 4, num_workers=0)) == order(0)
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_loaders_made_anew_repeat_no_draw_in_their_workers(shuffle):
+    options = {"shuffle": shuffle, "num_workers": 1, "collate_fn": lambda _: (get_worker_info().seed, draws(_))}
+    seeds, drawn = zip(*(batch for _ in range(3) for batch in make_loader(DATA, 40, **options)))
+    assert (len(set(seeds)), len(np.unique(drawn))) == (3, 9)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("anew", [False, True])
+def test_on_several_ranks_a_peek_takes_no_epoch_but_a_break_does(monkeypatch, anew, workers):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    kept = make_loader(DATA, 4, num_workers=workers)
+
+    def take(batches):
+        return flat(itertools.islice(make_loader(DATA, 4, num_workers=workers) if anew else kept, batches))
+
+    assert [take(1), take(1), take(None)] == [order(0)[:4], order(0)[:4], order(0)]
+    assert [take(1), take(2), take(None)] == [order(1)[:4], order(1)[:8], order(2)]
+
+
+def test_on_several_ranks_a_loop_of_peeks_moves_on(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = make_loader(DATA, 4, num_workers=0)
+    assert [next(iter(loader)).tolist() for _ in range(7)][3:] == [order(epoch)[:4] for epoch in range(4)]
 
 
 def test_new_loaders_with_their_epochs_set_give_workers_new_seeds():
@@ -150,10 +181,44 @@ def test_under_accelerate_the_epoch_after_skipped_batches_is_the_next(accelerato
     assert [flat(accelerator.skip_first_batches(loader, 2)), flat(loader)] == [order(3)[8:], order(4)]
 
 
-def test_skipping_batches_of_an_unknown_epoch_is_reported(accelerator):
+def test_skipping_batches_of_an_unknown_epoch_is_refused(accelerator):
     loader = accelerator.prepare(make_loader(DATA, 4, num_workers=0))
-    with pytest.warns(UserWarning, match="epoch was never set"):
-        assert flat(accelerator.skip_first_batches(loader, 2)) == order(0)[8:]
+    with pytest.raises(ValueError, match="epoch was never set"):
+        flat(accelerator.skip_first_batches(loader, 2))
+    assert flat(accelerator.skip_first_batches(loader, 0)) == order(0)
+    in_order = accelerator.prepare(make_loader(DATA, 4, shuffle=False, num_workers=0))
+    assert flat(accelerator.skip_first_batches(in_order, 2)) == list(DATA[8:])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("batches", [3, 10, None])
+def test_accelerates_stateful_loader_resumes_in_its_epoch(accelerator, tmp_path, batches, workers):
+    def start():
+        run = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(use_stateful_dataloader=True))
+        return run, run.prepare(make_loader(DATA, 4, seed=0, num_workers=workers))
+
+    run, loader = start()
+    seen = flat(loader) + flat(loader) + flat(itertools.islice(loader, batches))
+    run.save_state(tmp_path)
+    run, loader = start()
+    run.load_state(tmp_path)
+    seen += flat(loader) + flat(loader)
+    assert seen == [index for epoch in range(4 if batches == 3 else 5) for index in order(epoch)]
+
+
+def test_fabric_serves_new_epochs_from_loaders_made_anew():
+    fabric = lightning.Fabric(accelerator="cpu")
+    epochs = [flat(fabric.setup_dataloaders(make_loader(DATA, 4, num_workers=0))) for _ in range(2)]
+    assert epochs == [order(0), order(1)]
+
+
+def test_the_frameworks_count_the_epochs_of_other_samplers_as_ever(accelerator):
+    ReproducibleSampler(DATA)
+    for wrap in accelerator.prepare, lightning.Fabric(accelerator="cpu").setup_dataloaders:
+        sampler = DistributedSampler(DATA, 1, 0)
+        sampler.set_epoch(5)
+        loader = wrap(DataLoader(DATA, 4, sampler=sampler))
+        assert [(flat(loader) == list(sampler), sampler.epoch) for _ in range(2)] == [(True, 0), (True, 1)]
 
 
 @pytest.mark.parametrize("workers", [0, 1])

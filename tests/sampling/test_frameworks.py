@@ -60,7 +60,7 @@ def ranks(folder):
 
 @pytest.fixture(scope="module")
 def epochs(folder):
-    loader = make_loader(photos(folder), 4, num_workers=0)
+    loader = make_loader(photos(folder), 4, seed=0, num_workers=0)
     return [served(loader) for _ in range(3)]
 
 
@@ -105,9 +105,16 @@ def test_the_ranks_of_one_replica_get_the_same_batches_and_the_same_draws_in_col
     assert len({draw for epoch in first for _, draw in epoch}) == 8
 
 
-def test_ranks_that_gave_seed_everything_different_seeds_are_told(ranks):
-    (message,) = (message for found in ranks for message in found["seed warnings"])
-    assert "their orders differ" in message
+@pytest.mark.parametrize("source", ["seed_everything", "seed="])
+def test_ranks_with_different_seeds_are_refused(ranks, source):
+    (message,) = filter(None, (found[f"differing {source}"] for found in ranks))
+    assert "Pass the same seed=" in message
+
+
+def test_a_peek_on_one_rank_leaves_the_ranks_in_step(ranks, epochs):
+    for rank, found in enumerate(ranks):
+        assert found["after a peek"] == [share(epoch, rank) for epoch in epochs[:2]]
+        assert found["accelerate after a peek"] == batches_of(epochs[0], rank)
 
 
 def test_ranks_share_one_download(folder):
@@ -133,10 +140,11 @@ def test_lightning_resumes_with_workers_in_the_right_epoch(ranks, epochs):
         assert found["lightning resumed"]["epochs"] == {"1": share(epochs[1], rank), "2": share(epochs[2], rank)}
 
 
-def test_lightning_resumes_mid_epoch_with_a_stateful_loader(ranks, epochs):
+def test_lightning_resumes_mid_epoch_with_a_stateful_loader_or_a_stock_one(ranks, epochs):
     for rank, found in enumerate(ranks):
         expected = {"1": share(epochs[1], rank)[4:], "2": share(epochs[2], rank)}
         assert found["lightning resumed mid-epoch"]["epochs"] == expected
+        assert found["lightning resumed mid-epoch, stock"]["epochs"] == expected
         assert found["lightning resumed on a last batch"]["epochs"] == {"2": expected["2"]}
 
 
@@ -157,9 +165,10 @@ def test_accelerate_goes_on_after_skip_first_batches(ranks, epochs):
         assert found["accelerate skipped"] == [batches_of(epochs[1], rank)[4:], batches_of(epochs[2], rank)]
 
 
-def test_ranks_given_by_hand_under_accelerate_get_a_warning(ranks):
-    (message,) = ranks[0]["accelerate warnings"]
-    assert "serves 1/2 of the data, and accelerator.prepare() divides a loader again" in message
+def test_ranks_given_by_hand_are_obeyed_under_accelerate_and_never_divided_again(ranks):
+    for rank, found in enumerate(ranks):
+        assert found["accelerate by hand"] == [rank, rank + 2]
+        assert "serves 1/2 of the data, and accelerator.prepare() divides" in found["accelerate divided twice"]
 
 
 def test_batches_take_the_fast_path_under_both_frameworks(ranks):

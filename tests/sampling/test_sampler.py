@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import sys
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -14,12 +15,12 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Seque
 
 from torchdata_vision import ReproducibleSampler, make_loader
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:This new loader replays")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 DATA = range(23)
 
 
 def epoch_of(epoch, start=None, dataset=DATA, **options):
-    sampler = ReproducibleSampler(dataset, **options)
+    sampler = ReproducibleSampler(dataset, **{"seed": 0, **options})
     sampler.set_epoch(epoch, start)
     return list(sampler)
 
@@ -110,15 +111,55 @@ def test_another_epoch_or_an_explicit_start_replaces_a_pending_one(then):
     assert list(sampler) == epoch_of(then[0])
 
 
-def test_an_epoch_chosen_too_late_is_reported_once():
+WORKERS = [{}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}]
+
+
+@pytest.mark.parametrize("options", WORKERS, ids=str)
+@pytest.mark.parametrize(("epoch", "start"), [(4, None), (0, 8), (0, None)])
+def test_an_epoch_may_be_chosen_until_the_first_batch(epoch, start, options):
+    loader = DataLoader(DATA, 4, sampler=ReproducibleSampler(DATA), **options)
+    batches = iter(loader)
+    loader.sampler.set_epoch(epoch, start)
+    assert np.hstack(list(batches)).tolist() == epoch_of(epoch, start)
+    assert np.hstack(list(loader)).tolist() == epoch_of(epoch + 1)
+
+
+@pytest.mark.parametrize("options", WORKERS[:2], ids=str)
+@pytest.mark.parametrize(("chosen", "following"), [(5, 5), (2, 3), (0, 3)])
+def test_an_epoch_chosen_within_a_pass_is_for_the_next_unless_it_would_replay(chosen, following, options):
+    loader = DataLoader(DATA, 4, sampler=ReproducibleSampler(DATA), **options)
+    loader.sampler.set_epoch(2)
+    batches = iter(loader)
+    first = next(batches)
+    loader.sampler.set_epoch(chosen)
+    assert np.hstack([first, *batches]).tolist() == epoch_of(2)
+    assert np.hstack(list(loader)).tolist() == epoch_of(following)
+
+
+def test_a_loader_that_never_ends_follows_set_epoch():
+    """As YOLOv5's and timm's do, to keep their workers. These take the next pass before its epoch is set."""
+
+    class Repeating:
+        def __init__(self, sampler):
+            self.sampler = sampler
+
+        def __iter__(self):
+            while True:
+                yield from self.sampler
+
     sampler = ReproducibleSampler(DATA)
-    indices = iter(sampler)
-    first = next(indices)
-    sampler.set_epoch(4)
-    with pytest.warns(UserWarning, match=r"set_epoch\(4\) came after .* serving epoch 0") as warned:
-        assert [first, *indices] == epoch_of(0)
-    assert len(warned) == 1
-    assert list(sampler) == epoch_of(4)
+    batches = iter(DataLoader(DATA, batch_sampler=Repeating(BatchSampler(sampler, 4, False)), num_workers=1))
+    for epoch in 7, 8, 9:
+        sampler.set_epoch(epoch)
+        assert np.hstack(list(itertools.islice(batches, 6))).tolist() == epoch_of(epoch)
+
+
+def test_a_sampler_is_freed_with_its_data_set_without_a_collection():
+    loader = make_loader(DATA, 4, num_workers=0)
+    list(loader)
+    sampler = weakref.ref(loader.sampler)
+    del loader
+    assert sampler() is None
 
 
 def test_a_million_samples_hold_no_object_each():

@@ -19,9 +19,7 @@ from training_support import COUNT, digests, photos, served, write_photos
 from torchdata_vision import ImageArrays, ListFileSegmentation, ReproducibleSampler, make_loader
 from torchdata_vision.transforms import Albumentations
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:This DataLoader will create", "ignore:This new loader replays", "ignore:'set_vital' is deprecated"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital' is deprecated")
 WORKERS = [{}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}]
 
 
@@ -32,7 +30,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def epochs(folder):
-    loader = make_loader(photos(folder), 4, num_workers=0)
+    loader = make_loader(photos(folder), 4, seed=0, num_workers=0)
     return [served(loader) for _ in range(3)]
 
 
@@ -92,7 +90,7 @@ def test_loading_puts_the_global_generators_back(folder):
 def test_a_random_target_transform_repeats(folder):
     def labels(batch_size, workers):
         dataset = photos(folder, target_transform=lambda label: label + np.random.rand())
-        return torch.cat([labels for _, labels in make_loader(dataset, batch_size, num_workers=workers)])
+        return torch.cat([labels for _, labels in make_loader(dataset, batch_size, seed=0, num_workers=workers)])
 
     assert torch.equal(labels(4, 0), labels(3, 2))
     assert len(labels(4, 0).frac().unique()) == COUNT
@@ -109,7 +107,9 @@ def test_resuming_reads_nothing_that_it_skips(tmp_path, epochs):
 
 def stateful(folder, batch_size=3, place=None, **options):
     dataset = photos(folder)
-    return StatefulDataLoader(dataset, batch_size, sampler=ReproducibleSampler(dataset, **place or {}), **options)
+    return StatefulDataLoader(
+        dataset, batch_size, sampler=ReproducibleSampler(dataset, seed=0, **place or {}), **options
+    )
 
 
 def stored(state):
@@ -208,7 +208,7 @@ def test_albumentations_repeats_with_the_sampler_and_never_without(A, noise):
     recipe = v2.Compose([v2.Resize(20), step, v2.ToDtype(torch.float32, scale=True)])
     dataset = ImageArrays(np.stack([noise] * 8), list(range(8)), recipe)
     assert dataset.explain().count("fused") == 2
-    alone, parallel = make_loader(dataset, 3, num_workers=0), make_loader(dataset, 2, num_workers=2)
+    alone, parallel = (make_loader(dataset, 3 - workers, seed=0, num_workers=workers) for workers in (0, 2))
     runs = [served(alone), served(alone)]
     assert [served(parallel), served(parallel)] == runs
     runs += [served(DataLoader(dataset, 2, num_workers=2)) for _ in range(2)]
@@ -242,7 +242,7 @@ def test_two_reads_of_one_index_give_two_views_that_repeat():
     pixels = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8)
     dataset = ImageArrays(pixels, transform=v2.Compose([v2.RandomResizedCrop(16), v2.PILToTensor()]))
     both = torch.utils.data.StackDataset(dataset, dataset)
-    runs = [next(iter(make_loader(both, 4, num_workers=workers))) for workers in (0, 1)]
+    runs = [next(iter(make_loader(both, 4, seed=0, num_workers=workers))) for workers in (0, 1)]
     (first, _), (second, _) = runs[0]
     assert (first != second).flatten(1).any(1).all()
     assert torch.equal(runs[1][0][0], first) and torch.equal(runs[1][1][0], second)

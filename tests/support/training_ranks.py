@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import time
-import warnings
 from pathlib import Path
 
 import lightning
@@ -37,13 +36,27 @@ def with_a_draw(samples):
     return [digests(zip(*samples)), torch.rand(()).item()]
 
 
+def refusal(loader):
+    """The message with which a pass over the loader fails, or None."""
+    try:
+        list(loader)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
 def plain_ranks():
-    made_early = make_loader(photos(FOLDER), 2, num_workers=0)
+    made_early = make_loader(photos(FOLDER), 2, seed=0, num_workers=0)
     dist.init_process_group("gloo")
     found = {"made before the group": served(made_early)}
     for workers, batch_size in (0, 5), (1, 2), (2, 5), (0, 2), (1, 5), (2, 2):
-        loader = make_loader(photos(FOLDER, cache=True), batch_size, num_workers=workers)
+        loader = make_loader(photos(FOLDER, cache=True), batch_size, seed=0, num_workers=workers)
         found[f"{workers} workers, batches of {batch_size}"] = [served(loader) for _ in range(3)]
+
+    peeked = make_loader(photos(FOLDER), 2, num_workers=1)
+    if RANK == 0:
+        next(iter(peeked))
+    found["after a peek"] = [served(peeked), served(peeked)]
 
     resumed = make_loader(photos(FOLDER), 2, pad=False)
     resumed.sampler.set_epoch(1, start=6)
@@ -55,16 +68,13 @@ def plain_ranks():
     found["evaluated"] = int(count)
 
     torch.manual_seed(RANK)
-    same = make_loader(photos(FOLDER), 4, num_workers=1 + RANK, rank=0, num_replicas=1, collate_fn=with_a_draw)
+    same = make_loader(photos(FOLDER), 4, seed=0, num_workers=1 + RANK, rank=0, num_replicas=1, collate_fn=with_a_draw)
     found["one replica"] = [list(same), list(same)]
 
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        for seed in 7, 8 + RANK:
-            os.environ["PL_GLOBAL_SEED"] = str(seed)
-            list(ReproducibleSampler(range(4)))
+    os.environ["PL_GLOBAL_SEED"] = str(RANK)
+    found["differing seed_everything"] = refusal(make_loader(range(8), 1, num_workers=0))
     del os.environ["PL_GLOBAL_SEED"]
-    found["seed warnings"] = [str(warning.message) for warning in warned]
+    found["differing seed="] = refusal(make_loader(range(9), 1, seed=5 + RANK, num_workers=0))
 
     torch.manual_seed(0)
     found["ordinary sampler"] = [served(DataLoader(photos(FOLDER), 4, num_workers=workers)) for workers in (0, 1)]
@@ -80,11 +90,11 @@ def shared_files(mirror):
     time.sleep(0.05)  # Files that have only just been written are hashed on every read.
     opened = []
     sys.addaudithook(lambda event, details: event == "open" and opened.append(str(details[0])))
-    own_half = served(make_loader(dataset, 2, num_workers=0))
+    own_half = served(make_loader(dataset, 2, seed=0, num_workers=0))
     decoded = {"own half": len(set(opened) & set(dataset.paths))}
     dist.barrier()
     opened.clear()
-    whole = served(DataLoader(dataset, 2, sampler=ReproducibleSampler(dataset, rank=0, num_replicas=1)))
+    whole = served(DataLoader(dataset, 2, sampler=ReproducibleSampler(dataset, seed=0, rank=0, num_replicas=1)))
     decoded["whole"] = len(set(opened) & set(dataset.paths))
     return {"own half": own_half, "whole from the cache": whole, "files opened": decoded}
 
@@ -99,7 +109,6 @@ class Recorder(lightning.LightningModule):
         loader = make_loader(photos(FOLDER), 2, num_workers=1)
         if self.stateful:
             loader = StatefulDataLoader(loader.dataset, 2, sampler=loader.sampler, num_workers=1)
-        loader.sampler.set_epoch(self.trainer.current_epoch)
         return loader
 
     def val_dataloader(self):
@@ -129,7 +138,6 @@ def under_lightning():
             devices=2,
             max_epochs=3,
             num_sanity_val_steps=0,
-            reload_dataloaders_every_n_epochs=1,
             callbacks=[saver],
             **quiet,
         )
@@ -138,16 +146,18 @@ def under_lightning():
 
     whole = fit(filename="epoch{epoch}")
     fit(stateful=True, filename="step{step}", every_n_train_steps=2)
+    fit(filename="stock{step}", every_n_train_steps=6)
     return {
         "lightning": whole,
         "lightning resumed": fit("epoch0.ckpt"),
         "lightning resumed mid-epoch": fit("step6.ckpt", stateful=True),
+        "lightning resumed mid-epoch, stock": fit("stock6.ckpt"),
         "lightning resumed on a last batch": fit("step8.ckpt", stateful=True),
     }
 
 
 def under_accelerate():
-    made_early = make_loader(photos(FOLDER), 2, num_workers=1)
+    made_early = make_loader(photos(FOLDER), 2, seed=0, num_workers=1)
     accelerator = Accelerator(cpu=True)
     train = accelerator.prepare(made_early)
     found = {"accelerate": [served(train) for _ in range(3)], "accelerate length": len(train)}
@@ -169,10 +179,14 @@ def under_accelerate():
     evaluation = accelerator.prepare(make_loader(photos(FOLDER).subset(range(5)), 2, shuffle=False, num_workers=0))
     found["accelerate evaluated"] = torch.cat([accelerator.gather_for_metrics(y) for _, y in evaluation]).tolist()
 
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        list(ReproducibleSampler(range(4), seed=0, rank=RANK, num_replicas=2))
-    found["accelerate warnings"] = [str(warning.message) for warning in warned]
+    peeked = accelerator.prepare(make_loader(photos(FOLDER), 2, seed=0, num_workers=1))
+    if RANK == 0:
+        next(iter(peeked))
+    found["accelerate after a peek"] = served(peeked)
+
+    by_hand = make_loader(range(4), 2, shuffle=False, rank=RANK, num_replicas=2, num_workers=0)
+    found["accelerate by hand"] = torch.cat(list(by_hand)).tolist()
+    found["accelerate divided twice"] = refusal(accelerator.prepare(by_hand))
     return found
 
 
@@ -182,7 +196,6 @@ def refuse_single_samples(self, index):
 
 if __name__ == "__main__":
     ImageSource.__getitem__ = refuse_single_samples
-    warnings.filterwarnings("error", "set_epoch|This sampler|skip_first")
     record = {**plain_ranks(), **shared_files(sys.argv[1]), **under_lightning(), **under_accelerate()}
     (FOLDER / f"rank{RANK}.json").write_text(json.dumps(record))
     dist.barrier()

@@ -17,16 +17,23 @@ _HALF = np.uint64(32)
 
 @dataclass(frozen=True)
 class Blocks:
-    ids: Integers  # Of each sample's block.
+    """Which samples of a data set lie together, as in a shard or a row group, and how to shuffle them."""
+
+    ids: Integers  # The number of each sample's block.
     lanes: int  # How many blocks are served at a time. A power of two, as the number of ranks usually is.
     mixed: bool  # Whether the order within a block is free.
 
     @cached_property
     def digest(self) -> str:
+        """Equal for blocks that give the same orders. A sampler's state stores it."""
         return xxhash.xxh3_64_hexdigest(self.ids.astype("<i8").data, 2 * self.lanes + self.mixed)
 
     def order(self, key: Keys) -> Integers:
-        """Shuffled blocks, cut into lanes that take turns. Ranks take turns too, so each has blocks of its own."""
+        """Return the permutation of the samples that belongs to one key.
+
+        The blocks are shuffled, and the resulting list is cut into lanes that take turns. Ranks take turns too, so
+        each reads blocks of its own.
+        """
         count, within = len(self.ids), np.arange(len(self.ids), dtype=np.uint64)
         if self.mixed:
             within = derive(derive(key, 1), within) >> _HALF
@@ -38,12 +45,15 @@ class Blocks:
 
 
 def blocks_of(dataset: Any) -> Blocks | None:
-    """None if any order is as fast. A wrong guess about a wrapper costs no sample: it still gives a permutation."""
+    """Return the blocks of a data set, or of those that it wraps. None if any order is as fast.
+
+    A wrong guess about a wrapper costs no sample, since the order is still a permutation.
+    """
     if isinstance(dataset, Subset):
         inner = blocks_of(dataset.dataset)
         found = inner and replace(inner, ids=inner.ids[np.asarray(dataset.indices, np.int64)])
     elif isinstance(dataset, ConcatDataset):
-        found = _joined(dataset)
+        found = _concatenated(dataset)
     elif hasattr(type(dataset), "_blocks_to_shuffle"):
         found = dataset._blocks_to_shuffle()
     else:
@@ -66,7 +76,7 @@ def _is_dataset(value: Any) -> bool:
     return any(isinstance(each, Dataset) for each in (value, *held))
 
 
-def _joined(dataset: ConcatDataset[Any]) -> Blocks | None:
+def _concatenated(dataset: ConcatDataset[Any]) -> Blocks | None:
     members: list[Any] = dataset.datasets
     parts, ids, used = list(map(blocks_of, members)), [], 0
     if not (blocked := list(filter(None, parts))):

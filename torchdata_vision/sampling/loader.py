@@ -13,7 +13,9 @@ _MOST_WORKERS = 16  # Each holds prefetched batches, so a large machine's every 
 
 
 def make_loader(dataset: Any, batch_size: int | None, **options: Any) -> DataLoader[Any]:
-    """A ``DataLoader`` with a `ReproducibleSampler`, workers for this rank's CPUs, and pinning if it helps.
+    """Return a ``DataLoader`` with a `ReproducibleSampler`, workers for this rank's CPUs, and pinning if it helps.
+
+    Workers start anew for each epoch, so they see every edit of the data set, unless ``persistent_workers=True``.
 
     Args:
         batch_size: For each rank. None with a ``batch_sampler``.

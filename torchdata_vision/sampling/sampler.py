@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-import warnings
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
@@ -10,14 +9,14 @@ import numpy as np
 import torch
 from torch.utils.data import DistributedSampler
 
+from .._compat import frameworks, loader_iterators
+from ..kernels.parameters import Integers
 from ..planning.draws import derive
-from . import callers, default_seed
+from . import adapters, ranks, states
 from .blocks import Blocks, blocks_of
+from .epochs import EpochCounter, Position, Series
 from .keys import KeyedIndex, stream_of
-from .ranks import current_rank, launcher_number
 from .worker_seeds import seeding_indices
-
-_STATE_VERSION = 1  # It also stands for the order that `_shuffled` gives: a saved position means nothing in another.
 
 
 class ReproducibleSampler(DistributedSampler[int]):
@@ -27,16 +26,13 @@ class ReproducibleSampler(DistributedSampler[int]):
     and remote shards with no cache are shuffled in blocks.
 
     Args:
-        seed: By default what Lightning's ``seed_everything`` got, or else 0.
+        seed: The same on every rank. By default what Lightning's ``seed_everything`` got, or else 0. A sampler with
+            a seed begins at epoch 0. One without goes on after the latest like it, so a loader may be made anew.
         pad: Repeat a few samples so that every rank gets equally many, as training needs. With False, each sample is
             served exactly once across the ranks.
         rank, num_replicas: By default those of the process group at the time of use, or one rank if there is none.
             Accelerate divides the batches among the ranks itself, so under it the default is one rank too.
     """
-
-    _told = False  # Whether anybody has chosen an epoch.
-    _worker_seeds: torch.Generator | None = None
-    _layout: tuple[int, Blocks | None] = 0, None  # A length that the data set had, and its blocks.
 
     def __init__(
         self,
@@ -53,25 +49,43 @@ class ReproducibleSampler(DistributedSampler[int]):
             raise TypeError(f"dataset is a {type(dataset).__name__}, which has no length. Pass a map-style data set.")
         self.dataset: Any = dataset
         self.shuffle, self.pad, self.drop_last = bool(shuffle), bool(pad), False
-        if seed is not None:
-            self.seed = seed
+        self._seed = None if seed is None else _whole("seed", seed, least=None)
+        self._seed_given = seed is not None
         self._given_place = _checked_place(rank, num_replicas)
-        self.epoch, self._start, self._begun = 0, 0, False
+        self._prepared = False  # Whether Accelerate divides its batches among the ranks.
+        self._epochs = EpochCounter()
+        self._worker_seeds: torch.Generator | None = None
+        self._known_blocks: tuple[int, Blocks | None] = 0, None  # A length that the data set had, and its blocks.
+        adapters.install()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        adapters.install()  # It may have been sent to a spawned rank.
 
     @property
     def seed(self) -> int:
         """Without one of its own, it follows ``seed_everything`` until its first pass."""
-        return int(vars(self).get("seed", default_seed.current()))
+        # Not torch's own seed, since scripts add the rank to that.
+        return ranks.launcher_number("PL_GLOBAL_SEED") if self._seed is None else self._seed
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        vars(self)["seed"] = _whole("seed", seed, least=None)
+        self._seed, self._seed_given = _whole("seed", seed, least=None), True
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that `set_epoch` has chosen for the next pass, or else that of the latest."""
+        return self._epochs.current(self._series()).epoch
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self.set_epoch(epoch)
 
     def _place(self) -> tuple[int, int]:
+        """The rank, and the number of ranks among which the samples are divided."""
         if self._given_place:
             return self._given_place
-        rank = current_rank()
-        return (0, 1) if rank is None or callers.under_accelerate() else (rank, torch.distributed.get_world_size())
+        return (0, 1) if frameworks.accelerator_exists() else (ranks.current_rank() or 0, ranks.group_size())
 
     @property
     def rank(self) -> int:  # type: ignore[override]
@@ -87,110 +101,40 @@ class ReproducibleSampler(DistributedSampler[int]):
 
     @property
     def total_size(self) -> int:  # type: ignore[override]
-        return self._positions(0).stop
+        return self._places(0).stop
 
     def __len__(self) -> int:
         """This rank's samples in a whole epoch, whatever ``start`` is: schedules and frameworks ask only once."""
-        return len(self._positions(0))
+        return len(self._places(0))
 
-    def _positions(self, start: int) -> range:
+    def _places(self, start: int) -> range:
         """This rank's places in the epoch's order. Those past its end are padding, and wrap round."""
-        (rank, ranks), count = self._place(), len(self.dataset)
-        padding = (start - count) % ranks if self.pad and start < count else 0
-        return range(start + rank, count + padding, ranks)
+        (rank, replicas), count = self._place(), len(self.dataset)
+        padding = (start - count) % replicas if self.pad and start < count else 0
+        return range(start + rank, count + padding, replicas)
 
     def set_epoch(self, epoch: int, start: int | None = None) -> None:
-        """Choose the epoch of the next pass.
+        """Choose the epoch of the next pass, or of one whose loader has not delivered a batch yet.
 
         Args:
             start: How many of the epoch's samples all ranks together have consumed. They are skipped, unread. Left
                 out, it is 0, unless a start is pending for this very epoch: frameworks repeat the call without it.
         """
-        if callers.epoch_is_a_wrappers_count():  # It misses passes that end early, and knows of no resuming.
-            return
-        epoch = _whole("epoch", epoch)
-        if start is None:
-            start = self._start if epoch == self.epoch and not self._begun else 0
-        self.epoch, self._start, self._begun = epoch, _whole("start", start), False
-        self._told = True
-        self._seed_workers()
-
-    def _worker_generator(self) -> torch.Generator:
-        """For a DataLoader to draw its workers' seeds from. It follows the epoch, also in a loader made anew."""
-        self._worker_seeds = torch.Generator()
-        self._seed_workers()
-        return self._worker_seeds
-
-    def _seed_workers(self) -> None:
-        if self._worker_seeds is not None:
-            process = current_rank() or launcher_number("RANK") or launcher_number("LOCAL_RANK")
-            rank = self.rank if self._given_place else process
-            self._worker_seeds.manual_seed(stream_of(stream_of(self.seed, self._upcoming()[0]), -1 - rank))
+        epoch, start = _whole("epoch", epoch), None if start is None else _whole("start", start)
+        if not adapters.is_frameworks_count(epoch, start):
+            self._epochs.choose(epoch, start)
+            self._seed_workers(epoch)
 
     def __iter__(self) -> Iterator[int]:
-        if self.num_replicas > 1 and callers.under_accelerate():
-            warnings.warn(
-                f"This sampler serves 1/{self.num_replicas} of the data, and accelerator.prepare() divides a loader"
-                " again. If you prepare this one, leave out rank= and num_replicas=.",
-                stacklevel=1,
-            )
-        return _Pass(self)
-
-    def _upcoming(self) -> tuple[int, int]:
-        return (self.epoch + 1, 0) if self._begun else (self.epoch, self._start)
-
-    def _begin(self) -> tuple[int, int]:
-        epoch, start = self._upcoming()
-        if self._begun or not self._told:
-            epoch = max(epoch, callers.accelerate_loader_epoch())
-        if not (self._begun or self._told or epoch):
-            self._check_assumed_epoch()
-        if "seed" not in vars(self):
-            self.seed = default_seed.current()
-            if self.shuffle:
-                default_seed.check_that_ranks_agree(self.seed)
-        self.epoch, self._start, self._begun = epoch, start, True
-        self._seed_workers()
-        return epoch, start
-
-    def _check_assumed_epoch(self) -> None:
-        if callers.accelerate_skips_batches():
-            warnings.warn(
-                "skip_first_batches resumes a loader whose epoch was never set, so it serves epoch 0, and the next"
-                " passes follow on from there. Call set_epoch(epoch) on the prepared loader first.",
-                stacklevel=1,
-            )
-        elif self.shuffle and "seed" not in vars(self):
-            default_seed.check_for_replay((type(self.dataset), len(self.dataset), self.seed, self._place()))
-
-    def _indices(self, epoch: int, start: int) -> Iterator[int]:
-        stream, count, positions = stream_of(self.seed, epoch), len(self.dataset), self._positions(start)
-        indices = np.arange(positions.start, positions.stop, positions.step) % max(count, 1)
-        if self.shuffle:
-            indices = _shuffled(count, stream, self._blocks())[indices]
-        if self._worker_seeds is not None:
-            return seeding_indices(indices, stream)
-        return map(KeyedIndex, indices, itertools.repeat(stream))
-
-    def _blocks(self) -> Blocks | None:
-        if self.shuffle and self._layout[0] != len(self.dataset):
-            self._layout = len(self.dataset), blocks_of(self.dataset)
-        return self._layout[1] if self.shuffle else None
+        adapters.install()
+        return _IndexIterator(self)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the current pass began, or the chosen one will.
+        """Return where the current pass began, or the chosen one will, as a dict of plain values.
 
-        A sampler can't tell a consumed sample from a prefetched one, so it counts none. ``StatefulDataLoader`` can,
-        and stores the progress beside this.
+        It counts no progress within a pass. ``StatefulDataLoader`` does, and stores that beside this.
         """
-        return self._state(self.epoch, self._start)
-
-    def _state(self, epoch: int, start: int) -> dict[str, Any]:
-        state = {"version": _STATE_VERSION, **self._identity(), "epoch": epoch, "start": start}
-        return state | ({"blocks": blocks.digest} if (blocks := self._blocks()) else {})
-
-    def _identity(self) -> dict[str, Any]:
-        return {"samples": len(self.dataset), "seed": self.seed, "shuffle": self.shuffle}
+        return self._state_at(self._epochs.current(self._series()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from ``state``, on any number of ranks.
@@ -198,37 +142,69 @@ class ReproducibleSampler(DistributedSampler[int]):
         Raises:
             ValueError: The state is of another format, or of another length of data set, seed or ``shuffle``.
         """
-        version = state.get("version") if isinstance(state, Mapping) else None
-        if version is not None and version != _STATE_VERSION:
-            raise ValueError(
-                f"This sampler state has version {version!r}, and this release reads version {_STATE_VERSION}."
-                " Load it with the release of torchdata_vision that saved it, or a later one."
-            )
-        if version is None or not state.keys() >= self.state_dict().keys() - {"blocks"}:
-            raise ValueError(
-                f"This is not a ReproducibleSampler's state, which is a dict of {', '.join(self.state_dict())}."
-                " Pass what its state_dict() returned, or call set_epoch(epoch, start)."
-            )
-        identity = self._identity()
-        if state["seed"] == 0 and "seed" not in vars(self):  # Saved by a run that seed_everything did not reach.
-            identity["seed"] = 0
-        for name, ours in identity.items():
-            if state[name] != ours:
-                raise ValueError(
-                    f"The state was saved with {name}={state[name]!r}, but this sampler has {name}={ours!r}, so its"
-                    " order differs. Build it as before, or begin a whole epoch with set_epoch(epoch)."
-                )
-        if state.get("blocks") != self.state_dict().get("blocks"):
-            raise ValueError(
-                "The state's order differs: Parquet files and remote shards are shuffled in blocks when they have no"
-                " cache. Use the same files and cache= as before, or begin a whole epoch with set_epoch(epoch)."
-            )
-        epoch, start = _whole("epoch", state["epoch"]), _whole("start", state["start"])
-        self.seed = identity["seed"]
-        self.set_epoch(epoch, start)
+        states.check_format(state)
+        # A run that seed_everything did not reach has saved the seed 0.
+        seed = 0 if state["seed"] == 0 and self._seed is None else self.seed
+        states.check_same_order(state, self.state_dict() | {"seed": seed})
+        self._epochs.choose(_whole("epoch", state["epoch"]), _whole("start", state["start"]))
+        self._seed = seed
+        self._seed_workers(self.epoch)
+
+    def _state_at(self, position: Position) -> dict[str, Any]:
+        state = {"version": states.VERSION, "samples": len(self.dataset), "seed": self.seed, "shuffle": self.shuffle}
+        return state | position._asdict() | ({"blocks": blocks.digest} if (blocks := self._blocks()) else {})
+
+    def _series(self) -> Series:
+        """What a sampler without ``seed=`` shares with one that is made anew, even over a data set made anew."""
+        if self._seed_given:
+            return None
+        return type(self.dataset), len(self.dataset), self.seed, self.shuffle, self._place()
+
+    def _check_seed(self) -> None:
+        divided = self._prepared or self.num_replicas > 1
+        if self.shuffle and divided and not self._given_place and ranks.group_size() > 1:
+            ranks.check_same_seed(self.seed, len(self.dataset))
+
+    def _worker_generator(self) -> torch.Generator:
+        """Return a generator for a ``DataLoader`` to draw its workers' seeds from, which follows the epoch.
+
+        From then on, the workers' global generators are also seeded for each batch.
+        """
+        self._worker_seeds = torch.Generator()
+        self._seed_workers(self.epoch)
+        return self._worker_seeds
+
+    def _seed_workers(self, epoch: int) -> None:
+        if self._worker_seeds is not None:
+            process = ranks.current_rank() or ranks.launcher_number("RANK") or ranks.launcher_number("LOCAL_RANK")
+            rank = self.rank if self._given_place else process
+            self._worker_seeds.manual_seed(stream_of(stream_of(self.seed, epoch), -1 - rank))
+
+    def _begin_pass(self) -> Position:
+        self._seed = self.seed
+        position = self._epochs.begin(self._series()).position
+        self._seed_workers(position.epoch + 1)  # This pass's workers have drawn theirs.
+        return position
+
+    def _indices(self, position: Position) -> Iterator[int]:
+        """This rank's indices from ``position`` on. Each carries the number that stands for (seed, epoch)."""
+        stream, count, places = stream_of(self.seed, position.epoch), len(self.dataset), self._places(position.start)
+        indices = np.arange(places.start, places.stop, places.step) % max(count, 1)
+        if self.shuffle:
+            indices = _shuffled(count, stream, self._blocks())[indices]
+        if self._worker_seeds is not None:
+            return seeding_indices(indices, stream)
+        return map(KeyedIndex, indices, itertools.repeat(stream))
+
+    def _blocks(self) -> Blocks | None:
+        if not self.shuffle:
+            return None
+        if self._known_blocks[0] != len(self.dataset):
+            self._known_blocks = len(self.dataset), blocks_of(self.dataset)
+        return self._known_blocks[1]
 
 
-class _Pass(Iterator[int]):
+class _IndexIterator(Iterator[int]):
     """One pass, which begins when its first index is taken: loaders make iterators that they never use.
 
     ``StatefulDataLoader`` takes its state as each batch is ordered, and keeps that of the last batch delivered.
@@ -237,39 +213,37 @@ class _Pass(Iterator[int]):
     def __init__(self, sampler: ReproducibleSampler) -> None:
         self._sampler = sampler
         self._indices: Iterator[int] | None = None
-        self._warned = False
+        self._observed = loader_iterators.can_observe()
 
     def _begin(self) -> Iterator[int]:
-        self._epoch, self._consumed = self._sampler._begin()
-        self._ranks = self._sampler.num_replicas
-        self._indices = self._sampler._indices(self._epoch, self._consumed)
+        position = self._sampler._begin_pass()
+        self._epoch, self._consumed = position
+        self._replicas = self._sampler.num_replicas
+        self._indices = self._sampler._indices(position)
         return self._indices
 
     def __next__(self) -> int:
         index = next(self._indices or self._begin())
-        self._consumed += self._ranks
-        if self._epoch != self._sampler.epoch and not (self._sampler._begun or self._warned):
-            self._warned = True
-            warnings.warn(
-                f"set_epoch({self._sampler.epoch}) came after this pass had begun, so it goes on serving epoch"
-                f" {self._epoch}. Call it before iterating the loader. Under Lightning, call"
-                " loader.sampler.set_epoch(self.trainer.current_epoch) in train_dataloader(), and give the Trainer"
-                " reload_dataloaders_every_n_epochs=1.",
-                stacklevel=1,
+        self._consumed += self._replicas
+        if not self._observed and (chosen := self._sampler._epochs.chosen) and chosen.epoch != self._epoch:
+            raise RuntimeError(
+                f"set_epoch({chosen.epoch}) came after the loader had begun epoch {self._epoch}, and with torch"
+                f" {torch.__version__} it can't be restarted. Upgrade torchdata_vision, or pass num_workers=0."
             )
         return index
 
     def state_dict(self) -> dict[str, Any]:
-        place = self._sampler._upcoming() if self._indices is None else (self._epoch, self._consumed)
-        return self._sampler._state(*place)
+        if self._indices is None:
+            return self._sampler._state_at(self._sampler._epochs.upcoming(self._sampler._series()).position)
+        return self._sampler._state_at(Position(self._epoch, self._consumed))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._sampler.load_state_dict(state)
         self._begin()  # At once: the loader drops a finished pass unused, and the next must take the next epoch.
 
 
-def _shuffled(count: int, stream: int, blocks: Blocks | None = None) -> np.ndarray[Any, Any]:
-    """A permutation that no release of NumPy or torch can change. The sort keys are distinct."""
+def _shuffled(count: int, stream: int, blocks: Blocks | None) -> Integers:
+    """A permutation that no release of NumPy or torch can change, since the sort keys are distinct."""
     order_key = derive(np.array([stream], np.uint64), 2**63)  # No index is this large, so no sample shares the key.
     return blocks.order(order_key) if blocks else np.argsort(derive(order_key, np.arange(count, dtype=np.uint64)))
 
