@@ -13,6 +13,6 @@ from .datasets.list_file import ListFileImages as ListFileImages
 from .datasets.records import ImageRecords as ImageRecords
 from .datasets.segmentation import ListFileSegmentation as ListFileSegmentation
 from .fusing import fuse as fuse
-from .pipeline.pending.opening import open_image as open_image
+from .reading.open_image import open_image as open_image
 from .sampling.loader import make_loader as make_loader
 from .sampling.sampler import ReproducibleSampler as ReproducibleSampler

@@ -38,7 +38,7 @@ from torchvision.transforms import v2
 from torchdata_vision import CityscapesMultiScale, ImageFiles, ListFileImages, presets
 from torchdata_vision.cache.budget import default_root
 from torchdata_vision.cache.listing import list_caches
-from torchdata_vision.reading import layers
+from torchdata_vision.reading import files
 from torchdata_vision.tools import synthetic
 
 
@@ -265,10 +265,10 @@ def test_an_entry_too_large_for_one_system_call(listing, tmp_path):
 
 def test_a_batch_of_large_files_with_small_entries_is_decoded_in_parts(listing, tmp_path, monkeypatch):
     four_files = property(lambda _: 4 * 90 * 135 * 3, lambda *_: None)
-    monkeypatch.setattr(layers.FileLayer, "budget", four_files, raising=False)
+    monkeypatch.setattr(files.FilePixels, "budget", four_files, raising=False)
     cached, plain = (dataset_of(listing, cache, recipe(v2.Resize(8), v2.RandomCrop(6))) for cache in (tmp_path, False))
     cached[3]
-    with mock.patch.object(layers, "decode_windows", wraps=layers.decode_windows) as decode:
+    with mock.patch.object(files, "decode_windows", wraps=files.decode_windows) as decode:
         served = epoch(cached)
     assert served == epoch(plain) and {len(call.args[0]) for call in decode.call_args_list} == {2, 3}
     assert decodes_in_a_right_epoch(cached, plain) == 0
@@ -292,7 +292,7 @@ def test_what_finds_no_room_is_decoded_no_further_than_without_a_cache(listing, 
     assert decodes_in_a_right_epoch(cached, plain) == COUNT and 0 < len(entries(tmp_path)) < COUNT
 
     def served_and_decoded(dataset):
-        with mock.patch.object(layers, "decode_windows", wraps=layers.decode_windows) as decode:
+        with mock.patch.object(files, "decode_windows", wraps=files.decode_windows) as decode:
             served = epoch(dataset, seed=1)
         calls = (zip(call.args[0], call.args[1].tolist()) for call in decode.call_args_list)
         return served, {(file.data, *window) for call in calls for file, window in call}

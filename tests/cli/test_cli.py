@@ -348,7 +348,7 @@ def test_bench_times_each_loader_and_leaves_nothing_behind(folder, monkeypatch):
     assert not any(default_root().parent.iterdir()) and not any((folder / "temporary").iterdir())
 
 
-@pytest.mark.parametrize("slow", ["cache.packs._read", "pipeline.layers.decode_windows"])
+@pytest.mark.parametrize("slow", ["cache.packs._read", "reading.files.decode_windows"])
 def test_bench_says_whether_the_caches_disk_is_slower_than_decoding(folder, monkeypatch, slow):
     real = pkgutil.resolve_name(f"torchdata_vision.{slow}")
     monkeypatch.setattr(f"torchdata_vision.{slow}", lambda *given, **more: time.sleep(0.02) or real(*given, **more))

@@ -1,7 +1,9 @@
 """``fuse_dataset`` beside the data set that it wraps, and users' own steps in our data sets."""
 
+import collections
 import copy
 import dataclasses
+import functools
 import pickle
 import random
 import threading
@@ -13,7 +15,9 @@ import torch
 from caching import counting_decodes, settle
 from fakes import picture
 from PIL import Image, ImageFilter, ImageOps
+from timm.data import rand_augment_transform
 from torch.utils.data import DataLoader, Dataset, Subset
+from torch.utils.dlpack import to_dlpack
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
@@ -22,8 +26,8 @@ from torchvision.transforms.functional import normalize
 from torchvision.transforms.v2 import functional as functional2
 
 from torchdata_vision import ImageFiles, ListFileSegmentation, ReproducibleSampler, fuse_dataset, open_image
+from torchdata_vision.engine import passes
 from torchdata_vision.memory.buffers import pool_obstacle
-from torchdata_vision.pipeline import passes
 from torchdata_vision.transforms import Fixed
 
 COUNT = 12
@@ -105,6 +109,22 @@ def cut_out(tensor):
     return tensor
 
 
+def striped(tensor):
+    tensor[:, ::2, :] = 0
+    return tensor
+
+
+class Hidden:
+    __slots__ = ("_steps",)
+
+    def __init__(self):
+        self._steps = collections.deque([v1.CenterCrop(30), v1.Pad(2), v1.ToTensor(), v1.Normalize(MEAN, STD)])
+
+    def get(self, image):
+        return functools.reduce(lambda value, step: step(value), self._steps, image)
+
+
+HIDDEN = Hidden()
 VIEWS = recipe(v2.RandomGrayscale(0.5)), recipe(solarized)
 
 
@@ -123,6 +143,7 @@ def by_v2s_functions(image):
     return functional2.normalize(functional2.to_dtype(image, scale=True), MEAN, STD)
 
 
+TIMMS = ["AutoContrast", "Equalize", "Rotate", "SolarizeAdd", "Color", "Contrast", "Brightness", "Sharpness", "ShearX"]
 JITTER = 0.4, 0.4, 0.4
 DEFERRED = {
     "v2": recipe,
@@ -140,14 +161,21 @@ DEFERRED = {
     "functions": lambda: by_functions,
     "v2's functions": lambda: by_v2s_functions,
     "views": lambda: views,
+    "cutout": lambda: v2.Compose([recipe(), cut_out]),
+    "erasing": lambda: Preset(recipe(), v2.RandomErasing(1)),
+    "v1 erasing": lambda: v1.Compose([v1.CenterCrop(30), v1.ToTensor(), v1.RandomErasing(0.7, value="random")]),
+    "erasing, then Normalize": lambda: recipe(v2.PILToTensor(), v2.RandomErasing(0.7, value=[3, 4, 5])),
+    "a v1 policy": lambda: recipe(v1.RandAugment(9)),
+    "timm's policy": lambda: recipe(rand_augment_transform("rand-m9-n4", {"interpolation": 0}, TIMMS)),
+    "steps built for each sample": lambda: lambda image: recipe(v2.ColorJitter(*JITTER))(image),
+    "steps held out of sight": lambda: HIDDEN.get,
 }
 FORCED = {
     "a filter": lambda: recipe(lambda image: image.filter(ImageFilter.SHARPEN)),
-    "cutout": lambda: v2.Compose([recipe(), cut_out]),
-    "erasing": lambda: Preset(recipe(), v2.RandomErasing(1)),
+    "an edit in place": lambda: v2.Compose([recipe(), lambda tensor: tensor.mul_(2)]),
+    "every other row": lambda: v2.Compose([recipe(), striped]),
     "noise": lambda: Preset(recipe(), v2.GaussianNoise(clip=False)),
     "v1 noise": lambda: v1.Compose([v1.CenterCrop(20), v1.ToTensor(), lambda x: x + torch.randn_like(x)]),
-    "a v1 policy": lambda: recipe(v1.RandAugment(9)),
     "tensors first": lambda: v2.Compose([v2.ToImage(), v2.RandomCrop(30), v2.Pad(1, {tv_tensors.Image: 7})]),
 }
 
@@ -268,6 +296,12 @@ USES = [
     lambda x: (x.mul_(2), x)[1],
     lambda x: (x.numpy().fill(3), x)[1],
     lambda x: x.data,
+    lambda x: (setattr(other := torch.zeros(1), "data", x), other)[1],
+    lambda x: torch.utils.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(x)),
+    lambda x: (x.as_subclass(torch.Tensor).add_(1), x)[1],
+    lambda x: (v2.functional.normalize(x.as_subclass(torch.Tensor), MEAN, STD, inplace=True), x)[1],
+    lambda x: (x.clone().zero_(), x)[1],
+    lambda x: torch.zeros(x.shape).as_subclass(type(x)) + 1,
     lambda x: x.tolist(),
     lambda x: v2.functional.horizontal_flip(x),
 ]
@@ -275,7 +309,7 @@ USES = [
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("last", [v2.ToPureTensor(), v2.Identity()])
-def test_any_use_of_a_pending_tensor_meets_real_pixels(paths, last):
+def test_any_use_of_a_lazy_tensor_meets_real_pixels(paths, last):
     for use in USES:
         steps = v1.Compose(
             [
@@ -333,7 +367,7 @@ def what_remains_of_info(image):
         what_remains_of_info,
     ],
 )
-def test_code_that_could_notice_the_stand_ins_gives_the_same_batches(paths, code):
+def test_code_that_could_notice_the_hooks_gives_the_same_batches(paths, code):
     assert_same(epoch(fuse_dataset(Mine(paths[:5], code))), epoch(Mine(paths[:5], code, Image.open)))
 
 
@@ -346,10 +380,28 @@ def test_a_collate_fn_draws_the_same_noise(paths, name):
     assert_same(epoch(ours, collate_fn=noisy), epoch(theirs, collate_fn=noisy))
 
 
-def test_taking_a_pending_tensors_pointer_raises_and_does_not_crash(paths):
+def test_native_code_that_no_hook_sees_gets_an_error_with_a_remedy(paths):
     steps = recipe()
-    with pytest.raises(RuntimeError, match="data pointer"):
-        epoch(fuse_dataset(Mine(paths, lambda image: torch.utils.dlpack.to_dlpack(steps(image)))))
+    with pytest.raises(RuntimeError, match=r"tensor\.contiguous\(\)"):
+        epoch(fuse_dataset(Mine(paths, lambda image: to_dlpack(steps(image)))))
+    mended = fuse_dataset(Mine(paths, lambda image: torch.from_dlpack(to_dlpack(steps(image).contiguous()))))
+    assert_same(epoch(mended), epoch(Mine(paths, lambda image: steps(image).as_subclass(torch.Tensor), Image.open)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("compiled", ["a step", "a function", "all"])
+def test_compiled_steps_give_the_same_batches(paths, compiled):
+    def compile(step):
+        return torch.compile(step, backend="eager")
+
+    steps = {
+        "a step": lambda: v1.Compose([recipe(), compile(v2.Normalize(MEAN, STD))]),
+        "a function": lambda: v1.Compose([recipe(), compile(lambda tensor: tensor * 2 + 1)]),
+        "all": lambda: compile(v2.Compose([v2.CenterCrop(20), *closing()])),
+    }[compiled]()
+    assert_same(epoch(fuse_dataset(Mine(paths[:3], steps))), epoch(Mine(paths[:3], steps, Image.open)))
+    ours, plain = (ImageFiles(paths[:3], None, Preset(steps, compose=v1.Compose), fuse=each) for each in (True, False))
+    assert_same(*(epoch(each, sampler=ReproducibleSampler(each, seed=1))[0] for each in (ours, plain)))
 
 
 def test_an_index_may_be_a_list(paths):
@@ -439,14 +491,14 @@ def test_an_unreadable_file_is_reported_with_its_path_and_index(paths, transform
     assert 2 not in batch[1]
 
 
-def test_a_file_that_is_overwritten_within_a_batch_is_refused(paths, tmp_path):
+def test_a_file_may_be_overwritten_once_it_is_open(paths, tmp_path):
     def through_one_file(path):
         (tmp_path / "download").write_bytes(path.read_bytes())
-        settle(tmp_path / "download")  # A newer one is read whole.
+        settle(tmp_path / "download")  # So that the cache goes by its times.
         return open_image(tmp_path / "download")
 
-    with pytest.raises(OSError, match="changed after it was opened"):
-        epoch(fuse_dataset(Mine(paths, recipe(), through_one_file), cache=tmp_path / "cache"))
+    fused = fuse_dataset(Mine(paths, recipe(), through_one_file), cache=tmp_path / "cache")
+    assert_same([epoch(fused), epoch(fused)], [epoch(Mine(paths, recipe(), Image.open))] * 2)
 
 
 @pytest.mark.parametrize(
@@ -486,7 +538,7 @@ def test_a_wrappers_batch_is_rendered_together(paths):
     assert len(images) == 8 and kernel.call_count == 1
 
 
-def test_steps_behind_a_wrapper_go_on_from_its_pending_tensor(paths):
+def test_steps_behind_a_wrapper_go_on_from_its_lazy_tensor(paths):
     steps, sampler = recipe(), lambda: ReproducibleSampler(paths, seed=1)
     split = v2.Compose([Preset(*steps.transforms[:3]), *steps.transforms[3:]])
     options = {"dtype": torch.bfloat16, "memory_format": torch.channels_last}
@@ -514,7 +566,7 @@ def test_a_wrapped_jitter_waits_for_the_fused_steps_behind_it(paths):
     assert "needs pixels" not in ImageFiles(paths, transform=steps).explain()
 
 
-def test_paired_transforms_get_pending_images(paths, tmp_path):
+def test_paired_transforms_get_lazy_images(paths, tmp_path):
     def paired(image, mask):
         size, corner = [random.randint(60, 90)] * 2, (random.randint(0, 20), random.randint(0, 20))
         image, mask = functional.resize(image, size), functional.resize(mask, size, 0)

@@ -14,12 +14,12 @@ from serving import http_server
 from torchvision.transforms import v2
 
 from torchdata_vision import open_image
-from torchdata_vision.pipeline.pending import deferral
+from torchdata_vision.lazy import recording
 
 
 @pytest.fixture(autouse=True)
 def no_picture_is_too_small_to_defer(monkeypatch):
-    monkeypatch.setattr(deferral, "SMALL_PIXELS", 0)
+    monkeypatch.setattr(recording, "SMALL_PIXELS", 0)
 
 
 def encoded(image, kind, **options):

@@ -23,7 +23,7 @@ from torchdata_vision import (
     presets,
     transforms,
 )
-from torchdata_vision.pipeline import passes
+from torchdata_vision.engine import passes
 from torchdata_vision.reading import reader
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 32, 32, 3), np.uint8)

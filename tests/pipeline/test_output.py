@@ -13,7 +13,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, load_config, make_loader
-from torchdata_vision.pipeline.pending.tensors import PendingTensor
+from torchdata_vision.lazy import tensors
 from torchdata_vision.transforms import MultiView
 from torchdata_vision.transforms.layout import Flatten, SubtractMeanImage
 
@@ -137,7 +137,7 @@ class Wrapper:
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
     """Files whose tensors may not be made one at a time."""
-    monkeypatch.setattr(PendingTensor, "force", lambda *_: pytest.fail("A tensor was made before its batch."))
+    monkeypatch.setattr(tensors, "_realize", lambda *_: pytest.fail("A tensor was made before its batch."))
     for number, pixels in enumerate(PIXELS):
         Image.fromarray(pixels).save(tmp_path / f"{number}.png")
     return sorted(tmp_path.glob("*.png"))

@@ -1,21 +1,23 @@
 """fuse() and MultiView: the kernels for pipelines that are not one Compose in one of our datasets."""
 
 import copy
+import itertools
 import pickle
+from unittest import mock
 
 import numpy as np
 import PIL.Image
 import pytest
 import torch
 from caching import counting_decodes
-from replay import Gallery, assert_same, fused_batch, keyed, replay, replay_key, steps_called
+from replay import Gallery, assert_same, fused_batch, keyed, replay
 from torch.utils.data import DataLoader, default_collate
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, fuse, presets
-from torchdata_vision.sampling.keys import draw_keys
+from torchdata_vision.engine import passes
 from torchdata_vision.transforms import MultiView
 from torchdata_vision.transforms.opencv import RandomLinearScale
 
@@ -30,14 +32,34 @@ def gallery(tmp_path_factory):
 
 
 def check_fuse(compose, value):
-    fused = fuse(compose)
-    torch.manual_seed(0)
-    expected = replay_key(compose, value, draw_keys([0])[0])
-    torch.manual_seed(0)
-    with steps_called() as called:
-        actual = fused(*value) if isinstance(value, tuple) else fused(value)
-    assert called == [fused]
-    assert_same(actual, expected, ROUNDING)
+    """One seed gives what the steps give by themselves."""
+    results = []
+    for transform in fuse(compose), compose:
+        torch.manual_seed(0)
+        results.append(transform(*value) if isinstance(value, tuple) else transform(value))
+    assert_same(*results, ROUNDING)
+
+
+def test_fuse_takes_a_photograph_through_the_kernels_in_one_call(gallery):
+    with mock.patch.object(passes, "run_pass", wraps=passes.run_pass) as kernel:
+        fuse(presets.random_resized_crop(16))(gallery.images[0].resize((300, 250)))
+        kernel.reset_mock()  # The hooks have tested themselves.
+        check_fuse(presets.random_resized_crop(16), gallery.images[0].resize((300, 250)))
+    assert kernel.call_count == 1
+
+
+@pytest.mark.parametrize("other", ["P", "L", "I", "I;16", "F", "a float tensor", "a Mask"])
+@pytest.mark.parametrize("size", [(60, 50), (300, 250)])
+def test_reseeding_lines_up_an_image_with_its_mask_or_depth_map(other, size):
+    ids = np.random.default_rng(0).integers(0, 256, size[::-1], np.uint8)
+    tensors = {"a float tensor": torch.from_numpy(ids)[None].float(), "a Mask": tv_tensors.Mask(ids)}
+    companion = tensors[other] if other in tensors else PIL.Image.fromarray(ids).convert(other)
+    steps = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(40), v2.RandomVerticalFlip()])
+    for seed, second in itertools.product(range(4), [fuse(steps), steps]):
+        torch.manual_seed(seed)
+        image = fuse(steps)(PIL.Image.fromarray(ids).convert("RGB"))
+        torch.manual_seed(seed)
+        assert np.array_equal(np.asarray(image)[:, :, 0], np.squeeze(second(companion)))
 
 
 def test_fuse_on_pil_images(gallery):
@@ -119,9 +141,8 @@ def simclr(size):
         v2.Compose(
             [copy.copy, v2.ToImage(), v2.Pad(1), MultiView([v2.RandomCrop(9), MultiView([v2.RandomCrop(5)] * 2)])]
         ),
-        MultiView([v2.Compose([v2.RandomCrop(20), v2.functional.invert, simclr(9)]), lambda image: image.width]),
     ],
-    ids=["alone", "between steps", "nested", "foreign"],
+    ids=["alone", "between steps", "nested"],
 )
 @pytest.mark.parametrize("cache", [False, True])
 def test_views_match_torchvision(gallery, transform, cache):
@@ -131,6 +152,13 @@ def test_views_match_torchvision(gallery, transform, cache):
     assert_same(dataset[ALL[1]][0], expected[1], ROUNDING)
     ((batch, _),) = DataLoader(dataset, batch_sampler=[ALL])
     assert_same(batch, default_collate(expected), ROUNDING)
+
+
+def test_steps_in_views_see_one_sample_at_a_time(gallery):
+    seen = []
+    views = MultiView([v2.Compose([lambda image: seen.append(image.width) or image, simclr(9)]), lambda _: seen[-1]])
+    samples = ImageFiles(gallery.paths, transform=views).__getitems__([0, 1, 2])
+    assert [width for (_, width), _ in samples] == [image.width for image in gallery.images]
 
 
 def test_views_share_one_decode_and_no_draw(gallery):

@@ -22,8 +22,8 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation
-from torchdata_vision.pipeline import writing
-from torchdata_vision.planning.form import Form, ImageField, MaskField
+from torchdata_vision.engine.outputs import _STREAMED
+from torchdata_vision.ops.form import Form, ImageField, MaskField
 from torchdata_vision.planning.plan import Plan
 from torchdata_vision.planning.rule import _RULES
 from torchdata_vision.transforms import geometry, layout, opencv
@@ -385,7 +385,7 @@ def test_a_batch_too_large_for_the_processors_caches(step):
     transform = v2.Compose([step, v2.RandomHorizontalFlip(), *ending, v2.Normalize(MEAN, STD)])
     indices = keyed(range(18))
     expected = [replay(transform, PIL.Image.fromarray(pixels[index]), index) for index in indices]
-    assert sum(image.nbytes for image in expected) > writing._STREAMED
+    assert sum(image.nbytes for image in expected) > _STREAMED
     dataset = ImageArrays(pixels, transform=transform)
     level = 1 / 255 / min(STD) if "Resize" in str(step) else 0
     assert_same(outputs(dataset, INPUTS["pil"], indices), expected, level + 1e-5)

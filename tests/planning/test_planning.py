@@ -165,7 +165,7 @@ def test_a_function_may_reuse_its_memory_or_edit_its_input(gallery):
 
 
 def test_a_batch_too_large_to_hold_between_steps(gallery, monkeypatch):
-    monkeypatch.setattr(run, "_HELD_BYTES", 7000)
+    monkeypatch.setattr(run, "_WAITING_BYTES", 7000)
     dataset = check(gallery, [copy.copy, v2.RandomResizedCrop(8), *NORMALISED])
     ((images, _),) = DataLoader(dataset, batch_sampler=[ALL])
     assert torch.equal(images, torch.stack([dataset[index][0] for index in ALL]))

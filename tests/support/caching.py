@@ -19,7 +19,7 @@ from torchdata_vision.cache.index import Index
 from torchdata_vision.cache.records import CONTENT, Record
 from torchdata_vision.cache.survey import files_in, pack_path
 from torchdata_vision.decoding.images import ImageFile
-from torchdata_vision.reading import layers
+from torchdata_vision.reading import files
 
 COUNT = 24
 ENTRY_BYTES = 64 * 96 * 3 + 64  # In a pack, for a picture that `recipe` has resized.
@@ -67,14 +67,14 @@ def epoch(dataset, seed=0, workers=0):
 @contextlib.contextmanager
 def counting_decodes():
     """Gives a shared number that counts the decodes of this process and of those that it forks."""
-    count, decode = FORK.Value("q"), layers.decode_windows
+    count, decode = FORK.Value("q"), files.decode_windows
 
     def counted(files, *arguments):
         with count.get_lock():
             count.value += sum(isinstance(file, ImageFile) for file in files)
         return decode(files, *arguments)
 
-    with mock.patch.object(layers, "decode_windows", counted):
+    with mock.patch.object(files, "decode_windows", counted):
         yield count
 
 

@@ -1,7 +1,7 @@
 """Anyone's map-style data set, with the work on its images done a batch at a time."""
 
+import contextlib
 import copy
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +10,17 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from .._compat import torch_internals
 from ..errors import UnreadableError
+from ..hooks import recording_with
+from ..lazy import finishing
+from ..lazy.recording import Recording, current
+from ..lazy.report import NOTHING_FUSED, Report
 from ..memory.collation import Collated
 from ..memory.pool import process_pool
+from ..pipeline.explanation import listing_ops
 from ..pipeline.once import FirstBatch
-from ..pipeline.pending import finishing
-from ..pipeline.pending.deferral import NOTHING_FUSED, Deferral, current, lines_of
-from ..pipeline.pending.opening import Opener
 from ..pipeline.pipeline import Settings
 from ..reading import surveys
+from ..reading.open_image import Opener
 from ..reading.reader import Caching, Reader
 from ..sampling.keys import KeyedIndex, draw_keys
 from ..sampling.outer_keys import with_keys
@@ -80,28 +83,31 @@ class FusedDataset(Dataset[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if (outer := current.get()) and outer.opener:  # It joins the batch of a data set that wraps this one.
-            with outer.opening_with(self._fused_opener):
+            outer.opener, before = self._fused_opener, outer.opener
+            try:
                 return self._fused[index]
-        deferral = Deferral(self._fused_opener, self._fused_threads)
-        (sample,) = self._record(_keyed([index]), deferral, together=False)
-        finishing.finish(deferral, _blame)
+            finally:
+                outer.opener = before
+        recording = Recording(self._fused_opener, self._fused_threads)
+        (sample,) = self._record(_keyed([index]), recording, together=False)
+        finishing.finish(recording, _blame)
         return sample
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
         """The samples of a batch. DataLoader calls this."""
-        deferral, jobs = Deferral(self._fused_opener, self._fused_threads), list[finishing.Job]()
-        samples = self._record(_keyed(indices), deferral)
+        recording, jobs = Recording(self._fused_opener, self._fused_threads), list[finishing.Job]()
+        samples = self._record(_keyed(indices), recording)
         if len(indices) > 1:
-            self._fused_first.advise(_advice(deferral))
+            self._fused_first.advise(_advice(recording))
         if torch_internals.feeds_default_collate() and torch_internals.has_only_known_rules():
             samples = [Collated(finishing.collate(samples, jobs))]
-        finishing.finish(deferral, _blame, jobs)
+        finishing.finish(recording, _blame, jobs)
         return samples
 
-    def _record(self, indices: Sequence[Any], deferral: Deferral, together: bool = True) -> list[Any]:
+    def _record(self, indices: Sequence[Any], recording: Recording, together: bool = True) -> list[Any]:
         """Run the user's code. Only a `ReproducibleSampler`'s indices make us touch the generators."""
         dataset, keyed = self._fused, all(isinstance(index, KeyedIndex) for index in indices)
-        with Seeder(keyed) as seeder, finishing.deferring(deferral, dataset):
+        with Seeder(keyed) as seeder, recording_with(recording):
             seeds = seeder.seeds(draw_keys(indices)[0], 0) if keyed else [0] * len(indices)
             samples = []
             try:
@@ -110,29 +116,38 @@ class FusedDataset(Dataset[Any]):
                     samples = dataset.__getitems__(indices)
                 else:
                     for index, seed in zip(indices, seeds):
-                        deferral.begin(index)
+                        recording.begin(index)
                         seeder.seed(seed)
                         samples.append(dataset[index])
             except UnreadableError as error:
-                _blame(deferral.sample, error)
+                _blame(recording.sample, error)
+            except OSError as error:  # Pillow's errors name no file.
+                if recording.last_opened:
+                    error.add_note(f"Sample {recording.sample}: the last file opened was {recording.last_opened}.")
+                raise
         return samples
 
     def explain(self) -> str:
-        """Say which calls are deferred and which need pixels, from running ``__getitem__`` on a few samples.
+        """Say which calls are recorded and which need pixels, from running ``__getitem__`` on a few samples.
 
         The global generators are left as they were. The text is for people, and may change between releases.
         """
-        notes = Counter[tuple[str, str]]()
-        deferral, spread = Deferral(Opener(), notes=notes), surveys.spread(len(self))
+        report = Report()
+        recording, spread = Recording(Opener(), report=report), surveys.spread(len(self))
         indices = [KeyedIndex(index) for index in np.unique(spread[:: -(-len(spread) // _EXPLAINED) or 1]).tolist()]
-        self._record(indices, deferral)
+        self._record(indices, recording)
+        with listing_ops() as ops, contextlib.suppress(UnreadableError):
+            first = Recording(Opener(), report=Report())
+            kept = self._record(indices[:1], first)
+            finishing.finish(first, _blame)
+            del kept
         heading = f"fuse_dataset({type(self._fused).__name__}, {len(self):,} samples). In {len(indices)} of them:"
         cache = "No cache. With cache=True, each file is decoded once." * (self._fused_opener.reader.cache is None)
-        return "\n".join(filter(None, [heading, *lines_of(notes), _advice(deferral), cache]))
+        return "\n".join(filter(None, [heading, *report.lines(), *ops, _advice(recording), cache]))
 
 
-def _advice(deferral: Deferral) -> str:
-    return _NOT_OPENED if not deferral.opened else "" if deferral.recorded else NOTHING_FUSED
+def _advice(recording: Recording) -> str:
+    return _NOT_OPENED if not recording.last_opened else "" if recording.recorded else NOTHING_FUSED
 
 
 def _keyed(indices: Sequence[Any]) -> Sequence[Any]:

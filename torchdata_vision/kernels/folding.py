@@ -7,13 +7,10 @@ import math
 
 import numpy as np
 from numba import boolean, float64, int64, types, void
-from numpy.typing import NDArray
 
 from . import parameters as p
 from .compiling import array, kernel
-from .parameters import Floats, Integers
-
-Flags = NDArray[np.bool_]
+from .parameters import Flags, Floats, Integers
 
 
 def _start(windows: Floats, sizes: Integers) -> None:

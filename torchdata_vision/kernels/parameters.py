@@ -12,6 +12,7 @@ Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
+Flags = NDArray[np.bool_]
 Effects = NDArray[np.void]
 Effect = Any  # One record of them, as a kernel sees it.
 

@@ -1,5 +1,6 @@
 """What ``default_collate`` does with our samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -86,6 +87,11 @@ def stack(columns: Columns, tensors: list[torch.Tensor], keep_layout: bool = Fal
     else:
         torch.stack(tensors, out=stacked)
     return stacked
+
+
+def collate_with(samples: list[Any], stack: Callable[[list[torch.Tensor]], torch.Tensor | None]) -> Any:
+    """``default_collate``, with each column of tensors offered to ``stack`` first."""
+    return torch_internals.collate_with(samples, None, stack)
 
 
 def collate(column: list[Any], rules: torch_internals.Rules | None = None, keep_layout: bool = False) -> Any:

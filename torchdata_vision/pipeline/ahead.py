@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import UnreadableError
 from ..memory.collation import Sample
-from ..planning.canvas import UnfitError
+from ..ops.op import UnfitError
 from ..sampling.keys import KeyedIndex, draw_keys, own_rank, peek_keys
 from ..sampling.seeding import Seeder
 from .batch import Batch

@@ -1,37 +1,18 @@
 """Where a batch's results gather: in one tensor for each field while they are alike, or else one by one."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..engine.outputs import as_array
+from ..engine.values import as_tensor, as_value, paired
 from ..memory import buffers
 from ..memory.collation import Collated, Sample, collate, is_ordinary
-from ..planning.form import Form, ImageField
+from ..ops.form import Form, ImageField
 
 _STACKED = Form(ImageField(3, torch.Tensor))  # Collation tells no other image tensor from this.
 _DTYPES = torch.float32, torch.uint8, torch.float16, torch.bfloat16
-
-
-def as_array(tensor: torch.Tensor) -> NDArray[Any]:
-    """NumPy has no bfloat16, so int16 holds its bits."""
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
-
-
-def wrapped(array: NDArray[Any], container: type, dtype: torch.dtype | None = None) -> Any:
-    if container is np.ndarray:
-        return array
-    tensor = torch.from_numpy(array)  # A storage of its own: saving one sample doesn't save its batch.
-    tensor = tensor.view(dtype) if dtype is torch.bfloat16 else tensor
-    return tensor if container is torch.Tensor else tensor.as_subclass(container)
-
-
-def assemble(form: Form, image: Any, masks: Sequence[Any], group: type = tuple) -> Any:
-    if not form.mask:
-        return image
-    return image, group(masks) if form.mask.reduced else masks[0]
 
 
 def _is_image(value: Any) -> bool:
@@ -48,7 +29,7 @@ class Batch:
         self._values: dict[int, Any] = {}
         self._stack: tuple[Form, list[torch.Tensor]] | None = None
         self._kind: tuple[Any, ...] = ()
-        self._arrays: list[NDArray[Any]] = []  # Always the same objects: pending pictures are grouped by them.
+        self._arrays: list[NDArray[Any]] = []  # Always the same objects: lazy tensors are grouped by them.
 
     def room(self, form: Form, layouts: list[buffers.Layout]) -> list[NDArray[Any]] | None:
         """The arrays into which such samples are written, by slot. None if they don't match those already there."""
@@ -79,10 +60,13 @@ class Batch:
         if self._stack is None:
             return [self._values[slot] for slot in range(self.count)]
         form, images, masks = self._stacked()
-        values: list[Any] = [wrapped(image, form.image.container, images.dtype) for image in as_array(images)]
+        values: list[Any] = [as_value(image, form, images.dtype) for image in as_array(images)]
         if form.mask:
-            levels = [[wrapped(mask, form.mask.container) for mask in level.numpy()] for level in masks]
-            values = [assemble(form, image, own) for image, own in zip(values, zip(*levels))]
+            levels: list[list[Any]] = [
+                [as_tensor(mask, level.dtype).as_subclass(form.mask.container) for mask in level.numpy()]
+                for level in masks
+            ]
+            values = [paired(form, image, own) for image, own in zip(values, zip(*levels))]
         for slot, value in self._values.items():
             values[slot] = value
         return values
@@ -93,7 +77,7 @@ class Batch:
             form, images, masks = self._stacked()
             if targets is not None:
                 return [Collated([images, collate(targets)])]
-            return [Collated(list(assemble(form, images, masks, list)) if form.mask else images)]
+            return [Collated(list(paired(form, images, masks, list)) if form.mask else images)]
         if targets is not None:
             return list(map(Sample, zip(self.values(), targets)))
         return [Sample(value) if type(value) is tuple else value for value in self.values()]

@@ -2,23 +2,20 @@
 
 import contextlib
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..cache.store import Cache
-from ..decoding.images import PictureFile
+from ..engine.realize import observed
+from ..lazy.report import NOTHING_FUSED, Report
 from ..memory.buffers import pool_obstacle
-from ..planning.canvas import UnfitError
+from ..ops.op import OpList
 from ..planning.plan import AsWritten, Branch, Node, Plan
-from ..reading import surveys
-from ..reading.layers import FileLayer
 from ..sampling.seeding import Seeder
 from .batch import Batch
-from .pending.deferral import NOTHING_FUSED, Notes, lines_of
+from .cache_notes import reading_notes
 from .pipeline import Pipeline, positions
 from .run import Run
 
@@ -75,65 +72,45 @@ def _rows(plan: Plan, taken: Mapping[tuple[Plan, int], Node], stopped: str, cach
             yield Row(_name(step), "unknown", stopped, step)
 
 
-def _route(pipeline: Pipeline, cached: int, calls: Notes) -> list[Row]:
-    """What follows a step that runs as written depends on what it returns, so the first sample is sent through."""
+@contextlib.contextmanager
+def listing_ops() -> Iterator[list[str]]:
+    """Gives a list that afterwards has the lines that show the ops which were realized meanwhile."""
+    lines, lists = list[str](), list[OpList]()
+    token = observed.set(lists)
+    try:
+        yield lines
+    finally:
+        observed.reset(token)
+    for ops in lists:
+        if chain := ops.of_sample(0):
+            height, width = ops.first_sizes[0]
+            lines.append(f"Ops on the first sample, from {height} × {width} pixels: {' > '.join(map(repr, chain))}")
+
+
+def _route(pipeline: Pipeline, cached: int, report: Report) -> tuple[list[Row], list[str]]:
+    """The steps, and the lines that show the ops. Both depend on the data, so the first sample is sent through."""
     reader = replace(pipeline.settings.reader, cache=None)  # Explaining starts no cache.
     pipeline = replace(pipeline, settings=replace(pipeline.settings, reader=reader))
     first, stopped = np.zeros(1, np.int64), ""
-    with Seeder(True) as seeder:
-        run = Run(pipeline.plan, Batch(1), np.zeros(1, np.uint64), seeder, notes=calls)
+    with Seeder(True) as seeder, listing_ops() as ops:
+        run = Run(pipeline.plan, Batch(1), np.zeros(1, np.uint64), seeder, report=report)
         if not pipeline.load:
             run.enter(pipeline.segment)
         try:
-            if pipeline.load or pipeline.segment.then:
-                pipeline.feed(run, first, positions([0], len(pipeline.table)))
+            pipeline.feed(run, first, positions([0], len(pipeline.table)))
         except Exception as error:  # People ask for the plan when something is wrong, so give what is known.
             stopped = f"the first sample doesn't get here ({type(error).__name__}: {error})"
-    return list(_rows(pipeline.plan, run.taken, stopped, cached))
+    return list(_rows(pipeline.plan, run.taken, stopped, cached)), ops
 
 
-def _amount(nbytes: float) -> str:
-    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:,.1f} MB"
-
-
-def _survey(pipeline: Pipeline, encoded: bool) -> tuple[float, float, Counter[str]]:
-    """From a sample of the files: the bytes that a cache of all would take, the share that draft shrinks, decoders."""
-    count, needed, shrunk, decoders = len(pipeline.table), 0.0, list[bool](), Counter[str]()
-    for prefix in pipeline.settings.reader.prefixes(pipeline.table, pipeline.segment):
-        sizes = []
-        for file in prefix.decoded.open(surveys.spread(count)):
-            if isinstance(file, PictureFile):
-                shrunk += [bool(FileLayer([file], pipeline.segment.headroom).shrinks[0] > 1)]
-                decoders[file.decoder(int(prefix.decoded.layer([file]).shrinks[0]))] += 1
-                with contextlib.suppress(UnfitError):
-                    sizes.append(prefix.entry_bytes(file)[encoded])
-        needed += count * sum(sizes) / max(len(sizes), 1)
-    return needed, sum(shrunk) / max(len(shrunk), 1), decoders
-
-
-def _decoder_note(decoders: Counter[str]) -> str:
-    shares = (
-        f"{count / decoders.total():.0%} by {name if name == 'libraries' else f'our {name} decoder'}"
-        for name, count in decoders.most_common()
-    )
-    return f"Files are read {', '.join(shares)}."
-
-
-def _cache_note(folder: Cache | None, needed: float) -> tuple[str, str]:
-    if folder is None:
-        return "No cache. With cache=True, decoding and the leading fixed steps are done once.", ""
-    try:
-        limit = folder.limit()
-    except OSError as error:
-        return f"Cache: {folder.path} can't be used: {error.strerror}.", ""
-    share = "all" if needed <= limit else f"about {limit / needed:.0%}"
-    return f"Cache: can hold {share} of the data (about {_amount(needed)}, limit {_amount(limit)})", str(folder.path)
-
-
-def _notes(pipeline: Pipeline, rows: list[Row], calls: Notes) -> Iterator[str]:
-    yield from lines_of(calls)
-    states = {row.state for row in rows} | {state for _, state in calls}
-    if rows and pipeline.plan.fuse and states.isdisjoint(("fused", "cached", "deferred")):
+def _notes(pipeline: Pipeline, rows: list[Row], report: Report) -> Iterator[str]:
+    yield from report.lines()
+    if (
+        rows
+        and pipeline.plan.fuse
+        and not report.recorded
+        and {row.state for row in rows}.isdisjoint(("fused", "cached"))
+    ):
         yield NOTHING_FUSED
     if pipeline.takes_turns:
         why = "target_transform may read what a step that runs as written left" if pipeline.plan.fuse else "fuse=False"
@@ -143,23 +120,16 @@ def _notes(pipeline: Pipeline, rows: list[Row], calls: Notes) -> Iterator[str]:
 
 
 def explain(pipeline: Pipeline, heading: str = "", more: Sequence[str] = ()) -> Explanation:
+    """How each step runs and why, the ops of the first sample, and what the cache can hold."""
     segment, reader = pipeline.segment, pipeline.settings.reader
     folder, encoded = reader.caches(pipeline.table, segment) if pipeline.decodes else (None, None)
     opening = len(segment.opening.steps) if segment.opening else 0
     cached = segment.actions[len(segment.keys) - 1][0] + 1 if segment.keys else opening
-    rows = _route(pipeline, cached if folder else 0, calls := Notes())
-    notes = [*_notes(pipeline, rows, calls), *more]
+    rows, ops = _route(pipeline, cached if folder else 0, report := Report())
+    notes = [*ops, *_notes(pipeline, rows, report), *more]
     if not pipeline.decodes:
         loading = Row("loader", "as written", "only the default loader is replaced, and cached")
         return Explanation(heading, [loading, *rows] if pipeline.load else rows, notes)
-    needed, shrunk, decoders = _survey(pipeline, bool(encoded and not folder))
-    notes += ["The cache keeps the files encoded. cache_form= chooses."] if encoded and not folder else []
-    notes += [_decoder_note(decoders)] if decoders else []
-    if reader.draft and segment.headroom:
-        notes += [f"draft=True: the decoder shrinks about {shrunk:.0%} of the images."]
-    elif shrunk >= 0.1:
-        notes += [
-            f"draft=True would decode about {shrunk:.0%} of the images faster, at reduced size, with a small error."
-        ]
+    lines, cache_note, cache_folder = reading_notes(pipeline, folder, encoded)
     decoding = Row("decode", "cached" if folder else "each time")
-    return Explanation(heading, [decoding, *rows], notes, *_cache_note(folder or encoded, needed))
+    return Explanation(heading, [decoding, *rows], notes + lines, cache_note, cache_folder)

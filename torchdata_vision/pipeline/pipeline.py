@@ -12,15 +12,17 @@ import numpy as np
 
 from ..cache.store import Cache
 from ..decoding.images import explaining
+from ..engine.source import MemoryPixels
+from ..engine.values import Pictures
 from ..errors import UnreadableError
 from ..kernels import arena
 from ..kernels.parameters import Integers
-from ..planning.canvas import UnfitError
+from ..lazy.report import NOTHING_FUSED
+from ..ops.form import Form, ImageField, MaskField
+from ..ops.op import UnfitError
 from ..planning.draws import Keys, derive
-from ..planning.form import Form, ImageField, MaskField
 from ..planning.plan import Planner, Segment
 from ..reading import surveys
-from ..reading.layers import HeldLayer, Pictures
 from ..reading.reader import Reader
 from ..sampling.keys import draw_keys, own_rank
 from ..sampling.seeding import Seeder
@@ -29,7 +31,6 @@ from ..sources.table import Table
 from ..transforms.delivery import Delivery
 from .batch import Batch
 from .once import FirstBatch
-from .pending.deferral import NOTHING_FUSED
 from .run import Run
 
 Transform = Callable[..., Any]
@@ -121,7 +122,8 @@ class Pipeline:
     @property
     def takes_turns(self) -> bool:
         """Whether to finish each sample before the next: users' code may leave state for ``target_transform``."""
-        return not self.settings.fuse or (self.target_transform is not None and self.segment.then is not None)
+        runs_users_code = self.load is not None or self.plan.last_of_users >= 0
+        return not self.settings.fuse or (self.target_transform is not None and runs_users_code)
 
     def fetch(self, asked: Sequence[Any], parent_rank: int | None, collated: bool = False) -> list[Any]:
         return self.serve(positions(asked, len(self.table)), *draw_keys(asked, own_rank(parent_rank)), collated)
@@ -155,13 +157,16 @@ class Pipeline:
     def feed(self, run: Run, slots: Integers, indices: Integers) -> None:
         if self.load:
             seeds = run.seeder.seeds(run.keys[slots], -2)
-            run.resume(0, self._loaded(indices, lambda place: run.seeder.seed(seeds[place])), slots)
+            run.from_values(0, self._loaded(indices, lambda place: run.seeder.seed(seeds[place])), slots)
         elif isinstance(self.table.images, Arrays):
-            run.render(self.segment, Pictures(HeldLayer(self.table.images.arena(indices))), slots)
+            source = MemoryPixels(self.table.images.arena(indices))
+            run.from_segment(self.segment, Pictures(source, source.new_ops()), slots)
         else:
             fail = lambda place, error: run.fail(int(slots[place]), error)  # noqa: E731
-            for pictures, places in self.settings.reader.chunks(self.table, self.segment, indices, fail, run.threads):
-                run.render(self.segment, pictures, slots[places])
+            for pictures, places, cached in self.settings.reader.chunks(
+                self.table, self.segment, indices, fail, run.threads
+            ):
+                run.from_segment(self.segment, pictures, slots[places], first_action=cached)
 
     def _loaded(self, indices: Integers, prepare: Callable[[int], Any] = int) -> Iterator[Any]:
         assert self.load
@@ -207,11 +212,11 @@ class Pipeline:
         if self.load:
             errors = {place: each for place, each in enumerate(self._loaded(indices)) if isinstance(each, Exception)}
         elif not isinstance(self.table.images, Arrays):
-            for pictures, places in reader.chunks(self.table, self.segment, indices, errors.__setitem__):
-                for layer in filter(None, (pictures.masks, pictures.images)):
-                    windows, step = arena.whole(layer.sizes), max(_WHOLE_PIXELS // layer.sizes.prod(1).max(), 1)
+            for pictures, places, _ in reader.chunks(self.table, self.segment, indices, errors.__setitem__):
+                for source in filter(None, (pictures.masks, pictures.images)):
+                    windows, step = arena.whole(source.sizes), max(_WHOLE_PIXELS // source.sizes.prod(1).max(), 1)
                     for at in range(0, len(places), step):
-                        for place, error in layer.read(slice(at, at + step), windows[at : at + step])[1].items():
+                        for place, error in source.read(slice(at, at + step), windows[at : at + step])[1].items():
                             errors[int(places[at + place])] = error
         return {int(indices[place]): error for place, error in sorted(errors.items())}
 

@@ -1,85 +1,49 @@
 """Takes samples through a plan's nodes, into a batch."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import PIL.Image
 
-from ..decoding.masks import as_channels
+from ..engine.values import Pictures, into_batch
 from ..errors import UnreadableError
-from ..kernels.arena import Arena
-from ..kernels.parameters import Bytes, Integers
-from ..planning.canvas import UnfitError
+from ..hooks import recording_with
+from ..kernels.parameters import Integers
+from ..lazy.finishing import Job, finish
+from ..lazy.recording import Recording
+from ..lazy.report import Report
+from ..lazy.tensors import contents_of
+from ..lazy.trace import raise_it
+from ..ops.form import IMAGE, Form
+from ..ops.op import UnfitError
 from ..planning.draws import Keys, derive
-from ..planning.form import IMAGE, Fields, Form, form_of
 from ..planning.plan import AsWritten, Branch, Node, Plan, Segment
-from ..reading.layers import HeldLayer, Pictures
 from ..sampling.seeding import Seeder
 from .batch import Batch
-from .pairs import OnPILImages, PendingMask
-from .pending.deferral import Deferral, Notes
-from .pending.finishing import Job, deferring, finish
-from .pending.handing import images_of, is_as_read, masks_of
-from .pending.images import PendingImage, pending
-from .pending.pictures import Chunk, Picture, chunks, raise_it, renumbered
-from .pending.tensors import PendingTensor, layout_of
-from .rendering import Rendering
+from .handing import InfoOf, handed
+from .waiting import Waiting, form_of_any
 
-_HELD_BYTES = 64 << 20  # Intermediate images wait for the rest of their batch up to this total.
+_WAITING_BYTES = 64 << 20  # Intermediate images wait for the rest of their batch up to this total.
 _CONVERTED_BYTES = 2 << 20  # Or this, where they are only converted: that is quick to begin, and they are still warm.
 
 Fail = Callable[[int, UnreadableError | UnfitError], None]
 
 
-def _interleaved(planes: Bytes) -> Bytes:
-    return planes.transpose(1, 2, 0).copy() if planes.strides[0] == 1 else np.stack(list(planes), axis=2)
-
-
-def _form_of(value: Any, fields: Fields) -> Form | None:
-    return value._form if isinstance(value, PendingTensor) and fields == IMAGE else form_of(value, fields)
-
-
-@dataclass
-class _Waiting:
-    """Samples that go on from the same node."""
-
-    node: Segment | Branch
-    slots: list[int] = field(default_factory=list)
-    images: list[Bytes] = field(default_factory=list)
-    masks: list[Bytes] = field(default_factory=list)
-    infos: list[dict[Any, Any]] = field(default_factory=list)
-    pending: list[Picture] = field(default_factory=list)
-
-    @property
-    def only_converted(self) -> bool:
-        return isinstance(self.node, Segment) and not (self.pending or self.node.actions or self.node.then)
-
-    def add_pending(self, slot: int, image: PendingImage | PendingTensor) -> int:
-        self.slots.append(slot)
-        self.pending.append(picture := image._picture)
-        return picture.origin.held * 3 * picture.origin.size[0] * picture.origin.size[1]
-
-    def add(self, slot: int, value: Any, form: Form) -> int:
-        image, mask = value if form.mask else (value, None)
-        # A copy: a step may return memory that it uses again for the next sample.
-        pixels = np.atleast_3d(image) if form.image.pil else _interleaved(image.numpy())
-        self.slots.append(slot)
-        self.images.append(pixels)
-        self.infos.append(image.info if isinstance(image, PIL.Image.Image) else {})
-        if mask is not None:
-            self.masks.append(as_channels(mask.numpy().reshape(mask.shape[-2:])).copy())
-        return pixels.nbytes
-
-    def pictures(self) -> Pictures:
-        masks = HeldLayer(Arena.of(self.masks)) if self.masks else None
-        return Pictures(HeldLayer(Arena.of(self.images), self.infos), masks)
-
-
 @dataclass
 class Run:
-    """``keys`` has one for each slot. ``fail`` hears of a sample that goes no further; the others do."""
+    """One batch on its way through a plan.
+
+    A segment's rules draw ops for all samples at once, and `realize` runs them. Where the plan goes on with steps that
+    run as written, each sample passes those alone and in order, as a lazy image if it can. It then waits for the others
+    at the next segment.
+
+    Attributes:
+        keys: One for each slot of the batch. All of a sample's draws follow from it.
+        fail: Hears the slot of a sample that goes no further. The others go on.
+        taken: The nodes that samples have reached, which ``explain()`` prints.
+    """
 
     plan: Plan
     batch: Batch
@@ -87,9 +51,9 @@ class Run:
     seeder: Seeder
     fail: Fail = raise_it
     threads: int = 1
-    taken: dict[tuple[Plan, int], Node] = field(default_factory=dict)  # The route, which explain() prints.
-    notes: Notes | None = None
-    recorded: int = 0  # The calls on pending images.
+    taken: dict[tuple[Plan, int], Node] = field(default_factory=dict)
+    report: Report | None = None
+    recorded: int = 0  # The calls on lazy values.
 
     @property
     def fused_nothing(self) -> bool:
@@ -98,54 +62,43 @@ class Run:
         return self.plan.fuse and written and not self.recorded
 
     def enter(self, node: Node) -> None:
+        """Note that a sample has reached this node."""
         self.taken[self.plan, node.position] = node
         if isinstance(node, Segment) and node.then:
             self.enter(node.then)
 
-    def render(self, segment: Segment, pictures: Pictures, slots: Integers, chunk: Chunk | None = None) -> None:
-        """Run a segment on its pictures, then the remaining steps. A ``chunk`` has actions that come first."""
+    def from_segment(
+        self, segment: Segment, pictures: Pictures, slots: Integers, info: InfoOf | None = None, first_action: int = 0
+    ) -> None:
+        """Run a segment on these pictures, from its ``first_action`` on, and then the rest of the plan."""
         self.enter(segment)
         try:
-            whole = chunk.before(segment) if chunk else segment
-            handed = self._pending(segment, pictures, slots, chunk)
-            rendering = None if handed else Rendering(whole, pictures, self.keys[slots], self.threads)
+            ops = segment.finish(segment.draw(pictures.ops, self.keys[slots], first_action))
         except UnfitError as error:
             self.fail(int(slots[error.sample]), error)
             raise
-        if rendering is None:
-            return self.resume(segment.stop, handed or (), slots, segment.then)
-        stacks = self.batch.count > 1 and not segment.then and rendering.stackable
-        if stacks and (outs := self.batch.room(segment.form, rendering.layouts(0))):
-            for sample, failure in rendering.write(outs, slots).items():
-                self.fail(int(slots[sample]), failure)
+        finishes = self.batch.count > 1 and not (segment.then or segment.form.image.pil)
+        alike = finishes and (ops.sizes == ops.sizes[0]).all()
+        if alike and (arrays := self.batch.room(segment.form, segment.form.layouts(*ops.sizes[0].tolist()))):
+            for place, failure in into_batch(pictures, segment.conversion, arrays, slots, self.threads).items():
+                self.fail(int(slots[place]), failure)
         else:
-            values = rendering.values(mask_info=bool(self.plan.steps) and type(self.plan.steps[0]) is OnPILImages)
-            self.resume(segment.stop, values, slots, segment.then)
+            values = handed(self.plan, segment, pictures, info or pictures.images.info, slots.tolist(), self.threads)
+            self.from_values(segment.stop, values, slots, segment.then)
 
-    def _pending(
-        self, segment: Segment, pictures: Pictures, slots: Integers, chunk: Chunk | None
-    ) -> Iterator[Any] | None:
-        """For a step that runs as written on PIL images: the segment's results, while they are still in their files."""
-        layer, masks, form, keys = pictures.images, pictures.masks, segment.form, self.keys[slots]
-        if not (self.plan.fuse and layer.budget and form.image.pil and isinstance(segment.then, AsWritten)):
-            return None
-        if masks and not (type(self.plan.steps[0]) is OnPILImages and masks.depth() == 1):
-            return None
-        chunk = (chunk or Chunk(layer)).then(lambda canvas, some: segment.record(canvas, keys[some], pictures.done))
-        chunk.draw(canvas := layer.canvas(False), range(len(slots)))
-        images = images_of(chunk, canvas.sizes, "RGB" if form.image.channels == 3 else "L", slots.tolist())
-        if masks is None:
-            return images
-        return zip(images, (pending(mask, dict, PendingMask) for mask in masks_of(masks, slots.tolist())))
-
-    def resume(self, position: int, values: Iterable[Any], slots: Integers, node: Node | None = None) -> None:
+    def from_values(self, position: int, values: Iterable[Any], slots: Integers, node: Node | None = None) -> None:
         """Run the steps from ``position`` on values of any type. ``node`` settles how the first of them runs."""
-        deferral, jobs = Deferral(threads=self.threads, notes=self.notes), list[Job]()
-        with deferring(deferral, self.plan.foreign_steps or None):
-            for waiting in self._gather(position, iter(values), slots, node, deferral, jobs):
-                self._go_on(waiting)
-        finish(deferral, self._give_up, jobs)
-        self.recorded += deferral.recorded
+        recording, jobs = Recording(threads=self.threads, report=self.report), list[Job]()
+        may_record = self.plan.fuse and position < len(self.plan.steps)
+        with recording_with(recording) if may_record else contextlib.nullcontext():
+            for waiting in self._one_by_one(position, iter(values), slots, node, recording, jobs):
+                for pictures, info, own in waiting.groups(self.fail):
+                    if isinstance(waiting.node, Branch):
+                        self._from_branch(waiting.node, pictures, own, info)
+                    else:
+                        self.from_segment(waiting.node, pictures, own, info)
+        finish(recording, self._give_up, jobs)
+        self.recorded += recording.recorded
 
     def _give_up(self, slot: int | None, error: UnreadableError) -> None:
         if slot is None:  # A picture that the user's step had opened for itself.
@@ -153,43 +106,32 @@ class Run:
         self.batch.drop(slot)
         self.fail(slot, error)
 
-    def _go_on(self, waiting: _Waiting) -> None:
-        node, slots = waiting.node, np.array(waiting.slots)
-        if isinstance(node, Branch):
-            self._branch(node, waiting.pictures(), slots)
-        elif waiting.pending:
-            for chunk, places in chunks(waiting.pending, renumbered(self.fail, waiting.slots)):
-                self.render(node, Pictures(chunk.layer), slots[places], chunk)
-        else:
-            self.render(node, waiting.pictures(), slots)
-
-    def _gather(
+    def _one_by_one(
         self,
         first: int,
         values: Iterator[Any],
         slots: Integers,
         given: Node | None,
-        deferral: Deferral,
+        recording: Recording,
         jobs: list[Job],
-    ) -> Iterator[_Waiting]:
+    ) -> Iterator[Waiting]:
         """Take each value through steps as written, until it is finished or the kernels can go on."""
         plan, held, seeds = self.plan, 0, list[int]()
-        groups: dict[tuple[int, Form, bool], _Waiting] = {}
+        groups: dict[tuple[int, Form], Waiting] = {}
         for place, slot in enumerate(slots.tolist()):
-            deferral.begin(slot)
+            recording.begin(slot)
             if isinstance(value := next(values), UnreadableError):
                 self.fail(slot, value)
                 continue
             try:
                 for position in range(first, len(plan.steps)):
-                    settled = position == first and isinstance(given, AsWritten)
-                    form = _form_of(value, plan.fields) if plan.fuse and not settled else None
-                    self.enter(node := given if given and settled else plan.node(position, form))
+                    node = given if position == first else None
+                    form = form_of_any(value, plan.fields) if plan.fuse and not isinstance(node, AsWritten) else None
+                    self.enter(node := node or plan.node(position, form))
                     if form and not isinstance(node, AsWritten):
-                        waits = isinstance(node, Segment) and (isinstance(value, PendingTensor) or is_as_read(value))
-                        waiting = groups.get((position, form, waits)) or _Waiting(node)
-                        held += waiting.add_pending(slot, value) if waits else waiting.add(slot, value, form)
-                        groups[position, form, waits] = waiting
+                        waiting = groups.get((position, form)) or Waiting(node, form)
+                        held += waiting.add(slot, value)
+                        groups[position, form] = waiting
                         break
                     if position == first:
                         seeds = seeds or self.seeder.seeds(self.keys[slots], plan.number(first))
@@ -197,30 +139,29 @@ class Run:
                     value = plan.call(position, value)
                 else:
                     self._put(slot, value, jobs)
-            except UnreadableError as error:  # A pending image's file, met within a step.
+            except UnreadableError as error:  # A lazy image's file, met within a step.
                 self.fail(slot, error)
-            if held > _HELD_BYTES or (
-                held > _CONVERTED_BYTES * self.threads and all(each.only_converted for each in groups.values())
-            ):
+            warm = held > _CONVERTED_BYTES * self.threads and all(each.only_converts for each in groups.values())
+            if warm or held > _WAITING_BYTES:
                 yield from groups.values()
                 groups, held = {}, 0
         yield from groups.values()
 
     def _put(self, slot: int, value: Any, jobs: list[Job]) -> None:
-        stacks = isinstance(value, PendingTensor) and self.batch.count > 1
-        if stacks and (outs := self.batch.room(value._form, [layout_of(value._form, value._picture.size)])):
-            jobs.append(Job(value._picture, value._form, outs[0], slot))
+        """A lazy tensor is realized straight into its slot."""
+        contents = contents_of(value) if self.batch.count > 1 else None
+        if contents and (form := form_of_any(value, IMAGE)) and (arrays := self.batch.room(form, [contents.layout])):
+            jobs.append(Job(contents.trace, contents.conversion, arrays[0], slot))
         else:
             self.batch.put(slot, value)
 
-    def _branch(self, branch: Branch, pictures: Pictures, slots: Integers) -> None:
-        views = []
+    def _from_branch(self, branch: Branch, pictures: Pictures, slots: Integers, info: InfoOf) -> None:
+        """Each view is a batch of its own, with keys of its own, of the same pictures."""
+        views, places = [], np.arange(len(slots))
         for number, plan in enumerate(branch.plans):
-            keys, batch = (
-                derive(self.keys[slots], (self.plan.number(branch.position) + 1 << 32) + number),
-                Batch(len(slots)),
-            )
-            run = replace(self, plan=plan, batch=batch, keys=keys, fail=lambda at, why: self.fail(int(slots[at]), why))
-            run.render(plan.segment(0, branch.form), pictures, np.arange(len(slots)))
-            views.append(batch.values())
-        self.resume(branch.position + 1, map(list, zip(*views)), slots)
+            keys = derive(self.keys[slots], (self.plan.number(branch.position) + 1 << 32) + number)
+            run = replace(self, plan=plan, batch=Batch(len(slots)), keys=keys)
+            run.fail = lambda place, error: self.fail(int(slots[place]), error)
+            run.from_segment(plan.segment(0, branch.form), pictures.take(places.tolist()), places, info)
+            views.append(run.batch.values())
+        self.from_values(branch.position + 1, map(list, zip(*views)), slots)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..kernels.parameters import Floats, Integers, Singles
-from .draws import Draws, Flags
+from ..kernels.parameters import Flags, Floats, Integers, Singles
+from .draws import Draws
 
 TRIES = 10
 Range = Sequence[float]

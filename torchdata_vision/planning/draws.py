@@ -4,10 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.mixing import fill_uniform, mix
-from ..kernels.parameters import Floats, Integers
+from ..kernels.parameters import Flags, Floats, Integers
 
 Keys = NDArray[np.uint64]
-Flags = NDArray[np.bool_]
 
 
 def derive(keys: Keys, counters: int | Keys) -> Keys:

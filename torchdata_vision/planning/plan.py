@@ -4,16 +4,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import torch
-
+from ..ops.form import IMAGE, Fields, Form, Interleaved, Output
+from ..ops.op import OpList
+from ..ops.tensors import Convert
 from ..transforms.albumentations import adapted
 from ..transforms.delivery import Delivery
 from ..transforms.fixed import Fixed
 from . import rules  # noqa: F401
-from .canvas import Canvas
 from .draws import Draws, Keys
-from .form import IMAGE, Fields, Form, Output
-from .rule import Fused, Headroom, Unfusable, branches_of, flatten, fuse_step, is_known
+from .rule import Fused, Headroom, Unfusable, branches_of, flatten, fuse_step, is_known, may_be_users
 from .rules.albumentations import split
 from .snapshot import Snapshot
 
@@ -76,22 +75,27 @@ class Segment:
         return keys[: [*keys, ""].index("")]
 
     @cached_property
-    def table(self) -> torch.Tensor:
-        """The finished value of each channel and level of a float image."""
-        image = self.form.image
-        levels = torch.tensor([image.scale, image.shift], dtype=torch.float32, device="cpu")
-        scale, shift = levels[:, : image.channels, None, None]
-        return self.form.output.finish(torch.arange(256, device="cpu") * scale + shift)[:, 0].contiguous()
+    def conversion(self) -> Convert:
+        """The op that ends the segment."""
+        return Convert(self.form)
 
     @property
     def headroom(self) -> Headroom | None:
         return self.actions[0][1].headroom if self.actions and not (self.form.mask or self.opening) else None
 
-    def record(self, canvas: Canvas, keys: Keys | None, begin: int = 0, end: int | None = None) -> Canvas:
-        """Draw actions ``begin`` to ``end`` on the canvas. Only random ones need keys."""
+    def finish(self, ops: OpList) -> OpList:
+        """End the list with the segment's conversion, and return it."""
+        if (mean := self.form.output.mean_image) is not None:
+            ops.require(ops.sizes == mean.shape[1:], f"but the mean image is {mean.shape[1:]}. Crop to that size")
+        if not self.form.image.pil and self.form.image.container is not Interleaved:
+            ops.add(self.conversion)
+        return ops
+
+    def draw(self, ops: OpList, keys: Keys | None, begin: int = 0, end: int | None = None) -> OpList:
+        """Add the ops of actions ``begin`` to ``end`` to the list, and return it. Only random ones need keys."""
         for position, fused in self.actions[begin:end]:
-            fused.draw(canvas, None if keys is None else Draws(keys, position - self.inserted))
-        return canvas
+            fused.draw(ops, None if keys is None else Draws(keys, position - self.inserted))
+        return ops
 
 
 Node = Segment | Branch | AsWritten
@@ -115,10 +119,9 @@ class Plan:
         return max(position - self._inserted, 0)
 
     @cached_property
-    def foreign_steps(self) -> list[Any]:
-        """Those that may hold steps of their own, out of the plan's sight, and the `Delivery` of their results."""
-        foreign = [step for step in self.steps if self.fuse and not is_known(step)]
-        return foreign + self.steps[-1:] if foreign and self.last else foreign
+    def last_of_users(self) -> int:
+        """The position of the last step that may run code of the user's, or -1."""
+        return max((position for position, step in enumerate(self.steps) if may_be_users(step)), default=-1)
 
     def call(self, position: int, value: Any) -> Any:
         step = self.steps[position]
@@ -139,11 +142,18 @@ class Plan:
         return segment
 
     def node(self, position: int, form: Form | None) -> Node:
-        """For a value that exists already, and is fused only if that does more than copy it there and back."""
+        """For a value that exists already, and is fused only if that does more than copy it there and back.
+
+        A sample waits for the rest of its batch only when no step of the user's lies ahead. Those may share state.
+        """
         if form is None:
             reason = "it is not given an RGB or grey PIL image or a uint8 tensor"
             return AsWritten(position, reason if self.fuse else "fuse=False")
         segment = self.segment(position, form)
+        if segment.stop == position and isinstance(segment.then, AsWritten):
+            return segment.then
+        if position < self.last_of_users:
+            return AsWritten(position, "a step of yours follows, which sees one sample at a time")
         if segment.stop == position and segment.then:
             return segment.then
         worthwhile = segment.actions or segment.form.image.floating or not segment.then
@@ -158,6 +168,8 @@ class Plan:
                 if isinstance(step, Fixed):
                     raise Unfusable("it is cached only for files, and behind fixed steps alone; move it earlier")
                 if (branches := branches_of(step, form)) is not None:
+                    if may_be_users(step):
+                        raise Unfusable("a view has a step of yours, which sees one sample at a time")
                     last = self.last if position == len(self.steps) - 2 else None  # Then each view is written so.
                     plans = [Plan(branch, self.fields, last=last) for branch in branches]
                     return Segment(

@@ -12,9 +12,9 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from ..kernels.parameters import Floats, Integers
-from .canvas import Canvas
+from ..ops.form import IMAGE, Fields, Form, Stage
+from ..ops.op import OpList
 from .draws import Draws
-from .form import IMAGE, Fields, Form, Stage
 
 
 class Unfusable(Exception):
@@ -33,16 +33,16 @@ class Fused:
     """A step as the kernels run it."""
 
     form: Form  # After the step.
-    action: Callable[..., None] | None = None  # Called with a Canvas and, if random, its Draws.
+    action: Callable[..., None] | None = None  # Called with a OpList and, if random, its Draws.
     kind: Literal["fixed", "random", "late"] = "fixed"
     headroom: Headroom | None = None
     # Names a cache, so it must spell out all that a fixed action's bytes depend on. Without one, nothing is cached.
     key: str = ""
     optional: bool = True  # The action leaves inactive samples alone, so RandomApply may hold it.
 
-    def draw(self, canvas: Canvas, draws: Draws | None) -> None:
+    def draw(self, ops: OpList, draws: Draws | None) -> None:
         if self.action:
-            self.action(*((canvas, draws) if self.kind == "random" else (canvas,)))
+            self.action(*((ops, draws) if self.kind == "random" else (ops,)))
 
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Form], Fused])
@@ -82,12 +82,6 @@ def _rule_of(kind: type) -> tuple[Callable[[Any, Form], Fused], Stage] | None:
     return _RULES.get(kind) or _RULES.get(qualified_name(kind))
 
 
-def alias(kind: type, original: type) -> None:
-    """Give a subclass that does the same as ``original`` its rule."""
-    if original in _RULES:
-        _RULES[kind] = _RULES[original]
-
-
 def is_v2(step: Any) -> bool:
     return isinstance(step, v2.Transform)
 
@@ -105,11 +99,19 @@ def is_known(step: Any) -> bool:
     return bool(_rule_of(kind)) or kind in (*SEQUENCES, *BRANCHING, ModuleList) or qualified_name(kind) in SETTINGS
 
 
+def may_be_users(step: Any) -> bool:
+    """Whether calling ``step`` may run code of the user's, which may keep state from one call to the next."""
+    if not is_known(step) or is_hooked(step) or qualified_name(type(step)) in SETTINGS:
+        return True
+    members = step if type(step) is torch.nn.Sequential else getattr(step, "transforms", ())
+    return any(map(may_be_users, members))
+
+
 def branches_of(step: Any, form: Form) -> list[Any] | None:
     """The transforms that a branching step applies to one input. Floats reach them as written."""
     if type(step) not in BRANCHING or is_hooked(step) or form.image.floating or form.output.stage is Stage.FINISHED:
         return None
-    return None if form.mask and form.mask.reduced else BRANCHING[type(step)](step)
+    return None if form.mask and form.mask.reductions else BRANCHING[type(step)](step)
 
 
 def flatten(transform: Any, fields: Fields = IMAGE) -> list[Any]:

@@ -13,16 +13,18 @@ from ..cache.store import Cache
 from ..cache.writer import RECORD_CHARGE
 from ..decoding.images import PictureFile
 from ..decoding.windows import Failures
+from ..engine.outputs import Levels
+from ..engine.realize import realize
 from ..errors import UnreadableError
 from ..kernels import arena
 from ..kernels.arena import Arena
 from ..kernels.parameters import Bytes, Integers
-from ..pipeline.passes import Passes
-from ..planning.canvas import Canvas, UnfitError
+from ..ops.geometry import Crop
+from ..ops.op import OpList, UnfitError
 from ..planning.plan import Segment
 from . import surveys
 from .encoded import KeptEncoded
-from .layers import DecodedColumn, FileLayer
+from .files import DecodedColumn, FilePixels
 
 
 class Wanted(NamedTuple):
@@ -56,18 +58,15 @@ class Prefix:
     def variants(self, names: Sequence[str]) -> list[int]:
         return list(map(self.mask_variant, names)) if self.mask_variant else [0] * len(names)
 
-    def plan(self, files: Sequence[PictureFile], windows: Integers | None = None) -> tuple[FileLayer, Passes]:
-        """The passes make whole entries, or only these windows of them."""
-        layer = self.decoded.layer(files)
-        canvas = self.segment.record(layer.canvas(self.of_masks), None, end=len(self.segment.keys))
-        if windows is not None:
-            canvas.crop(windows[:, :2].copy(), windows[:, 2:].copy())
-        return layer, Passes(canvas.masks[0] if self.of_masks else canvas.image)
+    def ops(self, files: FilePixels) -> OpList:
+        """The ops that make entries of these files."""
+        ops = self.segment.draw(files.new_ops(), None, end=len(self.segment.keys))
+        return ops.for_masks() if self.of_masks else ops
 
     def entry_bytes(self, file: PictureFile) -> tuple[int, int]:
         """What a cache needs for it: decoded, and encoded."""
         channels = 1 if self.of_masks else self.segment.form.image.channels
-        decoded = int(self.plan([file])[1].sizes.prod()) * channels
+        decoded = int(self.ops(self.decoded.pixels([file])).sizes.prod()) * channels
         return stored_size(decoded) + 2 * RECORD_CHARGE, stored_size(len(file.data)) + 2 * RECORD_CHARGE
 
     def needs(self, examples: Integers) -> tuple[float, float]:
@@ -149,11 +148,13 @@ class CachedColumn:
             raise file
         return file.info()
 
-    def layer(self, opened: Sequence[Wanted]) -> "CachedLayer":
-        return CachedLayer(opened, self)
+    def pixels(self, opened: Sequence[Wanted]) -> "CachedPixels":
+        return CachedPixels(opened, self)
 
 
-class CachedLayer:
+class CachedPixels:
+    """A `PixelSource` of pictures after their fixed steps. One that has no entry is decoded, and gets one."""
+
     budget: int | None = 1 << 19  # What is read is then still in the core's own cache when the kernel runs.
 
     def __init__(self, wanted: Sequence[Wanted], column: CachedColumn) -> None:
@@ -163,12 +164,13 @@ class CachedLayer:
         files = {sample: each.file for sample, each in enumerate(wanted) if each.file}
         self._missing = {sample: number for number, sample in enumerate(files)}
         if files:
-            self._files, self._passes = self._prefix.plan(list(files.values()))
-            self._file_windows, self.sizes[list(files)] = self._passes.windows(), self._passes.sizes
+            self._files = self._prefix.decoded.pixels(list(files.values()))
+            self._ops = self._prefix.ops(self._files)
+            self.sizes[list(files)] = self._ops.sizes
             self.budget = self._files.budget and self._files.budget // 4  # Decoders want several files at once.
 
-    def canvas(self, masked: bool) -> Canvas:
-        return Canvas(self.sizes, masked)
+    def new_ops(self) -> OpList:
+        return OpList(self.sizes)
 
     def expect(self, windows: Integers) -> None:
         self._cache.packs.announce(self._entries, windows)
@@ -200,26 +202,17 @@ class CachedLayer:
         """Decode the samples at these places after ``first``, which are all of a slice's that have no entry."""
         files = slice(begin := self._missing[first + missing[0]], begin + len(missing))
         kept = not self._cache.full  # Otherwise their windows will do.
-        passes = self._passes
-        if kept:
-            decoded = self._file_windows[files]
-        elif self._prefix.only_decodes:
-            decoded = windows[missing]
+        wanted = arena.whole(self._ops.sizes[files]) if kept else windows[missing]
+        if self._prefix.only_decodes and 3 * wanted[:, 2:].prod(1).sum() <= (self._files.budget or 0):
+            made, failures = self._files.read(files, wanted)
         else:
-            unmade = [file for place in missing if (file := self._wanted[first + place].file)]
-            passes, begin = self._prefix.plan(unmade, windows[missing])[1], 0
-            decoded = passes.windows()
-        if (half := len(missing) // 2) and 3 * decoded[:, 2:].prod(1).sum() > (self._files.budget or 0):
-            made, failures = self._make(first, missing[:half], windows)  # Small entries may come of large files.
-            pixels = made.pixels.copy()
-            rest, failed = self._make(first, missing[half:], windows)
-            rest.frames[:, arena.OFFSET] += len(pixels)
-            return Arena(np.hstack([pixels, rest.pixels]), np.vstack([made.frames, rest.frames])), failures | failed
-        made, failures = self._files.read(files, decoded)
-        if not self._prefix.only_decodes:
-            made = passes.interleaved(made, begin)
+            source, ops = self._files.take(range(files.start, files.stop)), self._ops.take(files)
+            if not kept:
+                ops.add(Crop(wanted[:, :2].copy(), wanted[:, 2:].copy()))
+            failures = realize(source, ops, levels := Levels(ops.sizes, max(source.depth(), 3)))
+            made = levels.pictures
         if not kept:
-            made.frames[:, arena.WINDOW] = windows[missing]
+            made.frames[:, arena.WINDOW] = wanted
         else:
             self._cache.catch_up()  # Another rank may have been at the same samples.
             for number, place in enumerate(missing):
@@ -240,8 +233,8 @@ class CachedLayer:
                 raise UnreadableError.of(name, "changed while it was being read. Try again.")
             if not wanted.file and (picture := self._cache.packs.read_whole(wanted.record)) is not None:
                 return picture
-        layer = CachedLayer([wanted], self._column)
-        made, failures = layer._make(0, [0], arena.whole(layer.sizes))
+        alone = CachedPixels([wanted], self._column)
+        made, failures = alone._make(0, [0], arena.whole(alone.sizes))
         if failures:
             raise failures[0]
         return made.picture(0)
@@ -249,8 +242,8 @@ class CachedLayer:
     def info(self, sample: int) -> dict[Any, Any]:
         return self._column.info(self._wanted[sample])
 
-    def take(self, samples: Sequence[int]) -> "CachedLayer":
-        return CachedLayer([self._wanted[sample] for sample in samples], self._column)
+    def take(self, samples: Sequence[int]) -> "CachedPixels":
+        return CachedPixels([self._wanted[sample] for sample in samples], self._column)
 
     def depth(self) -> int:
         return max(each.file.depth if each.file else each.record.channels for each in self._wanted)

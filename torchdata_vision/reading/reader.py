@@ -2,10 +2,10 @@
 
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.ImageFile
@@ -14,10 +14,9 @@ from ..cache.budget import Budget, default_root, parse_limit
 from ..cache.store import Cache
 from ..decoding.images import ImageFile
 from ..decoding.masks import MaskFile, MaskRule
+from ..engine.values import Pictures
 from ..errors import UnreadableError
 from ..kernels.parameters import Integers
-from ..pipeline.fixed import through
-from ..pipeline.run import Fail
 from ..planning.plan import Segment
 from ..sources.files import Files
 from ..sources.paths import PackedPaths, PathLike
@@ -27,10 +26,21 @@ from ..sources.table import Table
 from . import surveys
 from .cached import CachedColumn, Prefix
 from .encoded import KeptEncoded
-from .layers import Column, DecodedColumn, Pictures
+from .files import Column, DecodedColumn
+from .fixed import through
+
+Fail = Callable[[int, UnreadableError], None]
 
 _LOOKED_AT = 32
 _CHUNK_BYTES = 48 << 20  # Files wait for the rest of their chunk up to this total.
+
+
+class Chunk(NamedTuple):
+    """As many of a batch's samples as may be held in memory at once, which is usually all of them."""
+
+    pictures: Pictures
+    places: Integers  # Each picture's place among the indices that were asked for.
+    cached_actions: int  # How many of the segment's actions the pictures have behind them.
 
 
 def _is_dear(source: Source) -> bool:
@@ -136,8 +146,8 @@ class Reader:
 
     def chunks(
         self, table: Table, segment: Segment, indices: Integers, fail: Fail, threads: int = 1
-    ) -> Iterator[tuple[Pictures, Integers]]:
-        """Pictures whose sizes are known, with their places in ``indices``. ``fail`` hears of the other places."""
+    ) -> Iterator[Chunk]:
+        """Open these samples, without reading their pixels. ``fail`` hears the place of each that can't be opened."""
         folder, encoded = self.caches(table, segment)
         for_info = self.cache.encoded if self.cache and self.cache.form == "auto" and not encoded else None
         columns: list[Column] = [
@@ -145,9 +155,11 @@ class Reader:
             for prefix in self.prefixes(table, segment, encoded)
         ]
 
-        def chunk(rows: dict[int, Sequence[Any]]) -> tuple[Pictures, Integers]:
-            images, *masks = (column.layer(opened) for column, opened in zip(columns, zip(*rows.values())))
-            return Pictures(images, masks[0] if masks else None, len(segment.keys) if folder else 0), np.array([*rows])
+        done = len(segment.keys) if folder else 0
+
+        def chunk(rows: dict[int, Sequence[Any]]) -> Chunk:
+            images, *masks = (column.pixels(opened) for column, opened in zip(columns, zip(*rows.values())))
+            return Chunk(Pictures(images, images.new_ops(), masks[0] if masks else None), np.array([*rows]), done)
 
         rows: dict[int, Sequence[Any]] = {}
         held = 0

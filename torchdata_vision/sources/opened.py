@@ -3,12 +3,11 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Self
+from typing import IO
 
 import xxhash
 
-from ..decoding.glance import TAIL_BYTES
-from ..errors import UnreadableError, blame
+from ..errors import UnreadableError
 from ..kernels.parameters import Integers
 from .files import identity_of
 from .paths import PathLike
@@ -18,66 +17,47 @@ from .urls import is_url, shown
 
 Openable = PathLike | bytes | bytearray | memoryview | IO[bytes]
 
-_HEAD_BYTES = 4096
 _STORE = Store()
 
 
 @dataclass(slots=True)
 class OpenedFile:
-    """With a ``status``, only its two ends have been read. Otherwise ``head`` is all of it."""
+    """A file's bytes, as they were when it was opened."""
 
-    name: str
-    head: bytes
-    tail: bytes
-    status: bytes = b""
-
-    @classmethod
-    def of_bytes(cls, name: str, data: bytes) -> Self:
-        return cls(name, data, data[-TAIL_BYTES:])
+    data: bytes
+    name: str = ""  # For messages, and for the cache.
+    filename: str = ""  # As Pillow's images have it.
+    status: bytes = b""  # Of a local file. It spares the cache hashing the bytes.
 
     def identity(self) -> bytes:
-        return self.status or xxhash.xxh3_128_digest(self.head)
-
-    def read(self) -> bytes | UnreadableError:
-        if not self.status:
-            return self.head
-        try:
-            with open(self.name, "rb", buffering=0) as file:
-                data, status = file.readall(), os.fstat(file.fileno())
-        except OSError as error:
-            return blame(self.name, error)
-        if identity_of(self.name, status) != self.status:
-            return UnreadableError.of(self.name, "changed after it was opened. Give open_image its bytes instead.")
-        return data
+        return self.status or xxhash.xxh3_128_digest(self.data)
 
 
-def open_file(source: Openable, whole: bool) -> OpenedFile:
-    """Unless it is wanted ``whole``, most of a local file is left unread: a cache may have its pixels."""
+def open_file(source: Openable) -> OpenedFile:
+    """Read all of a path, URL, bytes or binary file."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return OpenedFile.of_bytes("", bytes(source))
+        return OpenedFile(bytes(source))
     if not isinstance(source, str | os.PathLike):
         if not hasattr(source, "read"):
             raise TypeError(f"open_image was given a {type(source).__name__}. Pass a path, URL, bytes or binary file.")
         if getattr(source, "seekable", bool)():
             source.seek(0)  # As Pillow does.
         name = getattr(source, "name", "")
-        return OpenedFile.of_bytes(name if isinstance(name, str) else "", source.read())
+        return OpenedFile(source.read(), name if isinstance(name, str) else "")
     if is_url(name := os.fsdecode(source)):
-        return OpenedFile.of_bytes(shown(name), _STORE.read(name))
+        return OpenedFile(_STORE.read(name), shown(name), shown(name))
     if ARCHIVE.search(name) and _STORE.leads_elsewhere(member := os.path.abspath(name)):
-        return OpenedFile.of_bytes(name, _STORE.read(member))
+        return OpenedFile(_STORE.read(member), name, name)
     with open(name, "rb", buffering=0) as file:
         check_size(name, (status := os.fstat(file.fileno())).st_size)
-        path = name if whole or os.path.isabs(name) else os.path.join(os.getcwd(), name)
-        if whole or status.st_size <= _HEAD_BYTES or not (identity := identity_of(path, status)):
-            return OpenedFile.of_bytes(name, file.readall())
-        head = file.read(_HEAD_BYTES)
-        file.seek(-TAIL_BYTES, os.SEEK_END)
-        return OpenedFile(path, head, file.read(TAIL_BYTES), identity)
+        path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
+        return OpenedFile(file.readall(), path, name, identity_of(path, status))
 
 
 @dataclass(frozen=True)
 class OpenedFiles:
+    """A `Source` of such files."""
+
     files: Sequence[OpenedFile]
     home: str = ""
 
@@ -94,7 +74,7 @@ class OpenedFiles:
         return [file.identity() for file in self._at(indices)]
 
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
-        return map(OpenedFile.read, self._at(indices))
+        return (file.data for file in self._at(indices))
 
     def take(self, indices: Integers) -> "OpenedFiles":
         return OpenedFiles(self._at(indices), self.home)

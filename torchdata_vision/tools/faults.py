@@ -18,7 +18,7 @@ from ..datasets.files import ImageFiles, paths_of, store_of
 from ..datasets.records import ImageRecords
 from ..datasets.segmentation import MaskedFiles
 from ..decoding.images import ImageFile
-from ..reading.layers import DecodedColumn
+from ..reading.files import DecodedColumn
 from ..reading.surveys import in_parallel
 from ..sources.lists.rows import ListText
 from ..sources.urls import shown

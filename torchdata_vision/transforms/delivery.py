@@ -20,7 +20,7 @@ class Delivery(v2.Transform):
 
     def forward(self, value: Any) -> Any:
         found: list[torch.Tensor] = []
-        converted = self._converted(value) if isinstance(value, torch.Tensor) else self._within(value, found)
+        converted = self.converted(value) if isinstance(value, torch.Tensor) else self._within(value, found)
         if not (found or isinstance(value, torch.Tensor)):
             raise self._unfit(f"a {type(value).__name__} with no image tensor")
         return converted
@@ -28,7 +28,7 @@ class Delivery(v2.Transform):
     def _within(self, value: Any, found: list[torch.Tensor]) -> Any:
         if type(value) in (torch.Tensor, tv_tensors.Image) and value.ndim >= 3 and self._may_be_image(value):
             found.append(value)
-            return self._converted(value)
+            return self.converted(value)
         if isinstance(value, MutableMapping):
             converted = copy.copy(value)
             converted.update(
@@ -45,7 +45,8 @@ class Delivery(v2.Transform):
         """Whole numbers beside the images are ids or flags."""
         return tensor.is_floating_point() or tensor.dtype == torch.uint8
 
-    def _converted(self, image: torch.Tensor) -> torch.Tensor:
+    def converted(self, image: torch.Tensor) -> torch.Tensor:
+        """One image, in the type and layout that are asked for."""
         if (self.dtype and not image.is_floating_point()) or (self.channels_last and image.ndim != 3):
             raise self._unfit(f"a {image.dtype} tensor of shape {tuple(image.shape)}")
         plain = image.as_subclass(torch.Tensor)

@@ -6,12 +6,15 @@ import numpy as np
 import torch
 
 from ...kernels import parameters as p
+from ...ops.effects import Channels, Effect
+from ...ops.form import Form, Stage
+from ...ops.geometry import Pad, Padding, Resampling, Resize
+from ...ops.library import LibraryCall
+from ...ops.op import OpList, spelled
 from ...transforms import MultiView, geometry, layout, opencv
-from ..canvas import Canvas, Padding, Resampling, spelled
 from ..choices import Range
 from ..draws import Draws
-from ..effects import rotation
-from ..form import Form, Stage
+from ..matrices import rotation
 from ..rule import BRANCHING, Fused, Unfusable, rule
 from .torchvision.geometry import Pair, centre_cropping, unless_late
 from .torchvision.options import padding_of, size_of
@@ -31,8 +34,8 @@ def random_scale(step: geometry.RandomScale, form: Form) -> Fused:
     return Fused(form, partial(_scale, scale=step.scale, resampling=resampling), "random")
 
 
-def _scale(canvas: Canvas, draws: Draws, scale: Range, resampling: Resampling) -> None:
-    canvas.resize((canvas.sizes * draws.between(*scale)[:, None]).astype(np.int64), resampling)
+def _scale(ops: OpList, draws: Draws, scale: Range, resampling: Resampling) -> None:
+    ops.add(Resize((ops.sizes * draws.between(*scale)[:, None]).astype(np.int64), resampling))
 
 
 @rule(opencv.CubicResize)
@@ -43,9 +46,10 @@ def cubic_resize(step: opencv.CubicResize, form: Form) -> Fused:
     return Fused(form, partial(_cubic_resize, short=step.size), key=key, optional=False)
 
 
-def _cubic_resize(canvas: Canvas, short: int) -> None:
+def _cubic_resize(ops: OpList, short: int) -> None:
     # OpenCV doesn't clip between the axes, as the kernel does, so it is called.
-    canvas.image.resize_with(opencv.resize_cubic, resized_sizes(canvas.sizes, (short,)))
+    sizes = resized_sizes(ops.sizes, (short,))
+    ops.add(LibraryCall("cv2.resize", opencv.resize_cubic, None, sizes, sizes))
 
 
 @rule(geometry.PadTo)
@@ -56,10 +60,10 @@ def pad_to(step: geometry.PadTo, form: Form) -> Fused:
     return Fused(form, action, unless_late(form), key=key)
 
 
-def _pad_to(canvas: Canvas, size: Pair, centred: bool, padding: Padding) -> None:
-    lacking = np.maximum(size - canvas.sizes, 0)
+def _pad_to(ops: OpList, size: Pair, centred: bool, padding: Padding) -> None:
+    lacking = np.maximum(size - ops.sizes, 0)
     before = lacking // 2 * centred
-    canvas.pad(before, lacking - before, padding)
+    ops.add(Pad(before, lacking - before, padding))
 
 
 @rule(geometry.FlooredCenterCrop)
@@ -74,23 +78,23 @@ def whole_rotation(step: geometry.RandomWholeRotation, form: Form) -> Fused:
     return Fused(form, partial(_rotate, low=step.low, high=step.high), "random")
 
 
-def _rotate(canvas: Canvas, draws: Draws, low: int, high: int) -> None:
-    canvas.add_effect(p.WARP_NEAREST, matrix=rotation(np.floor(draws.between(low, high)), canvas.sizes / 2))
+def _rotate(ops: OpList, draws: Draws, low: int, high: int) -> None:
+    ops.add(Effect(p.WARP_NEAREST, matrix=rotation(np.floor(draws.between(low, high)), ops.sizes / 2)))
 
 
 @rule(layout.ReduceMask, until=Stage.PATCHED)
 def reduce_mask(step: layout.ReduceMask, form: Form) -> Fused:
     if not form.mask:
         return Fused(form)
-    if form.mask.reduced:
+    if form.mask.reductions:
         raise Unfusable("the mask is reduced already")
-    action = partial(_reduce_mask, strides=step.strides, centres=step.centres)
-    return Fused(form.with_mask(reduced=True).at(Stage.PATCHED), action, "late")
+    reductions = tuple((stride, stride // 2 * step.centres) for stride in step.strides)
+    action = partial(_check_stride, stride=max(step.strides))
+    return Fused(form.with_mask(reductions=reductions).at(Stage.PATCHED), action, "late")
 
 
-def _reduce_mask(canvas: Canvas, strides: tuple[int, ...], centres: bool) -> None:
-    canvas.require(canvas.sizes >= max(strides), f"less than the stride {max(strides)}. Use a larger crop")
-    canvas.masks = [canvas.masks[0].every(stride, stride // 2 * centres) for stride in strides]
+def _check_stride(ops: OpList, stride: int) -> None:
+    ops.require(ops.sizes >= stride, f"less than the stride {stride}. Use a larger crop")
 
 
 @rule(layout.ReorderChannels)
@@ -100,8 +104,8 @@ def reorder_channels(step: layout.ReorderChannels, form: Form) -> Fused:
     return Fused(form, partial(_reorder, order=step.order), key=f"reorder({spelled(*step.order)})", optional=False)
 
 
-def _reorder(canvas: Canvas, order: tuple[int, ...]) -> None:
-    canvas.image.reorder(order)
+def _reorder(ops: OpList, order: tuple[int, ...]) -> None:
+    ops.add(Channels(order))
 
 
 @rule(layout.SubtractMeanImage, until=Stage.PATCHED)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ....kernels.parameters import Bytes, Integers
+from ....ops.library import LibraryCall
+from ....ops.op import OpList
 from ....transforms.albumentations import as_floats
-from ...canvas import Canvas
 from ...rule import qualified_name
 
 _NEAREST = 0, 6  # OpenCV's INTER_NEAREST and INTER_NEAREST_EXACT.
@@ -79,13 +80,11 @@ class FixedStep:
         library, opencv = (sys.modules[name].__version__ for name in ("albumentations", "cv2"))
         return f"albumentations {library} {type(self._step).__name__}({settings}, OpenCV {opencv})"
 
-    def record(self, canvas: Canvas) -> None:
-        sizes = self._sizes(canvas.sizes)
+    def record(self, ops: OpList) -> None:
+        sizes = self._sizes(ops.sizes)
         if not getattr(self._step, "pad_if_needed", True):
-            canvas.require(canvas.sizes >= sizes, "less than the crop. Resize first, or pass pad_if_needed=True")
-        canvas.image.resize_with(self._image, sizes)
-        for track in canvas.masks:
-            track.resize_with(self._mask, sizes)
+            ops.require(ops.sizes >= sizes, "less than the crop. Resize first, or pass pad_if_needed=True")
+        ops.add(LibraryCall(type(self._step).__name__, self._image, self._mask, sizes, sizes))
 
     def _image(self, pixels: Bytes, height: int, width: int) -> Bytes:
         result = self._step(image=pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)["image"]

@@ -8,8 +8,8 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from ....ops.form import IMAGE, Fields, Form, Interleaved, Stage
 from ....transforms.albumentations import Albumentations, Part
-from ...form import IMAGE, Fields, Form, Interleaved, Stage
 from ...rule import SETTINGS, Fused, Unfusable, is_hooked, qualified_name, rule
 from ..torchvision.options import per_channel
 from .leading import SIZES, FixedStep

@@ -9,11 +9,12 @@ import numpy as np
 
 from ....kernels import parameters as p
 from ....kernels.parameters import Floats, Integers
-from ... import choices, effects
-from ...canvas import Canvas
+from ....ops.effects import LARGEST_BLUR, WARPS, Effect, Mix
+from ....ops.form import Form
+from ....ops.op import OpList
+from ... import choices
 from ...draws import Draws
-from ...effects import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN
-from ...form import Form
+from ...matrices import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
 from ...rule import SETTINGS, Fused, Unfusable, is_hooked, named_rule, qualified_name
 from ..torchvision.options import PILLOW_MODES, levels_of, whole_numbers
 from .probe import vouch
@@ -87,7 +88,7 @@ class _Operation:
         self._function = _name_of(op.aug_fn)
         code, self.place, arguments = _FUNCTIONS.get(self._function, (p.NOTHING, STILL, ()))
         low, high = float(limits.get("min_val", 0)), float(limits.get("max_val", 1))
-        bounded = limits.keys() <= {"min_val", "max_val"} and 0 <= low <= high <= effects.LARGEST_BLUR / 2
+        bounded = limits.keys() <= {"min_val", "max_val"} and 0 <= low <= high <= LARGEST_BLUR / 2
         if argument not in arguments or not bounded or op.kwargs.keys() != {"fillcolor", "resample"}:
             raise Unfusable(f"its operation {getattr(op, 'name', self._function)} has no kernel")
         if argument == "minmax":  # These operations are newer than the rest, and have a probe of their own.
@@ -111,10 +112,8 @@ class _Operation:
                 return amounts * sizes[:, int(self.place == SHIFT_X)]
             case "desaturate":
                 return np.clip(1.0 - amounts, 0, 1)
-            case "gaussian_blur":
-                return effects.box_radius(amounts)
             case "gaussian_blur_rand":
-                return effects.box_radius(0.1 + (2.0 * amounts - 0.1) * luck[3])
+                return np.asarray(0.1 + (2.0 * amounts - 0.1) * luck[3])
         return amounts
 
 
@@ -122,12 +121,12 @@ def _warps_of(options: dict[str, Any], form: Form) -> tuple[Integers, tuple[int,
     """The effects among which a warp draws one, and its fill."""
     filters, fill = options["resample"], options["fillcolor"]
     modes = [PILLOW_MODES.get(each) for each in (filters if isinstance(filters, list | tuple) else [filters])]
-    if not modes or not set(modes) <= effects.WARPS.keys():
+    if not modes or not set(modes) <= WARPS.keys():
         raise Unfusable("it is fused with nearest, bilinear or bicubic interpolation")
     fill = fill if isinstance(fill, tuple) else (fill,)
     if len(fill) != form.image.channels or not all(isinstance(level, int) for level in fill):
         raise Unfusable(f"its img_mean is not {form.image.channels} whole numbers")
-    return np.array([effects.WARPS[str(mode)] for mode in modes]), levels_of(fill, form)
+    return np.array([WARPS[str(mode)] for mode in modes]), levels_of(fill, form)
 
 
 def _operations_of(step: Any, ops: Sequence[Any], form: Form) -> list[_Operation]:
@@ -137,9 +136,9 @@ def _operations_of(step: Any, ops: Sequence[Any], form: Form) -> list[_Operation
     return [_Operation(op, form) for op in ops]
 
 
-def _apply(canvas: Canvas, draws: Draws, operations: list[_Operation], chosen: Integers) -> None:
+def _apply(ops: OpList, draws: Draws, operations: list[_Operation], chosen: Integers) -> None:
     """Give each sample the operation of that number, or none for -1."""
-    sizes, count = canvas.sizes, len(chosen)
+    sizes, count = ops.sizes, len(chosen)
     luck = np.vstack([choices.normal(draws), draws.uniform(5).T])
     chosen = np.where(luck[4] < np.array([each.chance for each in operations])[chosen], chosen, -1)
     codes, places, amounts = np.zeros(count, np.int64), np.full(count, STILL), np.zeros(count)
@@ -149,8 +148,8 @@ def _apply(canvas: Canvas, draws: Draws, operations: list[_Operation], chosen: I
         amounts[samples] = operation.amounts(luck[:, samples], sizes[samples])
         codes[samples] = operation.codes[(luck[5, samples] * len(operation.codes)).astype(np.int64)]
         places[samples], fills[samples] = operation.place, operation.fill
-    matrices = effects.moves(places, amounts, sizes)
-    canvas.add_effect(codes, amount=amounts, matrix=matrices, grey=effects.PILLOW_GREY, fill=fills)
+    matrices = moves(places, amounts, sizes)
+    ops.add(Effect(codes, amount=amounts, matrix=matrices, fill=fills))
 
 
 @named_rule(f"{_MODULE}.RandAugment")
@@ -168,11 +167,11 @@ def rand_augment(step: Any, form: Form) -> Fused:
 
 
 def _in_layers(
-    canvas: Canvas, draws: Draws, operations: list[_Operation], layers: int, weights: list[float] | None
+    ops: OpList, draws: Draws, operations: list[_Operation], layers: int, weights: list[float] | None
 ) -> None:
     chosen = draws.below(np.full(layers, len(operations))) if weights is None else choices.shuffled(draws, weights)
     for layer in range(layers):
-        _apply(canvas, draws, operations, chosen[:, layer])
+        _apply(ops, draws, operations, chosen[:, layer])
 
 
 @named_rule(f"{_MODULE}.AutoAugment")
@@ -182,11 +181,11 @@ def auto_augment(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_follow_policy, operations=operations, lengths=lengths), "random")
 
 
-def _follow_policy(canvas: Canvas, draws: Draws, operations: list[_Operation], lengths: Integers) -> None:
+def _follow_policy(ops: OpList, draws: Draws, operations: list[_Operation], lengths: Integers) -> None:
     picked = draws.below(np.array([len(lengths)]))[:, 0]
     first = (lengths.cumsum() - lengths)[picked]
     for turn in range(lengths.max()):
-        _apply(canvas, draws, operations, np.where(turn < lengths[picked], first + turn, -1))
+        _apply(ops, draws, operations, np.where(turn < lengths[picked], first + turn, -1))
 
 
 @named_rule(f"{_MODULE}.AugMixAugment")
@@ -198,12 +197,12 @@ def aug_mix(step: Any, form: Form) -> Fused:
     return Fused(form, action, "random")
 
 
-def _mix(canvas: Canvas, draws: Draws, operations: list[_Operation], alpha: float, chains: int, depth: int) -> None:
+def _mix(ops: OpList, draws: Draws, operations: list[_Operation], alpha: float, chains: int, depth: int) -> None:
     shares, weights = choices.mixing_weights(draws, alpha, chains)
-    canvas.add_effect(p.MIX_BEGIN)
-    for weight, depths in zip(weights.T, choices.chain_depths(draws, chains, depth).T):
+    drawn = []
+    for depths in choices.chain_depths(draws, chains, depth).T:
+        drawn.append(chain := OpList(ops.sizes))
         for turn in range(depth if depth > 0 else 3):
             chosen = draws.below(np.array([len(operations)]))[:, 0]
-            _apply(canvas, draws, operations, np.where(turn < depths, chosen, -1))
-        canvas.add_effect(p.MIX_ADD, amount=weight)
-    canvas.add_effect(p.MIX_END, amount=shares[:, 1])
+            _apply(chain, draws, operations, np.where(turn < depths, chosen, -1))
+    ops.add(Mix(tuple(drawn), np.c_[np.zeros(len(weights)), weights], shares[:, 1]))

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from ....kernels.parameters import Floats, Integers
+from ....ops.form import Form, Stage, Value
+from ....ops.geometry import Crop, Pad, Padding, Resampling, Resize
+from ....ops.op import OpList, spelled
+from ....ops.tensors import Erase
 from ... import choices
-from ...canvas import Canvas, Padding, Resampling, Value, spelled
 from ...choices import Range
 from ...draws import Draws
-from ...form import Form, Stage
 from ...rule import Fused, Unfusable, named_rule
 from ..torchvision.conversion import to_dtype
 from ..torchvision.geometry import Pair, centre_cropping, unless_late
@@ -32,11 +34,11 @@ def _resamplings(step: Any, form: Form) -> list[Resampling]:
     return found
 
 
-def _resize(canvas: Canvas, draws: Draws | None, sizes: Integers, resamplings: list[Resampling]) -> None:
-    canvas.resize(sizes, resamplings[0])
+def _resize(ops: OpList, draws: Draws | None, sizes: Integers, resamplings: list[Resampling]) -> None:
+    filters: Any = 0
     if draws and len(resamplings) > 1:
-        filters = np.array([each.image for each in resamplings])
-        canvas.image.refilter(filters[draws.below(np.array([len(filters)]))])
+        filters = np.array([each.image for each in resamplings])[draws.below(np.array([len(resamplings)]))[:, 0]]
+    ops.add(Resize(sizes, resamplings[0], filters))
 
 
 @named_rule(f"{_MODULE}.RandomResizedCropAndInterpolation")
@@ -50,10 +52,10 @@ def random_resized_crop(step: Any, form: Form) -> Fused:
 
 
 def _resized_crop(
-    canvas: Canvas, draws: Draws, size: Pair, scale: Range, ratio: Range, resamplings: list[Resampling]
+    ops: OpList, draws: Draws, size: Pair, scale: Range, ratio: Range, resamplings: list[Resampling]
 ) -> None:
-    canvas.crop(*choices.resized_crop_boxes(draws, canvas.sizes, scale, np.log(ratio).tolist(), ratio))
-    _resize(canvas, draws, np.array(size), resamplings)
+    ops.add(Crop(*choices.resized_crop_boxes(draws, ops.sizes, scale, np.log(ratio).tolist(), ratio)))
+    _resize(ops, draws, np.array(size), resamplings)
 
 
 @named_rule(f"{_MODULE}.ResizeKeepRatio")
@@ -63,11 +65,11 @@ def resize_keep_ratio(step: Any, form: Form) -> Fused:
     scaling = float(step.random_scale_prob), tuple(step.random_scale_range), bool(step.random_scale_area)
     stretching = float(step.random_aspect_prob), np.log(step.random_aspect_range).tolist()
 
-    def resize(canvas: Canvas, draws: Draws | None = None) -> None:
-        ratios = canvas.sizes / size
+    def resize(ops: OpList, draws: Draws | None = None) -> None:
+        ratios = ops.sizes / size
         ratio = ratios.max(1, keepdims=True) * longest + ratios.min(1, keepdims=True) * (1.0 - longest)
         factors = _factors(draws, *scaling, *stretching) if draws else 1.0
-        _resize(canvas, draws, np.rint(canvas.sizes * factors / ratio).astype(np.int64), resamplings)
+        _resize(ops, draws, np.rint(ops.sizes * factors / ratio).astype(np.int64), resamplings)
 
     if scaling[0] > 0 or stretching[0] > 0 or len(resamplings) > 1:
         return Fused(form, resize, "random")
@@ -94,11 +96,11 @@ def random_crop_or_pad(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_crop_or_pad, size=size_of(step.size), padding=padding), "random")
 
 
-def _crop_or_pad(canvas: Canvas, draws: Draws, size: Pair, padding: Padding) -> None:
-    room = canvas.sizes - size
+def _crop_or_pad(ops: OpList, draws: Draws, size: Pair, padding: Padding) -> None:
+    room = ops.sizes - size
     offsets, lacking = draws.below(np.abs(room) + 1), room < 0
-    canvas.pad(offsets * lacking, (-room - offsets) * lacking, padding)
-    canvas.crop(offsets * ~lacking, np.array(size))
+    ops.add(Pad(offsets * lacking, (-room - offsets) * lacking, padding))
+    ops.add(Crop(offsets * ~lacking, np.array(size)))
 
 
 @named_rule(f"{_MODULE}.TrimBorder")
@@ -108,9 +110,9 @@ def trim_border(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_trim, border=border), unless_late(form), key=f"trim({border})")
 
 
-def _trim(canvas: Canvas, border: int) -> None:
-    canvas.require(canvas.sizes > 2 * border, "and TrimBorder would leave no pixel. Use a smaller border_size")
-    canvas.crop(np.array([border, border]), canvas.sizes - 2 * border)
+def _trim(ops: OpList, border: int) -> None:
+    ops.require(ops.sizes > 2 * border, "and TrimBorder would leave no pixel. Use a smaller border_size")
+    ops.add(Crop(np.array([border, border]), ops.sizes - 2 * border))
 
 
 def _as_tensor(form: Form, dtype: torch.dtype, scaled: bool) -> Fused:
@@ -152,9 +154,9 @@ def random_erasing(step: Any, form: Form) -> Fused:
 
 
 def _erase(
-    canvas: Canvas, draws: Draws, value: Value, probability: float, low: int, high: int, shapes: tuple[Range, Range]
+    ops: OpList, draws: Draws, value: Value, probability: float, low: int, high: int, shapes: tuple[Range, Range]
 ) -> None:
     counts = draws.chance(probability)[:, None] * (low + draws.below(np.array([high + 1 - low])))
     for number in range(high):
-        corners, sizes = choices.erased_boxes(draws, canvas.sizes, *shapes, parts=np.maximum(counts, 1))
-        canvas.overwrite(corners, sizes * (number < counts), value, draws.seeds())
+        corners, sizes = choices.erased_boxes(draws, ops.sizes, *shapes, parts=np.maximum(counts, 1))
+        ops.add(Erase(corners, sizes * (number < counts), value, draws.seeds()))

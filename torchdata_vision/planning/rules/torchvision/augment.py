@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from ....kernels import parameters as p
-from ....kernels.parameters import Floats, Integers
+from ....kernels.parameters import Flags, Floats, Integers
+from ....ops.effects import Effect, Mix
+from ....ops.form import Form
+from ....ops.op import OpList
 from ... import choices
-from ...canvas import Canvas
-from ...draws import Draws, Flags
-from ...effects import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
-from ...form import Form
+from ...draws import Draws
+from ...matrices import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
 from ...rule import Fused, Unfusable, is_v2, rule
 from .color import grey_of, stretch_of
 from .options import given_fill, interpolation_of, whole_numbers
@@ -83,16 +84,16 @@ class _Space:
                 row[:] = np.tan(np.radians(np.degrees(np.arctan(row))))
         return amounts
 
-    def apply(self, canvas: Canvas, chosen: Integers, applied: Flags | bool = True) -> None:
+    def apply(self, ops: OpList, chosen: Integers, applied: Flags | bool = True) -> None:
         """``chosen`` has rows of (operation, magnitude bin, 1 to negate it)."""
-        sizes, operations = canvas.sizes, chosen[:, 0]
+        sizes, operations = ops.sizes, chosen[:, 0]
         if (sizes == sizes[0]).all():
             amounts = self._amounts(*sizes[0].tolist())[tuple(chosen.T)]
         else:
             amounts = np.array([self._amounts(*size)[*at] for size, at in zip(sizes.tolist(), chosen.tolist())])
         matrices = moves(self._places[operations], amounts, sizes)
         codes = self._codes[operations] * applied
-        canvas.add_effect(codes, amount=amounts, matrix=matrices, grey=self._grey, fill=self._fill)
+        ops.add(Effect(codes, amount=amounts, matrix=matrices, grey=self._grey, fill=self._fill))
 
 
 @rule("RandAugment", "TrivialAugmentWide")
@@ -104,12 +105,12 @@ def random_operations(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_operate, space=_Space(step, form, bins), count=count, bins=bins, level=level), "random")
 
 
-def _operate(canvas: Canvas, draws: Draws, space: _Space, count: int, bins: int, level: int | None) -> None:
+def _operate(ops: OpList, draws: Draws, space: _Space, count: int, bins: int, level: int | None) -> None:
     for _ in range(count):
         chosen = choices.operations(draws, len(space.names), bins)
         if level is not None:
             chosen[:, 1] = level
-        space.apply(canvas, chosen)
+        space.apply(ops, chosen)
 
 
 @rule("AutoAugment")
@@ -126,13 +127,13 @@ def auto_augment(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_follow_policy, space=space, policies=np.array(rows), chances=chances), "random")
 
 
-def _follow_policy(canvas: Canvas, draws: Draws, space: _Space, policies: Integers, chances: Floats) -> None:
+def _follow_policy(ops: OpList, draws: Draws, space: _Space, policies: Integers, chances: Floats) -> None:
     picked = draws.below(np.array([len(policies)]))[:, 0]
     for turn in range(policies.shape[1]):
         luck, sign = draws.uniform(2).T
         chosen = policies[picked, turn]
         chosen[:, 2] = sign < 0.5
-        space.apply(canvas, chosen, luck < chances[picked, turn])
+        space.apply(ops, chosen, luck < chances[picked, turn])
 
 
 @rule("AugMix")
@@ -145,11 +146,11 @@ def aug_mix(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_mix, space=space, severity=severity, alpha=alpha, chains=chains, depth=depth), "random")
 
 
-def _mix(canvas: Canvas, draws: Draws, space: _Space, severity: int, alpha: float, chains: int, depth: int) -> None:
+def _mix(ops: OpList, draws: Draws, space: _Space, severity: int, alpha: float, chains: int, depth: int) -> None:
     shares, weights = choices.mixing_weights(draws, alpha, chains)
-    canvas.add_effect(p.MIX_BEGIN, amount=shares[:, 0])
-    for weight, depths in zip(weights.T, choices.chain_depths(draws, chains, depth).T):
+    drawn = []
+    for depths in choices.chain_depths(draws, chains, depth).T:
+        drawn.append(chain := OpList(ops.sizes))
         for turn in range(depth if depth > 0 else 3):
-            space.apply(canvas, choices.operations(draws, len(space.names), severity), turn < depths)
-        canvas.add_effect(p.MIX_ADD, amount=weight * shares[:, 1])
-    canvas.add_effect(p.MIX_END, amount=1)
+            space.apply(chain, choices.operations(draws, len(space.names), severity), turn < depths)
+    ops.add(Mix(tuple(drawn), np.c_[shares[:, 0], weights * shares[:, 1:]], 1.0))

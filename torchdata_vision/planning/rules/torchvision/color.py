@@ -8,12 +8,13 @@ import numpy as np
 from torchvision.transforms import v2
 
 from ....kernels import parameters as p
+from ....ops.effects import PILLOW_GREY, Blur, Channels, Effect
+from ....ops.form import Form, Stage, Value
+from ....ops.op import OpList, spelled
+from ....ops.tensors import Erase
 from ... import choices
-from ...canvas import Canvas, Value, spelled
 from ...choices import Range
 from ...draws import Draws
-from ...effects import PILLOW_GREY
-from ...form import Form, Stage
 from ...rule import Fused, Unfusable, is_v2, rule
 from .geometry import Pair
 from .options import levels_of, per_channel, size_of
@@ -42,11 +43,11 @@ def grayscale(step: Any, form: Form) -> Fused:
     return Fused(form.with_image(channels=channels), action, key=key)
 
 
-def _grayscale(canvas: Canvas, grey: Grey, before: int, after: int) -> None:
+def _grayscale(ops: OpList, grey: Grey, before: int, after: int) -> None:
     if before == 3:
-        canvas.add_effect(p.SATURATION, grey=grey)
+        ops.add(Effect(p.SATURATION, grey=grey))
     if before != after:
-        canvas.image.reorder((0,) * after)
+        ops.add(Channels((0,) * after))
 
 
 @rule(v2.RGB)
@@ -63,8 +64,8 @@ def random_grayscale(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_random_grayscale, grey=grey_of(form), probability=probability), "random")
 
 
-def _random_grayscale(canvas: Canvas, draws: Draws, grey: Grey, probability: float) -> None:
-    canvas.add_effect(p.SATURATION * draws.chance(probability).astype(np.int64), grey=grey)
+def _random_grayscale(ops: OpList, draws: Draws, grey: Grey, probability: float) -> None:
+    ops.add(Effect(p.SATURATION * draws.chance(probability).astype(np.int64), grey=grey))
 
 
 @rule("ColorJitter")
@@ -77,11 +78,11 @@ def color_jitter(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_jitter, ranges=ranges, grey=grey_of(form), pillow=form.image.pil), "random")
 
 
-def _jitter(canvas: Canvas, draws: Draws, ranges: tuple[Range | None, ...], grey: Grey, pillow: bool) -> None:
+def _jitter(ops: OpList, draws: Draws, ranges: tuple[Range | None, ...], grey: Grey, pillow: bool) -> None:
     order, factors = choices.jitter(draws, ranges)
     codes = np.array([p.BRIGHTNESS, p.CONTRAST, p.SATURATION, p.HUE]) * [each is not None for each in ranges]
     for code, factor in zip(codes[order].T, np.take_along_axis(factors, order, 1).T):
-        canvas.add_effect(code, amount=factor, grey=grey, quantised=pillow)
+        ops.add(Effect(code, amount=factor, grey=grey, quantised=pillow))
 
 
 @rule(v2.RandomPhotometricDistort)
@@ -92,13 +93,13 @@ def photometric_distort(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_distort, ranges=ranges, chance=float(step.p), grey=grey_of(form), form=form), "random")
 
 
-def _distort(canvas: Canvas, draws: Draws, ranges: Sequence[Range], chance: float, grey: Grey, form: Form) -> None:
+def _distort(ops: OpList, draws: Draws, ranges: Sequence[Range], chance: float, grey: Grey, form: Form) -> None:
     factors, applied, early, order = choices.distortions(draws, ranges, chance)
     applied[:, 2:] &= form.image.channels == 3
     codes = applied * (p.BRIGHTNESS, p.CONTRAST, p.SATURATION, p.HUE, p.PERMUTE)
     for column, now in (0, True), (1, early), (2, True), (3, True), (1, ~early):
-        canvas.add_effect(codes[:, column] * now, amount=factors[:, column], grey=grey, quantised=form.image.pil)
-    canvas.add_effect(codes[:, 4], order=order)
+        ops.add(Effect(codes[:, column] * now, amount=factors[:, column], grey=grey, quantised=form.image.pil))
+    ops.add(Effect(codes[:, 4], order=order))
 
 
 def stretch_of(step: Any, pil: bool) -> int:
@@ -125,8 +126,8 @@ def adjustment(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_adjust, code=code, amount=float(amount), probability=float(step.p)), "random")
 
 
-def _adjust(canvas: Canvas, draws: Draws, code: int, amount: float, probability: float) -> None:
-    canvas.add_effect(code * draws.chance(probability).astype(np.int64), amount=amount)
+def _adjust(ops: OpList, draws: Draws, code: int, amount: float, probability: float) -> None:
+    ops.add(Effect(code * draws.chance(probability).astype(np.int64), amount=amount))
 
 
 @rule("GaussianBlur")
@@ -135,11 +136,11 @@ def gaussian_blur(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_blur, radii=(height // 2, width // 2), sigma=tuple(step.sigma)), "random")
 
 
-def _blur(canvas: Canvas, draws: Draws, radii: Pair, sigma: Range) -> None:
-    canvas.require(canvas.sizes > radii, "too small for GaussianBlur. Use a smaller kernel_size")
+def _blur(ops: OpList, draws: Draws, radii: Pair, sigma: Range) -> None:
+    ops.require(ops.sizes > radii, "too small for GaussianBlur. Use a smaller kernel_size")
     sigmas = draws.between(*sigma)
     # Taps beyond four deviations add up to less than a fiftieth of a level.
-    canvas.blur(sigmas, np.minimum(radii, np.ceil(4 * sigmas).astype(np.int64)[:, None]))
+    ops.add(Blur(sigmas, np.minimum(radii, np.ceil(4 * sigmas).astype(np.int64)[:, None])))
 
 
 @rule("RandomErasing", until=Stage.PATCHED)
@@ -153,7 +154,7 @@ def random_erasing(step: Any, form: Form) -> Fused:
     return Fused(form.at(Stage.PATCHED), action, "random")
 
 
-def _erase(canvas: Canvas, draws: Draws, value: Value, probability: float, scale: Range, log_ratio: Range) -> None:
+def _erase(ops: OpList, draws: Draws, value: Value, probability: float, scale: Range, log_ratio: Range) -> None:
     chosen = draws.chance(probability)
-    corners, sizes = choices.erased_boxes(draws, canvas.sizes, scale, log_ratio)
-    canvas.overwrite(corners, sizes * chosen[:, None], value, draws.seeds())
+    corners, sizes = choices.erased_boxes(draws, ops.sizes, scale, log_ratio)
+    ops.add(Erase(corners, sizes * chosen[:, None], value, draws.seeds()))

@@ -6,10 +6,11 @@ from typing import Any
 
 from torchvision.transforms import v2
 
+from ....kernels.parameters import Flags
+from ....ops.form import Form, Stage
+from ....ops.op import OpList
 from ... import choices
-from ...canvas import Canvas
-from ...draws import Draws, Flags
-from ...form import Form, Stage
+from ...draws import Draws
 from ...rule import Fused, Unfusable, flatten, fuse_step, rule
 
 
@@ -29,12 +30,12 @@ def _members(transforms: Sequence[Any], form: Form) -> tuple[list[list[Fused]], 
     return members, form
 
 
-def _draw_for(chosen: Flags, steps: list[Fused], canvas: Canvas, draws: Draws) -> None:
-    everyone = canvas.active
-    canvas.active = everyone & chosen
+def _draw_for(chosen: Flags, steps: list[Fused], ops: OpList, draws: Draws) -> None:
+    everyone = ops.active
+    ops.active = everyone & chosen
     for step in steps:
-        step.draw(canvas, draws)
-    canvas.active = everyone
+        step.draw(ops, draws)
+    ops.active = everyone
 
 
 @rule(v2.Identity, until=Stage.FINISHED)
@@ -49,8 +50,8 @@ def random_apply(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_apply, steps=steps, probability=float(step.p)), "random")
 
 
-def _apply(canvas: Canvas, draws: Draws, steps: list[Fused], probability: float) -> None:
-    _draw_for(draws.chance(probability), steps, canvas, draws)
+def _apply(ops: OpList, draws: Draws, steps: list[Fused], probability: float) -> None:
+    _draw_for(draws.chance(probability), steps, ops, draws)
 
 
 @rule("RandomChoice", until=Stage.PATCHED)
@@ -62,10 +63,10 @@ def random_choice(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_choose, members=members, weights=weights), "random")
 
 
-def _choose(canvas: Canvas, draws: Draws, members: list[list[Fused]], weights: list[float]) -> None:
+def _choose(ops: OpList, draws: Draws, members: list[list[Fused]], weights: list[float]) -> None:
     chosen, keys = choices.weighted(draws, weights), draws.seeds()
     for number in sorted(set(chosen.tolist())):
-        _draw_for(chosen == number, members[number], canvas, Draws(keys, number))
+        _draw_for(chosen == number, members[number], ops, Draws(keys, number))
 
 
 @rule("RandomOrder")
@@ -76,8 +77,8 @@ def random_order(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_in_any_order, members=members), "random")
 
 
-def _in_any_order(canvas: Canvas, draws: Draws, members: list[list[Fused]]) -> None:
+def _in_any_order(ops: OpList, draws: Draws, members: list[list[Fused]]) -> None:
     orders, keys = choices.shuffled(draws, [1.0] * len(members)), draws.seeds()
     for turn in orders.T:
         for number in sorted(set(turn.tolist())):
-            _draw_for(turn == number, members[number], canvas, Draws(keys, number))
+            _draw_for(turn == number, members[number], ops, Draws(keys, number))

@@ -7,8 +7,8 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from ....ops.form import MASK_DTYPES, Form, Stage
 from ....transforms.delivery import HALVES, Delivery
-from ...form import MASK_DTYPES, Form, Stage
 from ...rule import Fused, Unfusable, is_v2, rule
 from .options import per_channel
 

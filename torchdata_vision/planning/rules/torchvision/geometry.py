@@ -8,10 +8,11 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from ....kernels import parameters as p
+from ....ops.form import Form, Stage
+from ....ops.geometry import Crop, Flip, Pad, Padding
+from ....ops.op import OpList, spelled
 from ... import choices
-from ...canvas import Canvas, Padding, spelled
 from ...draws import Draws
-from ...form import Form, Stage
 from ...rule import Fused, Unfusable, is_v2, rule
 from .options import fill_of, padding_of, size_of, step_padding, whole_numbers
 
@@ -28,8 +29,8 @@ def flip(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_flip, axis=axis, probability=float(step.p)), "random")
 
 
-def _flip(canvas: Canvas, draws: Draws, axis: int, probability: float) -> None:
-    canvas.flip(axis, draws.chance(probability))
+def _flip(ops: OpList, draws: Draws, axis: int, probability: float) -> None:
+    ops.add(Flip(axis), draws.chance(probability))
 
 
 def _margins(padding: Any) -> tuple[Pair, Pair]:
@@ -48,8 +49,8 @@ def pad(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_pad, margins=margins, padding=padding), unless_late(form), key=key)
 
 
-def _pad(canvas: Canvas, margins: tuple[Pair, Pair], padding: Padding) -> None:
-    canvas.pad(np.array(margins[0]), np.array(margins[1]), padding)
+def _pad(ops: OpList, margins: tuple[Pair, Pair], padding: Padding) -> None:
+    ops.add(Pad(np.array(margins[0]), np.array(margins[1]), padding))
 
 
 @rule("CenterCrop")
@@ -63,11 +64,11 @@ def centre_cropping(size: Pair, form: Form, floored: bool = False, fill: Any = 0
     return Fused(form, partial(_crop_centre, size=size, padding=padding, floored=floored), unless_late(form), key=key)
 
 
-def _crop_centre(canvas: Canvas, size: Pair, padding: Padding, floored: bool) -> None:
-    lacking = np.maximum(size - canvas.sizes, 0)
-    canvas.pad(lacking // 2, lacking - lacking // 2, padding)
-    margins = canvas.sizes - size
-    canvas.crop(margins // 2 if floored else np.rint(margins / 2).astype(np.int64), np.array(size))
+def _crop_centre(ops: OpList, size: Pair, padding: Padding, floored: bool) -> None:
+    lacking = np.maximum(size - ops.sizes, 0)
+    ops.add(Pad(lacking // 2, lacking - lacking // 2, padding))
+    margins = ops.sizes - size
+    ops.add(Crop(margins // 2 if floored else np.rint(margins / 2).astype(np.int64), np.array(size)))
 
 
 @rule("RandomCrop", until=Stage.PADDED)
@@ -87,23 +88,23 @@ def random_crop(step: Any, form: Form) -> Fused:
 
 
 def _padded_crop(
-    canvas: Canvas, draws: Draws, size: Pair, margins: tuple[Pair, Pair], padding: Padding, grow: bool, twice: bool
+    ops: OpList, draws: Draws, size: Pair, margins: tuple[Pair, Pair], padding: Padding, grow: bool, twice: bool
 ) -> None:
     before, after = np.array(margins[0]), np.array(margins[1])
     if grow:
-        lacking = np.maximum(size - canvas.sizes - before - after, 0)
+        lacking = np.maximum(size - ops.sizes - before - after, 0)
         if twice:
-            canvas.pad(before, after, padding)
+            ops.add(Pad(before, after, padding))
         before, after = (lacking, lacking) if twice else (before + lacking, after + lacking)
-    canvas.pad(before, after, padding)
-    _random_crop(canvas, draws, size)
+    ops.add(Pad(before, after, padding))
+    _random_crop(ops, draws, size)
 
 
-def _random_crop(canvas: Canvas, draws: Draws, size: Pair) -> None:
+def _random_crop(ops: OpList, draws: Draws, size: Pair) -> None:
     sides = np.array(size)
-    room = canvas.sizes - sides
-    canvas.require(room >= 0, f"smaller than RandomCrop's {size}. Resize it first, or pass pad_if_needed=True")
-    canvas.crop(draws.below(room + 1), sides)
+    room = ops.sizes - sides
+    ops.require(room >= 0, f"smaller than RandomCrop's {size}. Resize it first, or pass pad_if_needed=True")
+    ops.add(Crop(draws.below(room + 1), sides))
 
 
 @rule(v2.RandomZoomOut)
@@ -115,7 +116,7 @@ def random_zoom_out(step: Any, form: Form) -> Fused:
     return Fused(form, action, "random")
 
 
-def _zoom_out(canvas: Canvas, draws: Draws, side_range: choices.Range, probability: float, padding: Padding) -> None:
+def _zoom_out(ops: OpList, draws: Draws, side_range: choices.Range, probability: float, padding: Padding) -> None:
     chosen = draws.chance(probability)[:, None]
-    before, after = choices.zoomed_margins(draws, canvas.sizes, side_range)
-    canvas.pad(before * chosen, after * chosen, padding)
+    before, after = choices.zoomed_margins(draws, ops.sizes, side_range)
+    ops.add(Pad(before * chosen, after * chosen, padding))

@@ -6,13 +6,12 @@ from typing import Any
 from torchvision import tv_tensors
 
 from ....kernels import parameters as p
-from ...canvas import Padding, Resampling, Value
-from ...form import Form, Stage
+from ....ops.form import Form, Stage, Value
+from ....ops.geometry import BORDERS, Padding, Resampling
 from ...rule import Unfusable, is_v2
 
 PILLOW_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 _FILTERS = {"bilinear": p.BILINEAR, "bicubic": p.BICUBIC, "lanczos": p.LANCZOS}
-_BORDERS = {"constant": p.CONSTANT, "edge": p.EDGE, "reflect": p.REFLECT, "symmetric": p.SYMMETRIC}
 
 
 def whole_numbers(value: Any) -> tuple[int, ...]:
@@ -81,11 +80,11 @@ def mask_fill_of(form: Form, fill: Any) -> int:
 
 def padding_of(form: Form, fill: Any, mask_fill: Any, mode: str = "constant") -> tuple[Form, Padding]:
     """How to pad, and the form afterwards."""
-    if mode not in _BORDERS or form.output.stage > Stage.OPEN:
+    if mode not in BORDERS or form.output.stage > Stage.OPEN:
         raise Unfusable(
             "it pads an image that was padded as floats" if form.output.stage else f"{mode} is no padding mode"
         )
-    border, mask_fill = _BORDERS[mode], mask_fill_of(form, mask_fill)
+    border, mask_fill = BORDERS[mode], mask_fill_of(form, mask_fill)
     if not form.image.floating or border != p.CONSTANT:
         return form, Padding(border, levels_of(fill, form), mask_fill)
     values = per_channel(fill, form)

@@ -10,10 +10,11 @@ from torchvision.transforms import v2
 from torchvision.transforms._presets import ImageClassification
 
 from ....kernels.parameters import ALIASED, Floats, Integers
-from ...canvas import Canvas, Resampling, spelled
+from ....ops.form import Form
+from ....ops.geometry import Crop, Resampling, Resize
+from ....ops.op import OpList, spelled
 from ...choices import Range, resized_crop_boxes
 from ...draws import Draws
-from ...form import Form
 from ...rule import Fused, Headroom, Unfusable, is_v2, rule
 from .conversion import normalize, to_float
 from .geometry import Pair, centre_cropping
@@ -63,8 +64,9 @@ def _resizing(size: tuple[int, ...], max_size: int | None, resampling: Resamplin
     return Fused(form, action, headroom=headroom if _smooth(resampling) else None, key=key)
 
 
-def _resize(canvas: Canvas, size: tuple[int, ...], max_size: int | None, resampling: Resampling) -> None:
-    canvas.resize(resized_sizes(canvas.full_sizes, size, max_size), resampling)
+def _resize(ops: OpList, size: tuple[int, ...], max_size: int | None, resampling: Resampling) -> None:
+    sizes, extent = ops.undrafted()
+    ops.add(Resize(resized_sizes(sizes, size, max_size), resampling, extent=extent))
 
 
 def log_ratio_of(step: Any) -> tuple[float, ...]:
@@ -89,10 +91,10 @@ def crop_headroom(size: Pair, scale: Range, log_ratio: Range, resampling: Resamp
 
 
 def _resized_crop(
-    canvas: Canvas, draws: Draws, size: Pair, scale: Range, log_ratio: Range, ratio: Range, resampling: Resampling
+    ops: OpList, draws: Draws, size: Pair, scale: Range, log_ratio: Range, ratio: Range, resampling: Resampling
 ) -> None:
-    canvas.crop(*resized_crop_boxes(draws, canvas.sizes, scale, log_ratio, ratio))
-    canvas.resize(np.array(size), resampling)
+    ops.add(Crop(*resized_crop_boxes(draws, ops.sizes, scale, log_ratio, ratio)))
+    ops.add(Resize(np.array(size), resampling))
 
 
 def _crop_headroom(sizes: Integers, size: Pair, scale: Range, log_ratio: Range) -> Floats:
@@ -111,9 +113,9 @@ def random_resize(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_random_resize, low=low, high=high, resampling=resampling_of(step, form)), "random")
 
 
-def _random_resize(canvas: Canvas, draws: Draws, low: int, high: int, resampling: Resampling) -> None:
+def _random_resize(ops: OpList, draws: Draws, low: int, high: int, resampling: Resampling) -> None:
     shorts = low + draws.below(np.array([high - low]))[:, 0]
-    canvas.resize(resized_sizes(canvas.sizes, (shorts,)), resampling)
+    ops.add(Resize(resized_sizes(ops.sizes, (shorts,)), resampling))
 
 
 @rule(v2.ScaleJitter)
@@ -123,9 +125,9 @@ def scale_jitter(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_scale_jitter, target=(height, width), scale=scale, resampling=resampling), "random")
 
 
-def _scale_jitter(canvas: Canvas, draws: Draws, target: Pair, scale: Range, resampling: Resampling) -> None:
-    factors = np.float32((target / canvas.sizes).min(1)) * np.float32(draws.between(*scale))
-    canvas.resize((canvas.sizes.astype(np.float32) * np.c_[factors]).astype(np.int64), resampling)
+def _scale_jitter(ops: OpList, draws: Draws, target: Pair, scale: Range, resampling: Resampling) -> None:
+    factors = np.float32((target / ops.sizes).min(1)) * np.float32(draws.between(*scale))
+    ops.add(Resize((ops.sizes.astype(np.float32) * np.c_[factors]).astype(np.int64), resampling))
 
 
 @rule(v2.RandomShortestSize)
@@ -137,10 +139,10 @@ def random_shortest_size(step: Any, form: Form) -> Fused:
     return Fused(form, action, "random")
 
 
-def _shortest_size(canvas: Canvas, draws: Draws, shorts: Integers, longest: float, resampling: Resampling) -> None:
-    sizes, short = canvas.sizes, shorts[draws.below(np.array([len(shorts)]))]
+def _shortest_size(ops: OpList, draws: Draws, shorts: Integers, longest: float, resampling: Resampling) -> None:
+    sizes, short = ops.sizes, shorts[draws.below(np.array([len(shorts)]))]
     factors = np.minimum(short / sizes.min(1, keepdims=True), longest / sizes.max(1, keepdims=True))
-    canvas.resize((sizes * factors).astype(np.int64), resampling)
+    ops.add(Resize((sizes * factors).astype(np.int64), resampling))
 
 
 @rule(ImageClassification)
@@ -155,6 +157,6 @@ def classification_preset(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_in_turn, parts=parts), headroom=resizing.headroom, key=key)
 
 
-def _in_turn(canvas: Canvas, parts: tuple[Fused, ...]) -> None:
+def _in_turn(ops: OpList, parts: tuple[Fused, ...]) -> None:
     for part in parts:
-        part.draw(canvas, None)
+        part.draw(ops, None)

@@ -9,15 +9,18 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional
 
-from ....kernels.parameters import Bytes, Floats, Integers
-from ... import choices, effects
-from ...canvas import Canvas
+from ....kernels.parameters import Bytes, Flags, Floats, Integers
+from ....ops.effects import WARPS, Effect
+from ....ops.form import Form
+from ....ops.library import LibraryCall
+from ....ops.op import OpList
+from ... import choices, matrices
 from ...choices import Range
-from ...draws import Draws, Flags
-from ...form import Form
+from ...draws import Draws
 from ...rule import Fused, Unfusable, rule
 from .options import fill_of, interpolation_of, levels_of, mask_fill_of
 
+OnMask = Callable[[torch.Tensor, list[float], Any], torch.Tensor]  # Takes a mask, its sample's arguments and a fill.
 Centre = tuple[float, float] | None  # As torchvision gives it: x, then y.
 
 
@@ -25,39 +28,39 @@ def warp_of(step: Any, form: Form) -> tuple[int, tuple[int, ...]]:
     """The effect and the fill with which a step warps."""
     if not form.image.pil:
         raise Unfusable("it is fused on a PIL image; move it before the conversion")
-    if (mode := interpolation_of(step)) not in effects.WARPS:
+    if (mode := interpolation_of(step)) not in WARPS:
         raise Unfusable(f"it is fused with nearest, bilinear or bicubic interpolation, not {mode}")
-    return effects.WARPS[mode], levels_of(fill_of(step, form.image.container), form)
+    return WARPS[mode], levels_of(fill_of(step, form.image.container), form)
 
 
 class _Warp(NamedTuple):
     code: int
     fill: tuple[int, ...]
-    mask_fill: int
+    mask_fill: int | None  # None without a mask.
 
     @classmethod
     def of(cls, step: Any, form: Form) -> "_Warp":
-        return cls(*warp_of(step, form), mask_fill_of(form, fill_of(step, tv_tensors.Mask)))
+        return cls(*warp_of(step, form), mask_fill_of(form, fill_of(step, tv_tensors.Mask)) if form.mask else None)
 
     def draw(
-        self, canvas: Canvas, coefficients: Floats, on_mask: Callable[..., torch.Tensor], chosen: Flags | bool = True
+        self, ops: OpList, coefficients: Floats, on_mask: OnMask, arguments: Floats, chosen: Flags | None = None
     ) -> None:
-        """``on_mask(sample, mask, fill)`` is torchvision's own function.
+        """Warp by Pillow's 6 coefficients of AFFINE or 8 of PERSPECTIVE, and a mask by torchvision's own function.
 
         Which pixel is nearest depends there on how the machine's BLAS rounds, so no kernel could give equal masks.
         """
-        effects.warp(canvas, self.code * np.asarray(chosen), coefficients, self.fill)
-        warped = canvas.active & chosen
+        # Pillow rounds a perspective otherwise than an affine map, and the kernel knows one by numbers other than 0.
+        perspective = coefficients[:, 6:] + 1e-300 if coefficients.shape[1] == 8 else (0.0, 0.0)
+        ops.add(Effect(self.code, matrix=coefficients[:, :6], perspective=perspective, fill=self.fill), chosen)
+        if self.mask_fill is not None:
+            warp_mask = partial(_warp_mask, on_mask, self.mask_fill)
+            ops.add(LibraryCall("warp the mask", None, warp_mask, arguments, ops.sizes), chosen)
 
-        def warp_mask(ids: Bytes, sample: int) -> Bytes:
-            if not warped[sample]:
-                return ids
-            fill = [self.mask_fill, 0, 0, 0][: ids.shape[2]] if self.mask_fill else None  # An id's bytes are planes.
-            planes = on_mask(sample, torch.from_numpy(ids.transpose(2, 0, 1).copy()), fill)
-            return np.ascontiguousarray(planes.numpy().transpose(1, 2, 0))
 
-        for track in canvas.masks:
-            track.call(warp_mask, track.sizes)
+def _warp_mask(on_mask: OnMask, mask_fill: int, ids: Bytes, *arguments: float) -> Bytes:
+    fill = [mask_fill, 0, 0, 0][: ids.shape[2]] if mask_fill else None  # An id's bytes are planes.
+    planes = on_mask(torch.from_numpy(ids.transpose(2, 0, 1).copy()), list(arguments), fill)
+    return np.ascontiguousarray(planes.numpy().transpose(1, 2, 0))
 
 
 def _centre_of(step: Any) -> Centre:
@@ -67,8 +70,8 @@ def _centre_of(step: Any) -> Centre:
     return x, y
 
 
-def _centres(canvas: Canvas, centre: Centre) -> Floats:
-    return canvas.sizes / 2 if centre is None else np.broadcast_to(centre[::-1], canvas.sizes.shape)
+def _centres(ops: OpList, centre: Centre) -> Floats:
+    return ops.sizes / 2 if centre is None else np.broadcast_to(centre[::-1], ops.sizes.shape)
 
 
 @rule("RandomRotation")
@@ -79,13 +82,13 @@ def random_rotation(step: Any, form: Form) -> Fused:
     return Fused(form, action, "random")
 
 
-def _rotate(canvas: Canvas, draws: Draws, degrees: Range, centre: Centre, warp: _Warp) -> None:
+def _rotate(ops: OpList, draws: Draws, degrees: Range, centre: Centre, warp: _Warp) -> None:
     angles = draws.between(*degrees)
 
-    def on_mask(sample: int, mask: torch.Tensor, fill: Any) -> Any:
-        return functional.rotate_mask(mask, float(angles[sample]), center=centre, fill=fill)
+    def on_mask(mask: torch.Tensor, own: list[float], fill: Any) -> Any:
+        return functional.rotate_mask(mask, own[0], center=centre, fill=fill)
 
-    warp.draw(canvas, effects.rotation(angles, _centres(canvas, centre)), on_mask)
+    warp.draw(ops, matrices.rotation(angles, _centres(ops, centre)), on_mask, angles[:, None])
 
 
 @rule("RandomAffine")
@@ -97,20 +100,19 @@ def random_affine(step: Any, form: Form) -> Fused:
     return Fused(form, partial(_affine, ranges=ranges, centre=_centre_of(step), warp=_Warp.of(step, form)), "random")
 
 
-def _affine(canvas: Canvas, draws: Draws, ranges: Sequence[Range], centre: Centre, warp: _Warp) -> None:
-    drawn = choices.affine(draws, canvas.sizes, *ranges)
+def _affine(ops: OpList, draws: Draws, ranges: Sequence[Range], centre: Centre, warp: _Warp) -> None:
+    drawn = choices.affine(draws, ops.sizes, *ranges)
     (angle, shear_x, shear_y), (right, down, scale) = np.radians(drawn[:, [0, 4, 5]].T), drawn[:, 1:4].T
     # The two shears and the rotation have determinant 1, so the inverse is their adjugate over the scale.
     cosine, sine = np.cos(angle - shear_y) / np.cos(shear_y), np.sin(angle - shear_y) / np.cos(shear_y)
-    slope, (y, x) = np.tan(shear_x), _centres(canvas, centre).T
+    slope, (y, x) = np.tan(shear_x), _centres(ops, centre).T
     a, b, d, e = np.array([np.cos(angle) - sine * slope, cosine * slope + np.sin(angle), -sine, cosine]) / scale
     c, f = x - a * (x + right) - b * (y + down), y - d * (x + right) - e * (y + down)
 
-    def on_mask(sample: int, mask: torch.Tensor, fill: Any) -> Any:
-        own = drawn[sample].tolist()
+    def on_mask(mask: torch.Tensor, own: list[float], fill: Any) -> Any:
         return functional.affine_mask(mask, own[0], own[1:3], own[3], own[4:], fill=fill, center=centre)
 
-    warp.draw(canvas, np.array([a, b, c, d, e, f]).T, on_mask)
+    warp.draw(ops, np.array([a, b, c, d, e, f]).T, on_mask, drawn)
 
 
 @rule("RandomPerspective")
@@ -121,14 +123,14 @@ def random_perspective(step: Any, form: Form) -> Fused:
     return Fused(form, action, "random")
 
 
-def _tilt(canvas: Canvas, draws: Draws, distortion: float, probability: float, warp: _Warp) -> None:
+def _tilt(ops: OpList, draws: Draws, distortion: float, probability: float, warp: _Warp) -> None:
     chosen = draws.chance(probability)
-    coefficients, solved = _perspectives(*choices.perspective_corners(draws, canvas.sizes, distortion))
+    coefficients, solved = _perspectives(*choices.perspective_corners(draws, ops.sizes, distortion))
 
-    def on_mask(sample: int, mask: torch.Tensor, fill: Any) -> Any:
-        return functional.perspective_mask(mask, None, None, fill=fill, coefficients=coefficients[sample].tolist())
+    def on_mask(mask: torch.Tensor, own: list[float], fill: Any) -> Any:
+        return functional.perspective_mask(mask, None, None, fill=fill, coefficients=own)
 
-    warp.draw(canvas, coefficients, on_mask, chosen & solved)
+    warp.draw(ops, coefficients, on_mask, coefficients, chosen & solved)
 
 
 def _perspectives(corners: Integers, moved: Integers) -> tuple[Floats, Flags]:

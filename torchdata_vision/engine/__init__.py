@@ -1,0 +1,1 @@
+"""Makes pixels: `realize` runs a list of operations on the pictures of a `PixelSource`."""

@@ -1,0 +1,147 @@
+"""The memory into which `realize` writes: tensors, masks or plain levels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..decoding.masks import ID_DTYPES
+from ..kernels import arena
+from ..kernels import parameters as p
+from ..kernels.arena import Arena, scratch
+from ..kernels.parameters import Integers
+from ..kernels.tables import look_up
+from ..ops.form import MaskField
+from ..ops.tensors import Convert
+from ..ops.track import Patch
+from .passes import UNSCALED, Passes
+
+Writer = Callable[[Arena, slice], None]  # Takes the windows of a slice of the samples.
+
+_STREAMED = 1 << 20  # A batch of this many bytes would only push everything else out of a core's own cache.
+_BITS = {2: np.int16, 4: np.int32}
+_FIRST_SLOT = np.zeros(1, np.int64)
+
+
+class Output(Protocol):
+    def writer(self, passes: Passes) -> Writer:
+        """A function that runs the passes into this memory. Threads may call it at once, for different samples."""
+
+
+def as_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """A view of the tensor. NumPy has no bfloat16, so int16 holds its bits."""
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+class Levels:
+    """New memory for H×W×C pictures of bytes, which `pictures` then holds. None has more than ``channels``."""
+
+    def __init__(self, sizes: Integers, channels: int) -> None:
+        frames, nbytes = arena.lay_out(arena.whole(sizes), channels)
+        self.pictures = Arena(np.empty(nbytes, np.uint8), frames)
+
+    def writer(self, passes: Passes) -> Writer:
+        pixels, frames = self.pictures
+
+        def write(windows: Arena, samples: slice) -> None:
+            offsets = frames[samples, arena.OFFSET].copy()
+            channels = passes.write(windows, samples.start, UNSCALED, p.INTERLEAVED, pixels, offsets)
+            frames[samples, arena.CHANNELS] = channels
+
+        return write
+
+
+@dataclass
+class Masks:
+    """``arrays[sample]`` has an array for the sample's mask or, if the field has reductions, one for each."""
+
+    field: MaskField
+    arrays: Sequence[Sequence[NDArray[Any]]]
+
+    def writer(self, passes: Passes) -> Writer:
+        reduced = [Passes(passes.track.every(*each)) for each in self.field.reductions] or [passes]
+
+        def write(windows: Arena, samples: slice) -> None:
+            for number, own in enumerate(reduced):
+                made = own.levels(windows, samples.start)
+                for place, arrays in enumerate(self.arrays[samples]):
+                    ids = made.picture(place)
+                    arrays[number][...] = ids.view(ID_DTYPES[ids.shape[2]])[:, :, 0]
+
+        return write
+
+
+@dataclass
+class Stacked:
+    """Sample i goes to ``images[slots[i]]``, of an N×C×H×W array with the type and layout that ``conversion`` gives."""
+
+    conversion: Convert
+    images: NDArray[Any]
+    slots: Integers
+
+    def writer(self, passes: Passes) -> Writer:
+        tensors = _TensorWriter(self.conversion, passes)
+        return lambda windows, samples: tensors.write(windows, samples.start, self.images, self.slots[samples])
+
+
+@dataclass
+class Separate:
+    """Sample i goes to the C×H×W array ``images[i]``, which has the type and layout that ``conversion`` gives."""
+
+    conversion: Convert
+    images: Sequence[NDArray[Any]]
+
+    def writer(self, passes: Passes) -> Writer:
+        tensors = _TensorWriter(self.conversion, passes)
+
+        def write(windows: Arena, samples: slice) -> None:
+            for place, image in enumerate(self.images[samples]):
+                window = Arena(windows.pixels, windows.frames[place : place + 1])
+                tensors.write(window, samples.start + place, image[None], _FIRST_SLOT)
+
+        return write
+
+
+class _TensorWriter:
+    def __init__(self, conversion: Convert, passes: Passes) -> None:
+        self._conversion, self._form, self._passes = conversion, conversion.form, passes
+        self._patches = passes.track.all_patches()
+
+    def write(self, windows: Arena, first: int, images: NDArray[Any], slots: Integers) -> None:
+        """Put the samples from ``first`` on into their slots of ``images``, N×C×H×W whatever its strides."""
+        floating, output, scaling = self._form.image.floating, self._form.output, self._conversion.scaling
+        rows = (images.transpose(0, 2, 3, 1) if output.channels_last else images).reshape(len(images), -1)
+        if floating and (output.pointwise or output.channels_last):
+            size, bits = rows.shape[1], _BITS[rows.itemsize]
+            planes = scratch("planes", len(slots) * size)
+            self._passes.write(windows, first, scaling, p.PLANAR, planes, np.arange(len(slots)) * size)
+            planes = planes.reshape(len(slots), images.shape[1], -1)
+            table = as_array(self._conversion.table).view(bits)
+            look_up[rows.itemsize](planes, table, output.channels_last, rows.view(bits), np.ascontiguousarray(slots))
+        else:
+            layout = p.FLOAT_STREAMED if len(images) > 1 and images.nbytes >= _STREAMED else p.FLOAT
+            layout = layout if floating else p.INTERLEAVED if output.channels_last else p.PLANAR
+            out = rows.reshape(-1).view(np.uint8)
+            self._passes.write(windows, first, scaling, layout, out, slots * (len(out) // len(images)))
+        for patch in self._patches:
+            self._overwrite(images, slots, first, patch)
+        if output.mean_image is not None:
+            for slot in slots.tolist():
+                images[slot] -= output.mean_image
+
+    def _overwrite(self, images: NDArray[Any], slots: Integers, first: int, patch: Patch) -> None:
+        """Apply a patch, whose values are in the units that the image had at its step."""
+        then, now, channels = patch.units, self._form.image, slice(self._form.image.channels)
+        gain = np.divide(now.scale, then.scale)[channels, None, None]
+        offset = np.array(now.shift)[channels, None, None] - np.array(then.shift)[channels, None, None] * gain
+        boxes, output = np.hstack([patch.begin, patch.end])[first : first + len(slots)], self._form.output
+        for place in np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1)).tolist():
+            top, left, bottom, right = boxes[place].tolist()
+            area = images[slots[place], :, top:bottom, left:right]
+            values = patch.values(first + place, area.shape)
+            values = values if then == now else values * gain + offset
+            values = values.astype(np.float32 if now.floating else np.uint8, copy=False)
+            area[...] = as_array(output.finish(torch.from_numpy(values))) if output.pointwise else values

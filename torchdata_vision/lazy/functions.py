@@ -1,0 +1,83 @@
+"""The functions of Pillow and torchvision that read a PIL image's pixels, where an op does the same.
+
+Each takes the library's arguments, and gives a lazy image, or None where the library must run itself.
+"""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import PIL.Image
+
+from ..decoding.headers import is_modest
+from ..kernels import parameters as p
+from ..ops.effects import Effect
+from ..ops.geometry import BORDERS
+from . import methods
+from .images import derive, trace_of
+from .recording import is_left_to_pillow
+from .trace import Trace
+
+Result = PIL.Image.Image | None
+
+
+def recordable(image: Any) -> Trace | None:
+    """The trace of a lazy RGB or grey image that is worth keeping lazy."""
+    trace = trace_of(image)
+    return trace if trace and trace.mode != "P" and not is_left_to_pillow(trace.origin.size) else None
+
+
+# Some of these start from a new image, which has no ``info``. So a later ``exif_transpose`` finds nothing to do.
+
+
+def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Result:
+    if (trace := recordable(img)) is None:
+        return None
+    sides = [padding] if isinstance(padding, int) else list(padding)
+    if len(sides) not in (1, 2, 4) or not all(type(side) is int and side >= 0 for side in sides):
+        return None
+    left, top, right, bottom = (sides * 4)[:4]
+    colour: list[Any] = [fill or 0] if fill is None or isinstance(fill, numbers.Real) else list(fill)
+    levels = methods.fill_levels(trace, tuple(map(int, colour * len(trace.mode) if len(colour) == 1 else colour)))
+    border, (width, height) = BORDERS[padding_mode], trace.size
+    once = border in (p.CONSTANT, p.EDGE) or (max(left, right) < width and max(top, bottom) < height)
+    if levels is None or not once or not is_modest(left + width + right, top + height + bottom):
+        return None
+    return derive(img, methods.padded(trace, top, left, bottom, right, border, levels), "pad", dict)
+
+
+def adjust_hue(img: Any, hue_factor: float) -> Result:
+    if (trace := recordable(img)) is None or not abs(hue_factor) <= 0.5 or not trace.may_round:
+        return None
+    return img if trace.mode == "L" else derive(img, trace.then(Effect(p.HUE, float(hue_factor))), "adjust_hue", dict)
+
+
+def to_grayscale(img: Any, num_output_channels: int) -> Result:
+    """For one channel, torchvision calls ``convert``, which is recorded anyway."""
+    if (trace := recordable(img)) is None or num_output_channels != 3:
+        return None
+    grey = trace.then(methods.TO_GREY) if trace.mode == "RGB" else methods.convert(trace, "RGB")
+    return grey and derive(img, grey, "to_grayscale", dict)
+
+
+def autocontrast(image: Any) -> Result:
+    trace = recordable(image)
+    return trace and derive(image, trace.then(Effect(p.AUTOCONTRAST, p.AS_PILLOW)), "ImageOps.autocontrast")
+
+
+def equalize(image: Any) -> Result:
+    trace = recordable(image)
+    return trace and derive(image, trace.then(Effect(p.EQUALIZE)), "ImageOps.equalize")
+
+
+def enhancing(code: int) -> Callable[[Any, float], Result]:
+    """For the ``enhance`` of the class of ``ImageEnhance`` that has this effect."""
+
+    def enhance(image: Any, factor: float) -> Result:
+        if (trace := recordable(image)) is None or not factor >= 0:
+            return None
+        if code != p.SATURATION or trace.mode == "RGB":
+            trace = trace.then(Effect(code, float(factor)))
+        return derive(image, trace, "ImageEnhance", dict if code in (p.BRIGHTNESS, p.CONTRAST) else None)
+
+    return enhance

@@ -1,1 +1,0 @@
-"""Images and tensors that record what anyone's code does to them, so that a whole batch can go through the kernels."""
