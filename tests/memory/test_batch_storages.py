@@ -16,7 +16,7 @@ from batching import COUNT, EXPECTED, assert_epoch, assert_intact, leases, loade
 from processes import FORK, PATIENCE, Child, descriptors, in_child
 from torch.utils.data import TensorDataset, default_collate
 
-from torchdata_vision.memory import regions
+from torchdata_vision.memory import copies
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The pool needs Linux.")
 
@@ -118,7 +118,7 @@ def test_every_use_has_the_outcome_that_it_has_on_a_stock_batch(strategy):
             assert outcome(use, our) == outcome(use, their), name
 
 
-def test_the_batches_of_a_hoard_are_shared_too():
+def test_batches_that_are_all_kept_are_shared_too():
     images, labels = list(loader_of(numbered(), 1))[-1]
     assert not pooled(images) and images.is_shared()
     assert_intact(images, labels)
@@ -127,7 +127,7 @@ def test_the_batches_of_a_hoard_are_shared_too():
 
 
 def test_past_the_limit_on_copies_they_are_private_and_outlast_a_move(monkeypatch):
-    monkeypatch.setattr(regions, "_MOST_COPIES", 0)
+    monkeypatch.setattr(copies, "_MOST_REGIONS", 0)
     images, labels = list(loader_of(numbered(), 1))[-1]
     view = images.numpy()
     assert not images.is_shared() and images.share_memory_().is_shared()

@@ -22,6 +22,7 @@ from batching import (
     PIXELS,
     assert_epoch,
     assert_intact,
+    fresh_arrays,
     leases,
     loader_of,
     numbered,
@@ -269,15 +270,6 @@ class Shards(IterableDataset):
             yield batch
 
 
-def fresh_arrays():
-    """`ImageArrays` as a process that has never had a pool would import it. For forked children only."""
-    parts = tuple(f"torchdata_vision.{part}" for part in ("loading", "pipeline", "datasets"))
-    for name in [name for name in sys.modules if name.startswith(parts)]:
-        del sys.modules[name]
-    torch.multiprocessing.reductions.init_reductions()
-    return importlib.import_module("torchdata_vision.datasets.arrays").ImageArrays
-
-
 def test_a_batch_outlives_a_dataset_that_was_made_in_the_worker():
     def load():
         assert_epoch(loader_of(Shards(fresh_arrays()), 1, batch_size=None, shuffle=False, prefetch_factor=4))
@@ -391,19 +383,12 @@ def without_such_locks():
     return fresh_arrays()
 
 
-def with_torchs_internals_moved():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(torch.utils.data._utils.fetch, "_MapDatasetFetcher")
-        return fresh_arrays()
-
-
 @pytest.mark.parametrize(
     ("hinder", "reason"),
     [
         (without_memfd, "not implemented"),
         (with_a_limit_on_file_size, "ulimit -f"),
         (without_such_locks, "Invalid argument"),
-        (with_torchs_internals_moved, "internals of torch"),
     ],
 )
 def test_where_the_pool_cannot_work_batches_take_the_ordinary_route(hinder, reason):
@@ -412,6 +397,20 @@ def test_where_the_pool_cannot_work_batches_take_the_ordinary_route(hinder, reas
         assert reason in obstacle()
         assert_epoch(loader_of(dataset), pool=False)
         assert_epoch(loader_of(Wrapper(dataset), 0), pool=False)
+        assert torch.equal(v2.RandomHorizontalFlip(1)(dataset.__getitems__([3])[0])[0], EXPECTED[3].flip(-1))
+
+    in_child(load)
+
+
+def test_where_torchs_fetcher_has_moved_batches_and_samples_stay_right():
+    def load():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delattr(torch.utils.data._utils.fetch, "_MapDatasetFetcher")
+            dataset = fresh_arrays()(PIXELS, range(COUNT), to_float())
+        for loader in loader_of(dataset), loader_of(Wrapper(dataset), 0):
+            images, labels = map(torch.cat, zip(*loader))
+            assert sorted(labels.tolist()) == list(range(COUNT))
+            assert_intact(images, labels)
         assert torch.equal(v2.RandomHorizontalFlip(1)(dataset.__getitems__([3])[0])[0], EXPECTED[3].flip(-1))
 
     in_child(load)

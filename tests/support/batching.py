@@ -1,6 +1,8 @@
 """A data set whose labels say what each image must be, and ways to tell where a batch lies."""
 
 import gc
+import importlib
+import sys
 
 import numpy as np
 import torch
@@ -22,9 +24,18 @@ def to_float(*steps):
 
 
 def numbered():
-    if leases():  # An earlier test's traceback may hold batches, which would count as a hoard.
+    if leases():  # An earlier test's traceback may hold batches, which would count against the limit on slots.
         gc.collect()
     return ImageArrays(PIXELS, range(COUNT), to_float())
+
+
+def fresh_arrays():
+    """`ImageArrays` as a process that has never had a pool would import it. For forked children only."""
+    parts = tuple(f"torchdata_vision.{part}" for part in ("_compat", "memory", "pipeline", "datasets"))
+    for name in [name for name in sys.modules if name.startswith(parts)]:
+        del sys.modules[name]
+    torch.multiprocessing.reductions.init_reductions()
+    return importlib.import_module("torchdata_vision.datasets.arrays").ImageArrays
 
 
 def loader_of(dataset, workers=2, context="fork", **options):

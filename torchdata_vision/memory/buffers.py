@@ -1,4 +1,4 @@
-"""Memory for batches, and its way from a worker to the training loop."""
+"""Allocates the tensors of a batch, in memory that is recycled once the batch is no longer used."""
 
 import contextlib
 import errno
@@ -12,20 +12,20 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from .._compat import torch_internals
+from .._compat.storages import can_customize
 from ..kernels.parameters import Bytes
 from . import pool, storages
-from .regions import ALIGNMENT, Region
+from .regions import ALIGNMENT
 
-Layout = tuple[tuple[int, ...], torch.dtype]
+Layout = tuple[tuple[int, ...], torch.dtype]  # The shape and type of one tensor.
 
 _RECYCLED = 1 << 20  # Below this, malloc reuses private memory well enough.
-_MOST_LENT = 16
+_MOST_LENT = 16  # Slots of the pool that users' code in one process may hold.
 _spares: deque[Bytes] = deque(maxlen=3)
 
 
 def _private(nbytes: int) -> Bytes:
-    """Private memory that is kept for the next batch once every view of it is gone."""
+    """Return memory of this process, which is kept for a later batch once every view of it is gone."""
     block = None
     for _ in range(len(_spares)):
         with contextlib.suppress(IndexError):  # Another thread was faster.
@@ -41,18 +41,11 @@ def _private(nbytes: int) -> Bytes:
     return memory
 
 
-def _shared(nbytes: int) -> Region | None:
-    try:
-        return own.claim(nbytes) if torch_internals.AVAILABLE and (own := pool.own_pool()) else None
-    except OSError:  # Out of descriptors or address space.
-        return None
-
-
 def pool_obstacle() -> str | None:
     """Why workers' batches take torch's ordinary, slower route here; None if they are recycled."""
     if sys.platform != "linux":
         return "it needs Linux"
-    if not torch_internals.AVAILABLE:
+    if not can_customize():
         return f"the internals of torch {torch.__version__} aren't those that it knows"
     try:
         (pool.own_pool() or pool.create()).probe()
@@ -64,36 +57,49 @@ def pool_obstacle() -> str | None:
 
 def may_lend() -> bool:
     """Whether users' code may be given tensors in the pool. Code that keeps them all soon gets no more."""
-    return torch_internals.AVAILABLE and (own := pool.own_pool()) is not None and own.held() < _MOST_LENT
+    return (own := pool.own_pool()) is not None and own.held() < _MOST_LENT
 
 
 def allocate(layouts: Sequence[Layout], *, outgoing: bool) -> list[torch.Tensor]:
-    """Uninitialised tensors, each with a storage of its own. ``outgoing`` ones will leave a worker."""
-    outgoing = (in_worker := get_worker_info() is not None) and outgoing
-    if outgoing and torch_internals.AVAILABLE:
-        storages.send_by_our_routes()
-    spans, total = [], 0
+    """Return an uninitialised, contiguous CPU tensor for each layout. Each has a storage of its own.
+
+    The caller owns them. Their memory, which is one piece, is reused only after every view of all of them is gone.
+
+    Args:
+        outgoing: Whether they will be sent from a worker to the training loop. If so, they lie in shared memory and
+            travel without a copy. Outside a worker it has no effect.
+    """
+    in_worker, recycles = get_worker_info() is not None, can_customize()
+    spans, total = [], 0  # The start and size of each, in bytes.
     for shape, dtype in layouts:
         size = math.prod(shape) * dtype.itemsize
         spans.append((total, size))
         total += size + -size % ALIGNMENT
-    if total <= (storages.SMALL if outgoing else _RECYCLED):
-        return [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in layouts]
-    if not outgoing:
-        if in_worker and torch_internals.AVAILABLE:
-            storages.expect_restacking(spans[0][1])
-        memory = _private(total)
-        return [_tensor(storages.private(memory[at : at + size]), *each) for each, (at, size) in zip(layouts, spans)]
-    if region := _shared(total):
-        return [_tensor(storages.shared(region, *span), *each) for each, span in zip(layouts, spans)]
-    # Shared now, not in the queue's thread, where a failure would hang the loop.
-    return [torch.empty(shape, dtype=dtype, device="cpu").share_memory_() for shape, dtype in layouts]
+    if in_worker and outgoing:
+        if recycles:
+            storages.install_reducer()
+        if total <= storages.SMALL:
+            return _ordinary(layouts)
+        if region := pool.claim(total):
+            return [_tensor(storages.shared(region, *span), *each) for each, span in zip(layouts, spans)]
+        # Shared now, not in the queue's thread, where a failure would hang the loop.
+        return [tensor.share_memory_() for tensor in _ordinary(layouts)]
+    if total <= _RECYCLED or not recycles:
+        return _ordinary(layouts)
+    if in_worker:
+        storages.expect_restacking(spans[0][1])
+    memory = _private(total)
+    return [_tensor(storages.private(memory[at : at + size]), *each) for each, (at, size) in zip(layouts, spans)]
 
 
 def channels_last(blank: torch.Tensor) -> torch.Tensor:
-    """A fresh N×C×H×W tensor's memory, laid out with the channels last."""
+    """Return a view of an uninitialised, contiguous N×C×H×W tensor that has the same shape and the channels last."""
     count, channels, height, width = blank.shape
     return blank.view(count, height, width, channels).permute(0, 3, 1, 2)
+
+
+def _ordinary(layouts: Sequence[Layout]) -> list[torch.Tensor]:
+    return [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in layouts]
 
 
 def _tensor(storage: torch.UntypedStorage, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

@@ -21,6 +21,7 @@ def _descriptors() -> dict[int, str]:
 
 
 def _inode_at(address: int) -> int | None:
+    """The inode of the file that this process has mapped at an address. None where the system doesn't say."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/maps").read_bytes().splitlines():
             span, _, _, _, inode, *_ = line.split(maxsplit=5)
@@ -30,7 +31,7 @@ def _inode_at(address: int) -> int | None:
 
 
 def locate(array: np.memmap[Any, Any]) -> tuple[list[str], Identity] | None:
-    """Paths that lead to the array's file, and what it is; None if there is none.
+    """Return paths that lead to the file that the array maps, and that file's identity. None if no path does.
 
     A mapping keeps a descriptor of its file. Where the system doesn't say which, any open file may be the one.
     """
@@ -47,6 +48,7 @@ def locate(array: np.memmap[Any, Any]) -> tuple[list[str], Identity] | None:
 
 
 def reopen(paths: list[str], identity: Identity, offset: int, nbytes: int) -> np.memmap[Any, Any]:
+    """Map bytes of the file that `locate` found, read-only, by the first path that still leads to it."""
     for path in paths:
         with contextlib.suppress(FileNotFoundError, PermissionError), open(path, "rb") as file:
             status = os.fstat(file.fileno())

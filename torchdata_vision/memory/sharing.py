@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from . import mapped_files
 from .regions import nameless_file
 
-_LARGE = 1 << 20
-_snapshots: dict[int, NDArray[Any]] = {}
+_LARGE = 1 << 20  # In bytes. Smaller arrays are pickled.
+_snapshots: dict[int, NDArray[Any]] = {}  # A shared copy for the id of each array that was sent to a child.
 
 
 class _Mapping(mmap.mmap):
@@ -35,6 +35,7 @@ class _Mapping(mmap.mmap):
 
     @property
     def unedited(self) -> bool:
+        """Whether this process still sees the file's bytes, so that a child may map the file instead."""
         return xxhash.xxh3_128_intdigest(self) == self.digest
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,6 +58,7 @@ class Rebuilt:
 
 
 def starting_child() -> bool:
+    """Whether the pickling in progress is for a process that is being started, and can be given descriptors."""
     return context.get_spawning_popen() is not None and sys.platform != "win32"
 
 
@@ -72,7 +74,11 @@ def _digest(array: NDArray[Any]) -> int:
 
 
 def shared(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy in memory that `for_child` passes on as it is; ``array`` itself if it is small or there is none."""
+    """Return a writable, contiguous copy that `for_child` passes on without copying it again.
+
+    Writes to it stay in the process that makes them. The result is ``array`` itself if that is small, or if no
+    shared memory can be had.
+    """
     if array.nbytes >= _LARGE and sys.platform != "win32":
         with contextlib.suppress(OSError), open(nameless_file("torchdata_vision data"), "r+b") as file:
             contiguous = np.ascontiguousarray(array)
@@ -95,7 +101,11 @@ def _snapshot(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def for_child(array: NDArray[Any]) -> Any:
-    """What to pickle for a starting child, whose own writes stay its own, as after a fork."""
+    """Return what to pickle in place of ``array`` while `starting_child` is true.
+
+    It unpickles as an array with today's values, on memory that all children share. A child's writes stay its own,
+    as after a fork, except that the array of a ``np.memmap`` arrives read-only.
+    """
     if array.nbytes < _LARGE or array.dtype.kind not in "buif":
         return array
     owner = _owner(array)

@@ -1,116 +1,122 @@
-"""Storages on our memory that behave as those of a stock worker's batch: shared already, so never moved.
+"""Torch storages on recycled memory, and how they travel between processes.
 
-torch takes a storage for shared only if it mapped the file itself, which it does anew for every batch. Any other it
-moves when asked to share it, even from a queue's thread while an operation runs, and frees the old memory.
+To users, one that comes from a worker behaves as that of a stock worker's batch: it is shared already, so it never
+moves. Call these functions only if ``_compat.storages.can_customize()`` is true.
 """
 
 import ctypes
-import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from .._compat import torch_internals
+from .._compat import storages as torch_storages
+from .._compat.storages import Reduction
 from ..kernels.parameters import Bytes
-from . import pool, regions
+from . import copies, pool
+from .regions import Region
 
 SMALL = 1 << 16  # Up to this many bytes leave a worker by value, so that keeping labels keeps no slot.
 
-_restacked = 0
+_restacked_bytes = 0
 
 
-def private(memory: Bytes) -> Any:
-    """Should torch move this storage, the old memory stays its own, for the sake of pointers that are in use."""
-    storage: Any = torch.from_numpy(memory).untyped_storage()
-    storage._first_memory = memory  # torch keeps a storage's attributes for as long as any tensor uses it.
+class _Place(NamedTuple):
+    region: Region
+    start: int  # In bytes.
+
+
+def private(memory: Bytes) -> torch.UntypedStorage:
+    """Return a storage on ``memory``. It keeps that alive even if torch moves it, since NumPy views may remain."""
+    storage = torch.from_numpy(memory).untyped_storage()
+    torch_storages.attach(storage, memory)
     return storage
 
 
-def shared(region: regions.Region, start: int, nbytes: int) -> Any:
+def shared(region: Region, start: int, nbytes: int) -> torch.UntypedStorage:
+    """Return a storage on some bytes of a region. It keeps the region alive, and is sent on without a copy."""
     storage = torch.from_numpy(region.memory[start : start + nbytes]).untyped_storage()
-    # Not a subclass, which torch's saving and copying refuse. Calling the weak reference returns the storage.
-    vars(storage).update(_place=(region, start), is_shared=_yes, share_memory_=weakref.ref(storage))
-    send_by_our_routes()
+    torch_storages.attach(storage, _Place(region, start))
+    torch_storages.mark_as_shared(storage)
+    install_reducer()
     return storage
 
 
-def _yes() -> bool:
-    return True
-
-
-def send_by_our_routes() -> None:
-    torch_internals.send_storages_with(_reduce)
+def install_reducer() -> None:
+    """From now on, this process sends our storages, and a worker its small ones, by the routes of this module."""
+    torch_storages.send_with(_reduce)
 
 
 def expect_restacking(nbytes: int) -> None:
-    """A worker's collate_fn is getting samples of so many bytes, and may stack them in memory of its own, as timm's do.
+    """Send a worker's ordinary storages of this size through the pool.
 
-    A copy into the pool then spares both processes the page faults of torch's fresh shared memory.
+    Its ``collate_fn`` is getting samples of so many bytes in all, and may stack them in memory of its own, as timm's
+    do. A copy into the pool then spares both processes the page faults of torch's fresh shared memory.
     """
-    global _restacked
-    _restacked = nbytes
-    send_by_our_routes()
+    global _restacked_bytes
+    _restacked_bytes = nbytes
+    install_reducer()
 
 
-def _copy_to_pool(storage: torch.UntypedStorage, own: pool.Pool, hoard: int) -> pool.Ticket | None:
-    try:
-        region = own.claim(storage.nbytes())
-    except OSError:
+def _reduce(storage: torch.UntypedStorage) -> Reduction | None:
+    """How to send a storage. None leaves it to torch."""
+    worker, owner = get_worker_info(), torch_storages.attached(storage)
+    place = owner if isinstance(owner, _Place) else None
+    if worker is None and place is None:
         return None
-    if region is None:
+    if storage.device.type != "cpu" or torch_storages.is_shared_by_torch(storage) or not storage.nbytes():
         return None
-    ctypes.memmove(region.memory.ctypes.data, storage.data_ptr(), storage.nbytes())
-    return own.ticket(region.memory.ctypes.data, storage.nbytes(), hoard)
-
-
-def _reduce(storage: torch.UntypedStorage) -> Any:
-    """How to send a storage; None leaves it to torch."""
-    worker, place = get_worker_info(), vars(storage).get("_place")
-    if (worker is None and place is None) or storage.device.type != "cpu" or torch.UntypedStorage.is_shared(storage):
-        return None
-    if not (nbytes := storage.nbytes()):
-        return None
-    if worker:  # In its queue's thread an exception would hang the loop, so none of these routes can fail.
-        if nbytes <= SMALL:
-            return _from_value, (ctypes.string_at(storage.data_ptr(), nbytes),)
-        # DataLoader itself holds up to two batches a worker while it puts them in order.
-        own, hoard = pool.own_pool(), 2 * worker.num_workers + 6
-        if ticket := own and own.ticket(storage.data_ptr(), nbytes, hoard):
-            return _from_ticket, tuple(ticket)
-        if own and nbytes == _restacked and place is None and (ticket := _copy_to_pool(storage, own, hoard)):
-            return _from_ticket, tuple(ticket)
-    if place is None or storage.data_ptr() != place[0].memory.ctypes.data + place[1]:  # Its memory was swapped.
+    if worker and (reduction := _reduce_in_worker(storage, worker.num_workers, may_copy=place is None)):
+        return reduction
+    if place is None or storage.data_ptr() != place.region.memory.ctypes.data + place.start:  # Its memory was swapped.
         return None
     # With this strategy a receiver doesn't depend on the sender's being alive, as it does for a descriptor.
     by_name = torch.multiprocessing.get_sharing_strategy() == "file_system"
-    return _from_region, (*place, nbytes, storage.clone() if by_name else None)
+    return _from_region, (*place, storage.nbytes(), storage.clone() if by_name else None)
 
 
-def _copy(data: Bytes) -> Any:
-    if not (place := regions.room_for_copy(len(data))):
+def _reduce_in_worker(storage: torch.UntypedStorage, workers: int, may_copy: bool) -> Reduction | None:
+    """By value, or as a ticket for the pool. Neither may fail: in the queue's thread, an exception hangs the loop."""
+    address, nbytes = storage.data_ptr(), storage.nbytes()
+    if nbytes <= SMALL:
+        return _from_value, (ctypes.string_at(address, nbytes),)
+    if (own := pool.own_pool()) is None:
+        return None
+    slot_limit = 2 * workers + 6  # DataLoader itself holds up to two batches a worker while it puts them in order.
+    ticket = own.ticket(address, nbytes, slot_limit)
+    if ticket is None and may_copy and nbytes == _restacked_bytes and (region := pool.claim(nbytes)):
+        ctypes.memmove(region.memory.ctypes.data, address, nbytes)
+        ticket = own.ticket(region.memory.ctypes.data, nbytes, slot_limit)
+    return None if ticket is None else (_from_ticket, tuple(ticket))
+
+
+def _copy_of(data: Bytes) -> torch.UntypedStorage:
+    """In shared memory outside the pool or, where there is no more of that, in private memory."""
+    if not (room := copies.reserve(len(data))):
         return private(data.copy())
-    region, start = place
+    region, start = room
     region.memory[start : start + len(data)] = data
     return shared(region, start, len(data))
 
 
-def _from_value(data: bytes) -> Any:
-    return _copy(np.frombuffer(data, np.uint8))
+def _from_value(data: bytes) -> torch.UntypedStorage:
+    return _copy_of(np.frombuffer(data, np.uint8))
 
 
-def _from_ticket(*fields: Any) -> Any:
+def _from_ticket(*fields: Any) -> torch.UntypedStorage:
     ticket = pool.Ticket(*fields)
-    region, hoarding = pool.redeem(ticket)
-    if hoarding:
-        return _copy(region.memory[ticket.offset : ticket.offset + ticket.nbytes])
+    region, over_limit = pool.redeem(ticket)
+    if over_limit:
+        return _copy_of(region.memory[ticket.offset : ticket.offset + ticket.nbytes])
     return shared(region, ticket.offset, ticket.nbytes)
 
 
-def _from_region(region: regions.Region | None, start: int, nbytes: int, spare: torch.UntypedStorage | None) -> Any:
+def _from_region(
+    region: Region | None, start: int, nbytes: int, fallback: torch.UntypedStorage | None
+) -> torch.UntypedStorage:
     if region:
         return shared(region, start, nbytes)
-    if spare is None:
+    if fallback is None:
         raise ConnectionError("The process that sent this tensor has ended. Keep it alive until the tensor arrives.")
-    return spare
+    return fallback
