@@ -1,7 +1,8 @@
 """Every hook that the package puts into another library.
 
 A hook replaces a function in the place where its callers look it up, so it reaches a step wherever that is held or
-built. It is there only while some thread makes a batch, and for any other thread it is the original.
+built. The one on DataLoader's fetcher stays. Any other is there only while some thread makes a batch, and for other
+threads it does what the original does.
 
 Most of what steps do to a lazy image needs no hook, since they call its methods. The hooks are on the few functions
 that would read its pixels instead. Each is tried on a small picture when it is first used, and stays out of the way if
@@ -24,7 +25,7 @@ from PIL import ImageEnhance, ImageOps
 from torchvision import tv_tensors
 from torchvision.transforms import functional, v2
 
-from ._compat import tensor_objects
+from ._compat import fetchers, tensor_objects
 from ._compat import torchvision_functions as torchvisions
 from ._compat.assumptions import assumption
 from .kernels import parameters as p
@@ -88,6 +89,22 @@ class Hooks:
             self._users -= 1
             for hook in () if self._users else self._all():
                 hook.take_out()
+
+
+# Fetching
+
+
+def around_fetches(fetch: Callable[[Any, Any, Any], Any]) -> Hook:
+    """From now on, have every DataLoader of a map-style data set call ``fetch(original, fetcher, indices)``."""
+
+    def wrap(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        return functools.wraps(original)(
+            lambda fetcher, possibly_batched_index: fetch(original, fetcher, possibly_batched_index)
+        )
+
+    hook = Hook(fetchers.fetcher_class(), "fetch", wrap)
+    hook.put_in()
+    return hook
 
 
 # Recording

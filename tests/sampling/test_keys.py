@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 from torchdata_vision import ImageArrays, ReproducibleSampler, fuse, make_loader
 from torchdata_vision.sampling.keys import draw_keys, peek_keys
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "error:A wrapper's|Steps")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "error:Steps")
 NOISE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
 CROP = v2.Compose([v2.RandomCrop(2), v2.PILToTensor()])
 
@@ -91,13 +91,13 @@ def test_a_subset_keeps_labels_with_their_pictures():
 
 
 @pytest.mark.parametrize("outer", [lambda inner: inner, lambda inner: Subset(inner, range(6))], ids=["", "Subset"])
-def test_a_key_that_is_lost_is_reported_and_draws_stay_random(outer):
+def test_a_getitems_that_hides_the_samples_gets_draws_that_differ_and_repeat(outer):
     class Sorting(Wrapper):
         def __getitems__(self, indices):
             return self.dataset.__getitems__(sorted(map(int, indices)))
 
-    with pytest.warns(UserWarning, match="repeats the order but not the augmentation"):
-        assert len(epoch(outer(Sorting(twins(6), 6)), 3).unique(dim=0)) == 6
+    first, second = (epoch(outer(Sorting(twins(6), 6)), 3, workers) for workers in (0, 2))
+    assert len(first.unique(dim=0)) == 6 and first.equal(second)
 
 
 def test_a_step_that_reads_a_data_set_repeats_too():

@@ -3,29 +3,27 @@
 import copy
 import enum
 from collections.abc import Sequence
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import get_worker_info
 
-from .._compat import torch_internals
 from ..memory import sharing
 from ..memory.collation import Collated, Sample, collate, keeping_layout
 from ..memory.pool import process_pool
 from ..pipeline.ahead import Ahead
 from ..pipeline.explanation import Explanation, explain
 from ..pipeline.pipeline import Fault, Pipeline, Settings, Transform, positions
+from ..sampling import requests
 from ..sampling.keys import current_rank
-from ..sampling.outer_keys import with_keys
+from ..sampling.requests import with_keys
 from ..sources import labels, urls
 from ..sources.table import Table, state_to_pickle
+from .fetching import BatchDataset
 from .options import checked
-
-_ahead: ContextVar[tuple[Any, Any]] = ContextVar("ahead", default=(None, None))  # A data set, and its `Ahead`.
 
 
 class Default(enum.Enum):
@@ -38,13 +36,12 @@ class Default(enum.Enum):
 DEFAULT = Default.RECIPE  # The source's standard recipe.
 
 
-class ImageSource(Dataset[Any]):
+class ImageSource(BatchDataset):
     """A sample is ``(transform(image), target_transform(target))``, the image being a PIL image."""
 
     transform: Transform | None = None
     target_transform: Transform | None = None
     classes: list[str] | None = None
-    _parent_rank: int | None = None
     _guesses_well = True
 
     def __init__(
@@ -98,44 +95,39 @@ class ImageSource(Dataset[Any]):
         lines = [f"{name}: {value}".replace("\n", "\n    ") for name, value in shown.items() if value is not None]
         return "\n    ".join([_heading(self), *lines])
 
-    def __add__(self, other: Dataset[Any]) -> Any:
-        from .joined import Joined  # It is built on this class.
-
-        return Joined([self, other])
-
     def __getitem__(self, index: int) -> Any:
-        owner, ahead = _ahead.get()
-        if owner is not self or ahead.keyed:  # Or else it is known that no key is behind the request.
-            (index,) = with_keys([index])
-        pipeline = self._make_pipeline()
-        sample = ahead.fetch(pipeline, index) if owner is self else pipeline.fetch([index], self._parent_rank)[0]
+        (index,), pipeline = with_keys([index]), self._make_pipeline()
+        ahead = self._ahead(pipeline, index)
+        sample = ahead.fetch(pipeline, index) if ahead else pipeline.fetch([index], self._parent_rank)[0]
         if pipeline.settings.channels_last:
             return keeping_layout([sample])[0]
         # In a worker it is probably on its way to default_collate, through a wrapper or a subclass.
         return tuple(sample) if isinstance(sample, Sample) and not get_worker_info() else sample
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        """The samples of a batch. DataLoader calls this."""
-        indices, collated = with_keys(indices), torch_internals.feeds_default_collate()
-        channels_last = self._pipeline_settings.channels_last
-        if len(indices) > 1 and is_subclassed(self):
-            samples = self._through_subclass(indices)
-            samples = [Collated(collate(samples, keep_layout=channels_last))] if collated else samples
-        elif len(indices) and not is_subclassed(self) and not (pipeline := self._make_pipeline()).takes_turns:
+    def _ahead(self, pipeline: Pipeline, index: int) -> Ahead | None:
+        """The batch that this sample probably belongs to. After one bad guess, the data set guesses no more."""
+        if (request := requests.current.get()) is None:
+            return None
+        if id(self) not in request.ahead:
+            guesses = self._guesses_well and Ahead.may_pay(pipeline, request.indices, index)
+            ahead = Ahead(pipeline, request.keyed_indices(), self._parent_rank) if guesses else None
+            request.ahead[id(self)] = ahead
+            if ahead:
+                request.afterwards.append(lambda: setattr(self, "_guesses_well", not ahead.was_wasted))
+        return request.ahead[id(self)]  # type: ignore[no-any-return]
+
+    def _read_batch(self, indices: Sequence[int], collated: bool) -> list[Any]:
+        indices, channels_last = with_keys(indices), self._pipeline_settings.channels_last
+        if len(indices) and (pipeline := self._joinable_pipeline()):
             samples = pipeline.fetch(indices, self._parent_rank, collated)
         else:
-            samples = [self[index] for index in indices]
+            samples = requests.Request(indices, indices).one_by_one(self)
+            if collated and len(samples) > 1 and is_subclassed(self):
+                samples = [Collated(collate(samples, keep_layout=channels_last))]
         return keeping_layout(samples) if channels_last else samples
 
-    def _through_subclass(self, indices: Sequence[int]) -> list[Any]:
-        ahead = Ahead(indices, self._parent_rank)
-        token = _ahead.set((self if self._guesses_well else None, ahead))
-        try:
-            samples = [self[index] for index in indices]
-        finally:
-            _ahead.reset(token)
-        self._guesses_well = self._guesses_well and ahead.paid_off
-        return samples
+    def _joinable_pipeline(self) -> Pipeline | None:
+        return None if is_subclassed(self) or (pipeline := self._make_pipeline()).takes_turns else pipeline
 
     def explain(self) -> str:
         """Say how each step runs and why, and what share of the data the cache can hold.

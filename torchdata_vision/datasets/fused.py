@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
+from torch.utils.data import ConcatDataset, IterableDataset
 
-from .._compat import torch_internals
+from .._compat import collate_rules
 from ..errors import UnreadableError
 from ..hooks import recording_with
 from ..lazy import finishing
@@ -23,12 +23,13 @@ from ..reading import surveys
 from ..reading.open_image import Opener
 from ..reading.reader import Caching, Reader
 from ..sampling.keys import KeyedIndex, draw_keys
-from ..sampling.outer_keys import with_keys
+from ..sampling.requests import with_keys
 from ..sampling.seeding import Seeder
 from ..sources.opened import OpenedFiles
 from ..sources.paths import PathLike
 from ..sources.table import Table
 from .base import ImageSource
+from .fetching import BatchDataset, reads_batches
 
 _EXPLAINED = 8
 _NOT_OPENED = (
@@ -41,9 +42,10 @@ def _blame(index: Any, error: UnreadableError) -> None:
     raise type(error)(f"Sample {index}: {error}" if index is not None else str(error)) from error
 
 
-class FusedDataset(Dataset[Any]):
+class FusedDataset(BatchDataset):
     """Attributes that it lacks are read from, and written to, the data set that it wraps."""
 
+    _draws_as_stock_code = True
     _fused: Any
     _fused_opener: Opener
     _fused_threads: int
@@ -89,17 +91,16 @@ class FusedDataset(Dataset[Any]):
             finally:
                 outer.opener = before
         recording = Recording(self._fused_opener, self._fused_threads)
-        (sample,) = self._record(_keyed([index]), recording, together=False)
+        (sample,) = self._record(with_keys([index]), recording, together=False)
         finishing.finish(recording, _blame)
         return sample
 
-    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
-        """The samples of a batch. DataLoader calls this."""
+    def _read_batch(self, indices: Sequence[Any], collated: bool) -> list[Any]:
         recording, jobs = Recording(self._fused_opener, self._fused_threads), list[finishing.Job]()
-        samples = self._record(_keyed(indices), recording)
+        samples = self._record(with_keys(indices), recording)
         if len(indices) > 1:
             self._fused_first.advise(_advice(recording))
-        if torch_internals.feeds_default_collate() and torch_internals.has_only_known_rules():
+        if collated and not collate_rules.has_users_rules():
             samples = [Collated(finishing.collate(samples, jobs))]
         finishing.finish(recording, _blame, jobs)
         return samples
@@ -111,7 +112,7 @@ class FusedDataset(Dataset[Any]):
             seeds = seeder.seeds(draw_keys(indices)[0], 0) if keyed else [0] * len(indices)
             samples = []
             try:
-                if together and len(indices) and _reads_batches(dataset):
+                if together and len(indices) and reads_batches(dataset):
                     seeder.seed(seeds[0])
                     samples = dataset.__getitems__(indices)
                 else:
@@ -148,17 +149,6 @@ class FusedDataset(Dataset[Any]):
 
 def _advice(recording: Recording) -> str:
     return _NOT_OPENED if not recording.last_opened else "" if recording.recorded else NOTHING_FUSED
-
-
-def _keyed(indices: Sequence[Any]) -> Sequence[Any]:
-    return with_keys(indices) if all(isinstance(index, int | np.integer) for index in indices) else indices
-
-
-def _reads_batches(dataset: Any) -> bool:
-    """torch's Subset has ``__getitems__`` whether or not there is a use for it."""
-    while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
-        dataset = dataset.dataset
-    return callable(getattr(dataset, "__getitems__", None))
 
 
 def fuse_dataset(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._compat import collate_rules
 from ..engine.outputs import Output, Separate, Stacked, as_array
 from ..engine.realize import realize
 from ..engine.values import as_tensor
@@ -54,7 +55,7 @@ def collate(samples: list[Any], jobs: list[Job]) -> Any:
                 stacked[slot] = each
         return stacked
 
-    return collation.collate_with(samples, stack)
+    return collate_rules.collate_with(samples, stack)
 
 
 def finish(recording: Recording, blame: Blame, jobs: Sequence[Job] = ()) -> None:

@@ -1,6 +1,5 @@
 """What ``default_collate`` does with our samples."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torchvision import tv_tensors
 
-from .._compat import torch_internals
+from .._compat import collate_rules
 from . import buffers
 from .storages import SMALL
 
@@ -18,7 +17,7 @@ _MOST_COLUMNS = 64  # A longer list holds tokens or the like.
 
 @dataclass(frozen=True)
 class Collated:
-    """A finished batch. Only DataLoader's own collation is ever given one, and it unwraps it."""
+    """A finished batch, in place of its samples. No code of the user's ever sees one."""
 
     batch: Any
 
@@ -38,7 +37,7 @@ class ChannelsLastSample(Sample):
     __slots__ = ()
 
 
-if not TYPE_CHECKING and not torch_internals.AVAILABLE:
+if not TYPE_CHECKING and not collate_rules.can_be_extended():
     # torchvision's steps would pass over a subclass that isn't registered, and change nothing.
     Sample = ChannelsLastSample = tuple
 
@@ -89,19 +88,12 @@ def stack(columns: Columns, tensors: list[torch.Tensor], keep_layout: bool = Fal
     return stacked
 
 
-def collate_with(samples: list[Any], stack: Callable[[list[torch.Tensor]], torch.Tensor | None]) -> Any:
-    """``default_collate``, with each column of tensors offered to ``stack`` first."""
-    return torch_internals.collate_with(samples, None, stack)
-
-
-def collate(column: list[Any], rules: torch_internals.Rules | None = None, keep_layout: bool = False) -> Any:
+def collate(column: list[Any], rules: collate_rules.Rules | None = None, keep_layout: bool = False) -> Any:
     """``default_collate``, into recycled memory."""
     plain = [tuple(each) if type(each) in (Sample, ChannelsLastSample) else each for each in column]
-    return torch_internals.collate_with(plain, rules, partial(stack, Columns(plain), keep_layout=keep_layout))
+    return collate_rules.collate_with(plain, partial(stack, Columns(plain), keep_layout=keep_layout), rules)
 
 
-torch_internals.register_collation(Collated, lambda wrapped, _: wrapped[0].batch)
-torch_internals.register_collation(Sample, collate)
-torch_internals.register_collation(ChannelsLastSample, partial(collate, keep_layout=True))
-torch_internals.register_as_tuple(Sample)
-torch_internals.register_as_tuple(ChannelsLastSample)
+if collate_rules.can_be_extended():
+    collate_rules.register_tuple(Sample, collate)
+    collate_rules.register_tuple(ChannelsLastSample, partial(collate, keep_layout=True))

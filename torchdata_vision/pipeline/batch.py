@@ -72,7 +72,7 @@ class Batch:
         return values
 
     def samples(self, targets: list[Any] | None) -> list[Any]:
-        """What ``__getitems__`` returns. There are no ``targets`` where masks stand for them."""
+        """The samples or, if it can be collated at once, one `Collated`. Where there are masks, ``targets`` is None."""
         if self._collated and not self._values:  # Making sample objects would cost CIFAR more than its pixels do.
             form, images, masks = self._stacked()
             if targets is not None:

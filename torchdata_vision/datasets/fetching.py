@@ -1,0 +1,171 @@
+"""How a DataLoader's request for a batch reaches our data sets, through torch's containers and users' wrappers.
+
+DataLoader prefers a data set's ``__getitems__`` to its ``__getitem__``. That isn't enough: ``ConcatDataset`` has none,
+``Subset`` drops the sampler's keys, and a wrapper that forwards attributes would seem to have ours, and be skipped.
+So a hook on torch's fetcher calls `fetch`. For a data set that has nothing of ours, it does what torch does.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Dataset, StackDataset, Subset
+
+from .. import hooks
+from .._compat import collate_rules, fetchers
+from ..kernels.parameters import Integers
+from ..memory.collation import Collated
+from ..pipeline.joining import Share, serve_joined
+from ..pipeline.pipeline import Pipeline, positions
+from ..sampling.keys import draw_keys, own_rank
+from ..sampling.requests import Request, are_whole, inheriting, with_keys
+
+
+class BatchDataset(Dataset[Any]):
+    """A data set of ours, which makes a batch faster than its samples one at a time."""
+
+    _parent_rank: int | None = None  # In a spawned worker: the rank of the process that started it.
+    _draws_as_stock_code = False  # If so, its samples must be made in torch's order, among those of other data sets.
+
+    def _read_batch(self, indices: Sequence[Any], collated: bool) -> list[Any]:
+        """The samples. If they are to be ``collated`` by torch's rules, it may give one `Collated` instead."""
+        raise NotImplementedError
+
+    def _joinable_pipeline(self) -> Pipeline | None:
+        """Its pipeline, if that alone makes its samples, so that it can share a batch with other data sets."""
+        return None
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+        """The samples of a batch."""
+        return self._read_batch(indices, collated=False)
+
+
+def fetch(stock_fetch: Callable[[Any, Any], Any], fetcher: Any, asked: Any) -> Any:
+    """One batch for a DataLoader. ``stock_fetch`` is torch's own way to it."""
+    if not fetcher.auto_collation:
+        with Request([asked], [asked], place=0):
+            return stock_fetch(fetcher, asked)
+    if not isinstance(asked, list):  # A batch sampler may give any iterable.
+        if not (_has_ours(fetcher.dataset) or _skips_a_wrapper(fetcher.dataset)):
+            return stock_fetch(fetcher, asked)
+        asked = list(asked)
+    dataset, indices = fetcher.dataset, asked
+    while _is_subset(dataset):
+        dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+    request, collated = Request(indices, asked), collate_rules.is_stock(fetcher.collate_fn)
+    if _reads_our_way(dataset):
+        samples = dataset._read_batch(request.keyed_indices(), collated)
+    elif _is_concatenation(dataset) and _has_ours(dataset) and are_whole(indices):
+        samples = _read_joined(dataset, request, collated)
+    elif indices is asked and not (request.is_keyed or _skips_a_wrapper(dataset)):
+        with request:
+            return stock_fetch(fetcher, asked)
+    elif reads_batches(dataset):
+        with request:
+            samples = dataset.__getitems__(indices)
+    else:
+        samples = request.one_by_one(dataset)
+    finished = type(samples) is list and samples and type(samples[0]) is Collated
+    return samples[0].batch if finished else fetcher.collate_fn(samples)
+
+
+def _is_subset(dataset: Any) -> bool:
+    """Whether it is torch's, or a subclass that reads as that does."""
+    kind = type(dataset)
+    return isinstance(dataset, Subset) and (kind.__getitem__, kind.__getitems__) == (
+        Subset.__getitem__,
+        Subset.__getitems__,
+    )
+
+
+def _is_concatenation(dataset: Any) -> bool:
+    kind = type(dataset)
+    return getattr(kind, "__getitem__", None) is ConcatDataset.__getitem__ and not hasattr(kind, "__getitems__")
+
+
+def _method_of(dataset: Any) -> tuple[Any, Any]:
+    """The function behind its ``__getitems__``, and the object that this is bound to."""
+    method = getattr(dataset, "__getitems__", None)
+    return getattr(method, "__func__", None), getattr(method, "__self__", None)
+
+
+def _reads_our_way(dataset: Any) -> bool:
+    function, owner = _method_of(dataset)
+    return function is BatchDataset.__getitems__ and owner is dataset
+
+
+def _skips_a_wrapper(dataset: Any) -> bool:
+    """Whether calling its ``__getitems__`` would reach one of ours past the ``__getitem__`` of some wrapper."""
+    function, owner = _method_of(dataset)
+    if owner is not dataset:
+        return _leads_to_ours(owner)
+    return any(map(_skips_a_wrapper, _members(dataset))) if function is not None else False
+
+
+def _members(dataset: Any) -> Sequence[Any]:
+    """The data sets to which one of torch's containers hands its ``__getitems__`` on."""
+    if isinstance(dataset, StackDataset):
+        return list(dataset.datasets.values() if isinstance(dataset.datasets, dict) else dataset.datasets)
+    return [dataset.dataset] if isinstance(dataset, Subset) else []
+
+
+def _leads_to_ours(dataset: Any) -> bool:
+    if dataset is None:
+        return False
+    return isinstance(dataset, BatchDataset) or any(_leads_to_ours(_method_of(each)[1]) for each in _members(dataset))
+
+
+def reads_batches(dataset: Any) -> bool:
+    """Whether its ``__getitems__`` is to be called. torch's Subset has one whether or not there is a use for it."""
+    while _is_subset(dataset):
+        dataset = dataset.dataset
+    return callable(getattr(dataset, "__getitems__", None)) and not _skips_a_wrapper(dataset)
+
+
+def _has_ours(dataset: Any) -> bool:
+    if _is_concatenation(dataset):
+        return any(map(_has_ours, dataset.datasets))
+    return _has_ours(dataset.dataset) if _is_subset(dataset) else _reads_our_way(dataset)
+
+
+def _parts(dataset: Any, slots: Integers, indices: Integers) -> Iterator[tuple[Any, Integers, Integers]]:
+    """Each data set within these containers that has samples in these slots, with its slots and its own indices."""
+    if _is_concatenation(dataset):
+        indices = positions(indices.tolist(), len(dataset))
+        starts, owners = [0, *dataset.cumulative_sizes], np.searchsorted(dataset.cumulative_sizes, indices, "right")
+        for owner in np.unique(owners).tolist():
+            yield from _parts(dataset.datasets[owner], slots[owners == owner], indices[owners == owner] - starts[owner])
+    elif (
+        _is_subset(dataset)
+        and _has_ours(dataset)
+        and are_whole(inner := [dataset.indices[at] for at in indices.tolist()])
+    ):
+        yield from _parts(dataset.dataset, slots, positions(inner, len(dataset.dataset)))
+    else:
+        yield dataset, slots, indices
+
+
+def _read_joined(dataset: ConcatDataset[Any], request: Request, collated: bool) -> list[Any]:
+    """If all its parts can, they write into one batch. Draws follow the outer index."""
+    count = len(request.indices)
+    parts = list(_parts(dataset, np.arange(count), positions(request.indices, len(dataset))))
+    pipelines = [part._joinable_pipeline() if _reads_our_way(part) else None for part, _, _ in parts]
+    shares = [Share(pipeline, slots, own) for pipeline, (_, slots, own) in zip(pipelines, parts) if pipeline]
+    if len(shares) == len(parts) and len({share.pipeline.plan.fields for share in shares}) == 1:
+        keys, seeded = draw_keys(with_keys(request.outer), own_rank(parts[0][0]._parent_rank))
+        return serve_joined(shares, keys, seeded, collated)
+    samples: dict[int, Any] = {}
+    for part, slots, own in parts:
+        if _reads_our_way(part) and not part._draws_as_stock_code:
+            indices = inheriting(own.tolist(), [request.outer[slot] for slot in slots.tolist()])
+            samples.update(zip(slots.tolist(), part._read_batch(indices, collated=False)))
+    rest = [slot for slot in range(count) if slot not in samples]
+    others = Request([request.indices[slot] for slot in rest], [request.outer[slot] for slot in rest])
+    samples.update(zip(rest, others.one_by_one(dataset)))
+    return [samples[slot] for slot in range(count)]
+
+
+if fetchers.can_be_hooked():
+    hooks.around_fetches(fetch)
+else:  # Nothing could then keep a wrapper from being skipped.
+    BatchDataset.__getitems__ = None  # type: ignore[assignment, method-assign]
