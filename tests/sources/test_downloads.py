@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import tarfile
 import threading
+import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -102,6 +103,16 @@ def test_half_extracted_flowers_are_downloaded_again(server, root):
     (fake_flowers(root) / "flowers-102/jpg/image_00002.jpg").unlink()
     get_flowers(root, server.url)
     assert server.requests == ["102flowers.tgz"]
+
+
+def test_a_mirrors_password_is_never_shown(server, root, monkeypatch):
+    logged, mirror = [], server.url.replace("//", "//me:hush@")
+    monkeypatch.setattr(pooch.get_logger(), "info", lambda *parts: logged.append(str(parts)))
+    server.faults += ["unavailable"] * (downloads.RETRIES + 1)
+    with pytest.raises(OSError, match="503") as caught:
+        get_cifar(root, mirror)
+    assert logged and "hush" not in "".join([*logged, *traceback.format_exception(caught.value)])
+    get_cifar(root, mirror)
 
 
 def test_faults_are_retried(server, root, monkeypatch):

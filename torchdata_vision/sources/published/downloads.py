@@ -17,6 +17,7 @@ import pooch
 
 from ...errors import DownloadError
 from ..paths import PathLike
+from ..urls import shown
 
 TIMEOUT = 30.0  # Seconds of silence from the server, not of the whole transfer.
 RETRIES = 3
@@ -61,20 +62,23 @@ def fetch(path: Path, base_url: str, md5: str, mirror: PathLike | None = None) -
         # pooch's temporary file is private to its owner; a new one follows the umask, as shared data must.
         os.remove(output)
         if remote:
-            pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=TIMEOUT)(url, output, fetcher)
+            pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=TIMEOUT)(
+                source + path.name, output, fetcher
+            )
         else:
-            shutil.copyfile(os.path.expanduser(url), output)
+            shutil.copyfile(os.path.expanduser(source + path.name), output)
 
     with _staging(path.parent) as staging:
         registry = {path.name: f"md5:{md5}"}
-        fetcher = pooch.Pooch(staging, source, registry, retry_if_failed=RETRIES if remote else 0)
+        # pooch logs the address that it is given.
+        fetcher = pooch.Pooch(staging, shown(source), registry, retry_if_failed=RETRIES if remote else 0)
         try:
             os.replace(fetcher.fetch(path.name, downloader=transfer), path)
         except (OSError, ValueError) as error:
             raise DownloadError(
-                f"Can't download {source}{path.name}: {error}\nTry again, pass mirror= a base URL or "
-                f"a folder that has the official file, or put it at {path} yourself."
-            ) from error
+                f"Can't download {shown(source)}{path.name}: {shown(str(error))}\nTry again, pass mirror= a base URL "
+                f"or a folder that has the official file, or put it at {path} yourself."
+            ) from None  # The cause may hold a mirror's password.
 
 
 def extract(archive: Path, name: str) -> None:
