@@ -92,7 +92,8 @@ def _serve(listener: socket.socket, folder: Path) -> None:
                 body, status = read(name[1:]), "200 OK"
                 if wanted := request.partition("bytes=")[2].partition("\r")[0]:
                     first, last = map(int, wanted.split("-"))
-                    body, status = body[first : last + 1], "206 Partial Content"
+                    status = f"206 Partial Content\r\nContent-Range: bytes {first}-{last}/{len(body)}"
+                    body = body[first : last + 1]
                 await asyncio.sleep(DELAY)
                 writer.write(f'HTTP/1.1 {status}\r\nETag: "1"\r\nContent-Length: {len(body)}\r\n\r\n'.encode())
                 writer.write(body if method == "GET" else b"")

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from torchdata_vision import ImageFolder, ImageRecords, ReproducibleSampler, load_config, make_loader
 from torchdata_vision.cli import app
-from torchdata_vision.sources.records import parquet
+from torchdata_vision.sources.records import parquet, row_groups
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # It is read on import.
 datasets, pa = pytest.importorskip("datasets"), pytest.importorskip("pyarrow")
@@ -73,8 +73,10 @@ def test_a_dataset_keeps_its_selection_and_order(sources):
     for (image, text), row in zip(ours, chosen):
         assert np.array_equal(image, row["image"]) and text == row["text"]
     assert ImageRecords(chosen).targets.tolist() == list(chosen["kind"])
-    with pytest.warns(UserWarning, match="own transform is not run"):
-        assert ImageRecords(chosen.with_transform(lambda rows: 1 / 0))[0][1] == chosen[0]["kind"]
+    relabelled = chosen.with_transform(lambda rows: 1 / 0)
+    with pytest.raises(ValueError, match=r"would not be run.*with_format\(None\)"):
+        ImageRecords(relabelled)
+    assert ImageRecords(relabelled.with_format(None))[0][1] == chosen[0]["kind"]
     with pytest.raises(TypeError, match=r"splits: \['train'\]"):
         ImageRecords(datasets.DatasetDict(train=chosen))
     with pytest.raises(TypeError, match="streaming"):
@@ -108,7 +110,7 @@ def test_doubt_lists_the_choices(photos, sources, tmp_path):
     path = write_tar(tmp_path / "a.tar", {"0.jpg": data, "0.mask.png": data, "0.txt": b"a", "0.json": b"1"}.items())
     for options, message in [
         ({}, r"image= with one of \['jpg', 'mask.png'\]"),
-        ({"image": "jpg"}, r"label= with one of \['txt', 'json'\]"),
+        ({"image": "gif;webp"}, "no pictures called 'gif;webp'"),
         ({"image": "jpg", "label": "cls"}, "no label called 'cls'"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -144,38 +146,32 @@ def test_incomplete_records_are_not_passed_over(photos, tmp_path):
     members = {"README.md": b"", "0.jpg": data, "0.cls": b"0", "1.cls": b"1", "2.cls": b"2", "2.png": data}
     dataset = ImageRecords(write_tar(tmp_path / "a.tar", members.items()))
     assert dataset.targets.tolist() == [0, 1, 2] and [fault.index for fault in dataset.verify()] == [1]
-    with pytest.raises(ValueError, match="no sound 'cls' for 3"):
-        ImageRecords(write_tar(tmp_path / "b.tar", [*members.items(), ("3.jpg", data)]))
-    with pytest.raises(ValueError, match="side by side"):  # Sorted by extension.
-        ImageRecords(
-            write_tar(tmp_path / "c.tar", {"0.jpg": data, "1.jpg": data, "0.cls": b"0", "1.cls": b"1"}.items())
-        )
+    dataset = ImageRecords(write_tar(tmp_path / "b.tar", [*members.items(), ("3.jpg", data)]))
+    assert [fault.index for fault in dataset.verify()] == [1, 3]
 
 
 def test_other_writers_tables(photos, tmp_path):
     data, labels = zip(*rows_of(photos))
-    table = pa.table({"png": pa.array([b"", *data, None], pa.large_binary()), "y": [0, *labels, 0]}).slice(1)
+    table = pa.table({"png": pa.array([b"", *data, None], pa.large_binary()), "target": [0, *labels, 0]}).slice(1)
     for name, compression in ("a.arrow", None), ("b.arrow", "zstd"):
         with pa.ipc.new_file(
             tmp_path / name, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
         ) as f:
             f.write_table(table, 5)
     datasets.Dataset(table).to_parquet(tmp_path / "a.parquet")
-    for name in "a.arrow", "a.parquet":
+    for name in "a.arrow", "b.arrow", "a.parquet":
         dataset = ImageRecords(tmp_path / name, CROP)
         assert [fault.index for fault in dataset.verify()] == [12]
         assert_same(dataset.subset(range(12)), photos)
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-100])
         with pytest.raises(ValueError, match=f"{name} can't be read"):
             ImageRecords(tmp_path / name)
-    with pytest.raises(ValueError, match="is compressed"):
-        ImageRecords(tmp_path / "b.arrow")
 
 
 def test_a_row_group_is_read_once_with_a_cache_and_waste_is_reported_without(photos, sources, monkeypatch):
-    monkeypatch.setattr(parquet._Held, "get", lambda *_: None)
-    monkeypatch.setattr(parquet, "_GROUPS_TO_JUDGE", 1)
-    monkeypatch.setattr(parquet, "_WASTE_TO_WARN", 1.5)
+    monkeypatch.setattr(row_groups._RecentGroups, "get", lambda *_: None)
+    monkeypatch.setattr(row_groups, "_GROUPS_TO_JUDGE", 1)
+    monkeypatch.setattr(row_groups, "_WASTE_TO_WARN", 1.5)
     with pytest.warns(UserWarning, match="whole row group.*cache=True"):
         ImageRecords(sources["parquet"])[0]
     dataset, opened, original = ImageRecords(sources["parquet"], cache=True), [], parquet._open
@@ -193,7 +189,7 @@ def large(photos, tmp_path, monkeypatch):
         {"image": [data[at % 12] for at in range(499)], "label": range(499), "sorted": np.arange(499) // 99}
     )
     datasets.Dataset(table).to_parquet(path := tmp_path / "large.parquet", batch_size=10)
-    monkeypatch.setattr(parquet, "_HELD_BYTES", 12 * path.stat().st_size // 50)
+    monkeypatch.setattr(row_groups, "_HELD_BYTES", 12 * path.stat().st_size // 50)
     return path
 
 
@@ -255,15 +251,15 @@ def test_sizes_past_the_limits_are_refused(sources, tmp_path, monkeypatch):
         ImageRecords(tmp_path / "a.parquet")
     with pytest.raises(ValueError, match="the limit is 16,777,216"):
         ImageRecords(write_tar(tmp_path / "a.tar", {"0.jpg": b"a", "0.txt": bytes(17 << 20)}.items()))
-    monkeypatch.setattr(parquet, "_LARGEST_GROUP", 100)
+    monkeypatch.setattr(row_groups, "_LARGEST_GROUP", 100)
     with pytest.raises(ValueError, match="row group of over 100 bytes"):
         ImageRecords(sources["parquet"])
 
 
 def test_a_missing_extra_is_named(sources, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    monkeypatch.delitem(sys.modules, "torchdata_vision.sources.records.arrow")
-    monkeypatch.delattr("torchdata_vision.sources.records.arrow")
+    monkeypatch.delitem(sys.modules, "torchdata_vision.sources.records.arrow", raising=False)
+    monkeypatch.delattr("torchdata_vision.sources.records.arrow", raising=False)
     with pytest.raises(ImportError, match=r"pip install 'torchdata-vision\[arrow\]'"):
         ImageRecords(sources["parquet"])
 

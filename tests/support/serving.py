@@ -38,10 +38,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_response(fault or 404)
             self.send_header("Content-Length", "0")
             return self.end_headers()
-        body, ranged = path.read_bytes(), server.ranges and re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
-        body = body[int(ranged[1]) : int(ranged[2]) + 1] if ranged else body
+        whole, ranged = path.read_bytes(), server.ranges and re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        body = whole[int(ranged[1]) : int(ranged[2]) + 1] if ranged else whole
         self.send_response(206 if ranged else 200)
         self.send_header("Content-Length", str(len(body)))
+        if ranged:
+            self.send_header("Content-Range", f"bytes {ranged[1]}-{int(ranged[1]) + len(body) - 1}/{len(whole)}")
         self.send_header("ETag", f'"{path.stat().st_mtime_ns}"')
         self.end_headers()
         if self.command == "GET":
@@ -75,6 +77,30 @@ def http_server(folder, delay=0.0):
             yield server
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def scripted_server(reply):
+    """``reply(request)`` gives the status, the headers and the body. A header that is None is left out."""
+
+    class Handler(_Handler):
+        def do_GET(self):
+            self.server.requests.append((self.command, self.path))
+            status, headers, body = reply(self)
+            self.send_response_only(status)
+            for name, value in (headers := {"Content-Length": len(body), **headers}).items():
+                if value is not None:
+                    self.send_header(name, str(value))
+            self.close_connection = headers["Content-Length"] is None
+            self.end_headers()
+            if self.command != "HEAD":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+    with http_server(None) as server:
+        server.RequestHandlerClass = Handler
+        yield server
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import tarfile
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
@@ -34,6 +35,12 @@ def write_numbered(photos, folder, count=1024):
     for shard, part in enumerate(np.array_split(np.arange(count), 4)):
         records = {at: {"jpg": rows[at % len(rows)][0], "cls": b"%d" % labels[at]} for at in part}
         write_tar(folder / f"{shard}.tar", [(f"{at}.{key}", records[at][key]) for at in part for key in records[at]])
+
+
+def level_png(level):
+    """A small picture that one number identifies."""
+    Image.new("RGB", (8, 8), (level,) * 3).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def rows_of(photos):

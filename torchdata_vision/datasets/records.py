@@ -32,12 +32,18 @@ class _Names(Paths):
 
 
 class ImageRecords(ImageFiles):
-    """WebDataset shards, Parquet or Arrow files, or a Hugging Face ``Dataset``, read in place and in any order.
+    """WebDataset shards, Parquet, Arrow or Feather files, or a Hugging Face ``Dataset``, read in any order.
 
     Args:
         source: A path or URL, with any globs and brace ranges; a list of them; or a ``datasets.Dataset``.
-        image: The pictures' column or extension. None finds it, or raises and lists the choices.
-        label: Likewise. A list gives a tuple for each sample, and ``[]`` the label -1.
+        image: The pictures' column or extension, or in a shard several, as "jpg;png". None takes the only one.
+        label: The labels' column or extension. A list gives a tuple for each sample, and ``[]`` the label -1.
+            None takes the field whose name or type says that it is the label or the caption.
+
+    A record that lacks its picture or its label is a bad sample, under ``on_error``.
+
+    Raises:
+        ValueError: ``image`` or ``label`` is None and can't be told. The message lists the fields.
 
     `ImageFiles` describes the other ``options``.
     """

@@ -1,9 +1,11 @@
 """A source whose bytes the cache keeps as they are: they are dear to fetch, and far smaller than their pixels."""
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import PIL.Image
 
 from ..cache.records import Record, Sighting
 from ..cache.store import Cache
@@ -14,8 +16,21 @@ from ..sources.source import Source
 from . import surveys
 
 
+def _decodes(data: bytes) -> bool:
+    """Whether the bytes are a whole picture, and not an error page or a download that was cut."""
+    try:
+        with PIL.Image.open(io.BytesIO(data)) as image:
+            image.draft("L", (1, 1))  # A JPEG is then read to its end at a fraction of the cost.
+            image.load()
+    except Exception:  # Pillow's plugins answer damaged data with errors of many types.
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class KeptEncoded:
+    """A `Source` that serves the bytes of ``source`` from ``cache``, and adds those that it lacks."""
+
     source: Source
     cache: Cache
 
@@ -83,7 +98,9 @@ class KeptEncoded:
         if isinstance(data, bytes) and data and self.source.identities(row)[0] == seen.identity:
             if damaged:
                 self.cache.discard(seen, data, damaged)
-            if not (content := self.cache.recognise(seen, data)).pack:
+            # A record's bytes are checked against its file as they are read, so reading again would give the same.
+            content = self.cache.recognise(seen, data)
+            if not content.pack and (isinstance(self.source, Records) or (not self.cache.full and _decodes(data))):
                 self.cache.keep(seen, content, np.frombuffer(data, np.uint8)[None, :, None], (1, 1), self._examples)
             if damaged:
                 self.cache.publish()

@@ -45,7 +45,10 @@ def _identify(store: Store, path: str) -> bytes | UnreadableError:
 
 
 def identity_of(path: str, status: os.stat_result) -> bytes:
-    """Empty for a file that has only just changed: another write within this tick would leave the times as they are."""
+    """Bytes that change whenever this local file may have, from its ``os.stat``.
+
+    They are empty for a file that has only just changed: another write within this tick would leave its times alone.
+    """
     changed = status.st_ctime_ns
     if abs(time.time_ns() - changed) < (_TICK if changed % 1_000_000_000 else _COARSE_TICK):
         return b""
@@ -56,6 +59,8 @@ def identity_of(path: str, status: os.stat_result) -> bytes:
 
 @dataclass(frozen=True)
 class Files:
+    """The `Source` for pictures that have paths."""
+
     paths: Paths
     store: Store
 
@@ -72,6 +77,7 @@ class Files:
     def identities(self, indices: Integers) -> list[bytes | UnreadableError]:
         if members := self.store.members(paths := self.paths.at(indices)):
             return members[0].identities(members[1])
+        self.store.check_versions(paths)
         return [_identify(self.store, path) for path in paths]
 
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:

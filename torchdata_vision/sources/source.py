@@ -12,17 +12,18 @@ class Source(Protocol):
 
     @property
     def home(self) -> str:
-        """The place that holds them all."""
+        """The folder or URL that holds all the pictures. It names their cache."""
 
     def __len__(self) -> int: ...
 
     def names(self, indices: Integers) -> list[str]:
-        """As messages show them."""
+        """A name for each picture, for messages and the cache's keys. It holds no secret."""
 
     def identities(self, indices: Integers) -> Sequence[bytes | UnreadableError]:
-        """Bytes that differ between pictures and change whenever one may have, found without reading it."""
+        """Bytes that differ between pictures and change whenever one may have, found without fetching it."""
 
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
         """Each picture's bytes, in order. Only a few are read before they are taken, which bounds memory."""
 
-    def take(self, indices: Integers) -> Self: ...
+    def take(self, indices: Integers) -> Self:
+        """A source of the pictures at ``indices``, in that order."""

@@ -1,100 +1,98 @@
-"""Arrow's tables as Hugging Face lays them out. Importing this needs pyarrow."""
+"""Arrow's own files and streams, which Feather and Hugging Face write."""
 
-import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from ...errors import MachineError, UnreadableError
-from ..stores.blobs import Blob
-from ..stores.tars import NOWHERE, Span, check_span, checksum
-from .choices import choose_image, choose_labels
-from .rows import Shard
-from .targets import Encoded, encode
+from ...errors import UnreadableError
+from ...kernels.parameters import Integers
+from ..stores.blobs import Blob, BlobFile
+from ..stores.members import NOWHERE, Span, check_span, checksum
+from ..stores.replies import changed
+from .row_groups import check_groups
+from .shards import Choice, Shard
+from .tables import choose_columns, contents, read_labels
 
-try:
-    import pyarrow as pa
-except ImportError as error:
-    raise ImportError("Parquet and Arrow files need pyarrow. Run: pip install 'torchdata-vision[arrow]'") from error
-
-
-def _is_picture(kind: Any) -> bool:
-    if pa.types.is_struct(kind):
-        return kind.get_field_index("bytes") >= 0 and _is_picture(kind.field("bytes").type)
-    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+_VIEW = np.dtype([("size", "<i4"), ("prefix", "<i4"), ("buffer", "<i4"), ("offset", "<i4")])
+_LONGEST_INLINE = 12  # Bytes that a view holds itself.
 
 
-def contents(column: Any) -> Any:
-    """The bytes in an array of pictures."""
-    return column.flatten()[column.type.get_field_index("bytes")] if pa.types.is_struct(column.type) else column
+def _addresses(pictures: Any) -> tuple[Integers, Integers]:
+    """Where in memory each value of a binary array starts, and its size. A null's are meaningless."""
+    kind, rows = pictures.type, np.arange(pictures.offset, pictures.offset + len(pictures))
+    if pa.types.is_dictionary(kind):
+        starts, sizes = _addresses(contents(pictures.dictionary))
+        chosen = pictures.indices.fill_null(0).to_numpy()
+        return starts[chosen], sizes[chosen]
+    _, layout, *buffers = pictures.buffers()
+    if pa.types.is_fixed_size_binary(kind):
+        return layout.address + rows * kind.byte_width, np.full(len(rows), kind.byte_width)
+    bases = np.array([buffer.address if buffer else 0 for buffer in buffers] or [0], np.int64)
+    if pa.types.is_binary_view(kind):
+        views = np.frombuffer(layout, _VIEW, rows[-1] + 1)[rows]
+        outside = bases.take(views["buffer"], mode="clip") + views["offset"]
+        inline = layout.address + rows * _VIEW.itemsize + 4
+        return np.where(views["size"] > _LONGEST_INLINE, outside, inline), views["size"].astype(np.int64)
+    offsets = np.frombuffer(layout, np.int64 if pa.types.is_large_binary(kind) else np.int32, rows[-1] + 2)
+    return bases[0] + offsets[rows].astype(np.int64), (offsets[rows + 1] - offsets[rows]).astype(np.int64)
 
 
-def choose_columns(
-    name: str, schema: Any, image: str | None, label: Sequence[str] | None, features: Any = None
-) -> tuple[str, list[str], list[str] | None]:
-    """The picture's column, the labels', and the names of the classes."""
-    if features is None:
-        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    kinds = {column: each.get("_type") for column, each in features.items() if isinstance(each, dict)}
-    binary = [field.name for field in schema if _is_picture(field.type)]
-    pictures = [column for column in binary if kinds.get(column) == "Image" and image is None] or binary
-    image = choose_image(name, image, pictures, schema.names)
-    others = [column for column in schema.names if column not in binary]
-    classed = [column for column in others if kinds.get(column) == "ClassLabel"]
-    label = choose_labels(name, label, others, schema.names, classed)
-    return image, label, features[label[0]].get("names") if len(label) == 1 and label[0] in classed else None
+def _spans(pictures: Any, whole: Any) -> Integers | None:
+    """Arrow reads in place, so addresses tell where pictures lie in the file. None if they were decompressed."""
+    layout = pictures.buffers()[1]  # Offsets, views or indices: even a column of nulls has them.
+    if len(pictures) and layout and not 0 <= layout.address - whole.address < whole.size:
+        return None
+    spans = np.tile(np.array(NOWHERE, np.int64), (len(pictures), 1))
+    if pictures.null_count < len(pictures):
+        starts, sizes = _addresses(pictures)
+        held = pictures.is_valid().to_numpy(zero_copy_only=False) & (sizes > 0)
+        starts, sizes = starts[held] - whole.address, sizes[held]
+        if ((starts < 0) | (starts + sizes > whole.size)).any():
+            return None
+        spans[held] = np.stack([starts, starts + sizes, sizes, 0 * sizes], axis=1)
+    return spans
 
 
-def label_columns(name: str, table: Any, label: Sequence[str]) -> list[Encoded]:
-    def encoded(title: str) -> Encoded:
-        if (column := table[title]).null_count:
-            problem = f"has {column.null_count:,} rows with no {title!r}. Fill them in, or pass another label=."
-            raise UnreadableError.of(name, problem)
-        if pa.types.is_integer(column.type):
-            return Encoded(column.cast(pa.int64()).to_numpy())
-        if pa.types.is_floating(column.type):
-            return Encoded(column.to_numpy())
-        try:
-            return encode(column.to_pylist())
-        except TypeError as error:
-            problem = f"has {column.type} in {title!r}. A label holds numbers or text: pass another label=."
-            raise UnreadableError.of(name, problem) from error
-
-    return list(map(encoded, label))
-
-
-def scan_arrow(blob: Blob, image: str | None, label: Sequence[str] | None) -> Shard:
-    """Arrow reads in place, so the addresses of its arrays tell where each picture lies in the file."""
+def scan_arrow(blob: Blob, choice: Choice) -> Shard:
+    """Its places are the `Span` of each picture or, in a compressed file, its record batches as groups."""
     whole = pa.py_buffer(blob.read(0, blob.size)) if blob.remote else pa.memory_map(blob.location).read_buffer()
-    if whole[:6].to_pybytes() == b"ARROW1":
-        table = pa.ipc.open_file(whole).read_all()
-    else:
-        table = pa.ipc.open_stream(whole).read_all()
-    image, label, classes = choose_columns(blob.name, table.schema, image, label)
-    table.select([image, *label]).validate(full=True)
-    places = [np.zeros((0, 4), np.int64)]
-    for chunk in filter(len, map(contents, table[image].chunks)):
-        _, offsets, data = chunk.buffers()
-        kind = np.int64 if pa.types.is_large_binary(chunk.type) else np.int32
-        bounds = np.frombuffer(offsets, kind, chunk.offset + len(chunk) + 1)[chunk.offset :].astype(np.int64)
-        sizes, start = np.diff(bounds), data.address - whole.address if data else 0
-        if data and not 0 <= start <= blob.size - bounds[-1]:
-            raise UnreadableError.of(blob.name, "is compressed. Write it again with compression='uncompressed'.")
-        spans = np.stack([start + bounds[:-1], start + bounds[1:], sizes, 0 * sizes], axis=1)
-        spans[chunk.is_null().to_numpy(zero_copy_only=False)] = NOWHERE
-        places.append(spans)
-    spans = np.concatenate(places)
-    if blob.remote:  # A local file's times are checked at each read instead.
-        spans[:, 3] = [checksum(whole[start:end]) for start, end in spans[:, :2].tolist()]
-    if len(spans) and (spans[:, 2] < 0).all():
-        raise UnreadableError.of(blob.name, "holds no pictures, at most their paths. Pass a loaded datasets.Dataset.")
-    return Shard(image, label, classes, len(table), spans, None, label_columns(blob.name, table, label))
+    is_file = whole[:6].to_pybytes() == b"ARROW1"
+    reader = pa.ipc.open_file(whole) if is_file else pa.ipc.open_stream(whole)
+    image, label, classes = choose_columns(blob.name, reader.schema, choice)
+    stored = [name for name in dict.fromkeys(label) if name in reader.schema.names]
+    spans, groups, labels, grouped = [np.zeros((0, 4), np.int64)], [], [], False
+    for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+        batch.select([image, *stored]).validate(full=True)
+        groups.append((len(batch), batch[image].nbytes))
+        labels.append(batch.select(stored))
+        if (found := _spans(contents(batch[image]), whole)) is not None:
+            spans.append(found)
+        elif is_file:
+            grouped = True
+        else:
+            problem = "is a compressed stream, which can only be read from its start."
+            raise UnreadableError.of(blob.name, f"{problem} Write it again with pyarrow.feather.write_feather.")
+    count = sum(rows for rows, _ in groups)
+    places = np.array(groups, np.int64) if grouped else np.concatenate(spans)
+    if grouped:
+        check_groups(blob.name, places, "chunksize=100")
+    elif blob.remote:  # A local file's times are checked at each read instead.
+        places[:, 3] = [checksum(whole[start:end]) for start, end in places[:, :2].tolist()]
+    table = pa.Table.from_batches(labels, pa.schema(map(reader.schema.field, stored)))
+    packed, unlabelled = read_labels(blob.name, table, count, label, choice.partition)
+    return Shard(image, label, count, places, packed, unlabelled, classes, fields=reader.schema.names, grouped=grouped)
 
 
-def read_arrow_cell(blob: Blob, name: str, span: Span) -> bytes:
+def read_cell(blob: Blob, name: str, span: Span) -> bytes:
     check_span(name, span)
     data = blob.read(span.start, span.end)
     if blob.remote and checksum(data) != span.check:
-        raise MachineError(f"{name} has changed since the data set was made. Make the data set again.")
+        raise changed(blob.name)
     return data
+
+
+def read_batch(blob: Blob, number: int, column: str) -> Any:
+    """One record batch's pictures, as an Arrow array."""
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    return pa.ipc.open_file(BlobFile(blob, ahead=False), options=options).get_batch(number)[column]

@@ -1,8 +1,7 @@
 """A loaded ``datasets.Dataset``, read through its own Arrow view, so that its selection and order hold."""
 
 import os
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from ...kernels.parameters import Integers
 from ..files import Files
 from ..paths import PackedPaths
 from ..stores.store import Store
-from .arrow import choose_columns, label_columns
 from .rows import Records
-from .targets import Encoded
+from .shards import Choice, Shard
+from .tables import choose_columns, read_labels
 
 _ROWS_AT_ONCE = 64
 
@@ -34,7 +33,7 @@ class DatasetRows(Records):
         return [f"{self.home}[{row}].{self._column}" for row in indices.tolist()]
 
     def _cells(self, indices: Integers) -> tuple[list[bytes | UnreadableError | None], Files]:
-        """None stands for the next of the files: a data set made from a folder holds only paths."""
+        """Each row's bytes, and the files of the rows that hold only a path. None stands for the next of those."""
         cells = self._rows[indices.tolist()][self._column].to_pylist() if len(indices) else []
         found, paths = list[bytes | UnreadableError | None](), []
         for name, cell in zip(self.names(indices), cells):
@@ -70,12 +69,16 @@ def _table_of(dataset: Any, columns: list[str]) -> Any:
     return dataset.select_columns(columns).with_format("arrow")[:]
 
 
-def open_dataset(
-    dataset: Any, image: str | None, label: Sequence[str] | None, store: Store
-) -> tuple[Records, list[Encoded], list[str] | None]:
+def open_dataset(dataset: Any, choice: Choice, store: Store) -> tuple[Records, Shard]:
+    """Its pictures, and its labels as one shard that has no places."""
     if dataset.format["type"] == "custom":
-        warnings.warn("The Dataset's own transform is not run. Pass the steps as transform=.", stacklevel=4)
+        raise ValueError(
+            "The Dataset has a transform of its own, which would not be run. Pass dataset.with_format(None), and the "
+            "steps as transform= and target_transform=."
+        )
     features = dataset.features
-    image, label, classes = choose_columns("The Dataset", features.arrow_schema, image, label, features.to_dict())
-    table = _table_of(dataset, label) if label else None
-    return DatasetRows(dataset, image, store), label_columns("The Dataset", table, label), classes
+    image, label, classes = choose_columns("The Dataset", features.arrow_schema, choice, features.to_dict())
+    table = _table_of(dataset, list(dict.fromkeys(label))) if label else None
+    packed, unlabelled = read_labels("The Dataset", table, len(dataset), label, {})
+    shard = Shard(image, label, len(dataset), np.zeros(0, np.int64), packed, unlabelled, classes)
+    return DatasetRows(dataset, image, store), shard

@@ -1,83 +1,78 @@
 """From what the user named to records: patterns to files, and files to their format."""
 
-import functools
-import glob
+import itertools
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from braceexpand import braceexpand
+import numpy as np
 from tqdm import tqdm
 
-from ...errors import DataNotFoundError
 from ..stores.blobs import Blob
 from ..stores.indexes import indexed
 from ..stores.remote import Remote, concurrently
 from ..stores.store import Store
 from ..stores.tars import read_tar_member
-from ..urls import is_url, is_web, shown, without_query
-from .rows import Records, Shard, Spans
+from ..urls import is_url, shown, without_query
+from .fields import field_error, label_remedy
+from .patterns import expand
+from .ranges import ByteRanges
+from .rows import PartlyLabelled, Records
+from .shards import Choice, Shard
 from .targets import targets_of
-from .web_shards import scan_web_shard
+from .webdataset import scan_shard
 
-FORMAT = re.compile(r"\.(?:(parquet|arrow)|tar|tgz|tar\.\w+)$", re.IGNORECASE)
-
-
-def _expand(pattern: str, remote: Remote) -> list[str]:
-    if not is_url(pattern):
-        pattern = os.path.abspath(os.path.expanduser(pattern))
-        if os.path.isfile(pattern):
-            return [pattern]
-    found = []
-    for each in braceexpand(pattern, escape=False):
-        if is_web(each) and "*" in without_query(each):
-            raise ValueError(f"{shown(each)} can't be matched, as HTTP has no listings. Use a range: {{000..099}}.")
-        if is_web(each) or not re.search(r"[*?[]", each):
-            found.append(each)
-        elif matches := remote.glob(each) if is_url(each) else glob.glob(each, recursive=True):
-            found += sorted(matches)
-        else:
-            raise DataNotFoundError(f"No file matches {shown(each)}. Correct the pattern.")
-    return found
+FORMAT = re.compile(r"\.(?:(parquet|arrow|feather)|tar|tgz|tar\.\w+)$", re.IGNORECASE)
+_FILES_TO_JUDGE = 8  # If these have no picture or no label at all, the others aren't scanned.
 
 
-def _format(locations: list[str]) -> tuple[Callable[..., Shard], Callable[[list[Blob], list[Shard]], Records]]:
+def _format_of(locations: list[str]) -> str:
     kinds = set()
     for location in locations:
         if not (found := FORMAT.search(without_query(location))):
             raise ValueError(
-                f"{shown(location)} is not a .tar, .parquet or .arrow file. For a folder of them, give a pattern, "
-                "such as 'data/train-*.parquet'. For the Hugging Face Hub, pass what datasets.load_dataset gives "
-                "(pip install 'torchdata-vision[datasets]')."
+                f"{shown(location)} is not a .tar, .parquet, .arrow or .feather file. For a folder of them, give a "
+                "pattern, such as 'data/train-*.parquet'. For the Hugging Face Hub, pass what datasets.load_dataset "
+                "gives (pip install 'torchdata-vision[datasets]')."
             )
-        kinds.add((found[1] or "tar").lower())
+        kinds.add((found[1] or "tar").lower().replace("feather", "arrow"))
     if len(kinds) != 1:
         raise ValueError(f"source names {' and '.join(sorted(kinds)) or 'no'} files. Give files of one format.")
-    if "tar" in kinds:
-        return scan_web_shard, functools.partial(Spans, reader=read_tar_member)
-    from . import arrow, parquet
-
-    if "arrow" in kinds:
-        return arrow.scan_arrow, functools.partial(Spans, reader=arrow.read_arrow_cell)
-    return parquet.scan_parquet, parquet.RowGroups
+    return kinds.pop()
 
 
-def _open_files(
-    patterns: Iterable[Any], image: str | None, label: Sequence[str] | None, remote: Remote
-) -> tuple[Records, list[Shard]]:
-    locations = [location for pattern in patterns for location in _expand(os.fspath(pattern), remote)]
-    scan, assemble = _format(locations)
+def _check_fields(blob: Blob, shards: list[Shard]) -> None:
+    """Raise if no record has a picture, or no picture a label. That is a wrong name, and not so many bad samples."""
+    if not (shards := [shard for shard in shards if shard.count]):
+        return
+    fields = list(dict.fromkeys(field for shard in shards for field in shard.fields))
+    pictured = [np.ones(shard.count, bool) if shard.grouped else shard.places[:, 2] >= 0 for shard in shards]
+    if not any(rows.any() for rows in pictured):
+        problem = f"has no pictures called {shards[0].image!r}" if shards[0].image else "has no pictures"
+        remedy = "Pass image= with one that holds them or, if there are only paths, pass a loaded datasets.Dataset."
+        raise field_error(blob.name, problem, fields, remedy)
+    if not any(np.delete(rows, shard.unlabelled).any() for rows, shard in zip(pictured, shards)):
+        names = " and ".join(map(repr, shards[0].label))
+        problem = f"has no label called {names} beside any picture, or none that can be read"
+        raise field_error(blob.name, problem, fields, label_remedy(fields))
+
+
+def _scan_all(
+    locations: list[str], choices: list[Choice], scan: Callable[[Blob, Choice], Shard], remote: Remote
+) -> tuple[list[Blob], list[Shard]]:
+    """The files that hold any record, and what is in them."""
     each: Any = concurrently if any(map(is_url, locations)) else map
     blobs = list(each(lambda location: Blob.at(location, remote), locations))
 
-    def read(blob: Blob) -> Shard:
-        return Shard.from_index(indexed(blob, repr((image, label)), lambda _: scan(blob, image, label).to_index()))
+    def read(at: int) -> Shard:
+        return Shard.from_index(indexed(blobs[at], repr(choices[at]), lambda blob: scan(blob, choices[at]).to_index()))
 
-    scans = (each if scan is scan_web_shard else map)(read, blobs)  # The others' scans take much memory.
-    progress = tqdm(scans, "Indexing", len(blobs), unit="file", delay=2, disable=None)
-    if not (found := [(blob, shard) for blob, shard in zip(blobs, list(progress)) if shard.count]):
+    scans = (each if scan is scan_shard else map)(read, range(len(blobs)))  # The others' scans take much memory.
+    progress = iter(tqdm(scans, "Indexing", len(blobs), unit="file", delay=2, disable=None))
+    _check_fields(blobs[0], first := list(itertools.islice(progress, _FILES_TO_JUDGE)))
+    if not (found := [(blob, shard) for blob, shard in zip(blobs, [*first, *progress]) if shard.count]):
         raise ValueError(f"{blobs[0].name} holds no records, nor does any other file given.")
     blobs, shards = [blob for blob, _ in found], [shard for _, shard in found]
     for blob, shard in found:
@@ -86,21 +81,34 @@ def _open_files(
                 f"{blob.name} has other fields or classes than {blobs[0].name}. Pass image= and label=, or make a "
                 "data set of each."
             )
-    return assemble(blobs, shards), shards
+        if shard.grouped != shards[0].grouped:
+            raise ValueError(f"Only one of {blob.name} and {blobs[0].name} is compressed. Make a data set of each.")
+    return blobs, shards
 
 
-def open_records(
-    source: Any, image: str | None, label: str | Sequence[str] | None, store: Store
-) -> tuple[Records, Any, list[str] | None]:
-    """The pictures, the targets and the classes."""
-    several = not isinstance(label, str | None)
-    names = None if label is None else [label] if isinstance(label, str) else list(label)
+def _open_files(patterns: Iterable[Any], choice: Choice, remote: Remote) -> tuple[Records, list[Shard]]:
+    locations = [location for pattern in patterns for location in expand(os.fspath(pattern), remote)]
+    if (kind := _format_of(locations)) == "tar":
+        blobs, shards = _scan_all(locations, [choice] * len(locations), scan_shard, remote)
+        return ByteRanges(blobs, shards, read_tar_member), shards
+    try:
+        from . import arrow, parquet, row_groups, tables
+    except ImportError as error:
+        raise ImportError("Parquet and Arrow files need pyarrow. Run: pip install 'torchdata-vision[arrow]'") from error
+    choices = [choice._replace(partition=each) for each in tables.partitions(locations, choice.labels)]
+    blobs, shards = _scan_all(locations, choices, arrow.scan_arrow if kind == "arrow" else parquet.scan_parquet, remote)
+    if not shards[0].grouped:
+        return ByteRanges(blobs, shards, arrow.read_cell), shards
+    return row_groups.RowGroups(blobs, shards, arrow.read_batch if kind == "arrow" else parquet.read_row_group), shards
+
+
+def _open(source: Any, choice: Choice, store: Store) -> tuple[Records, list[Shard]]:
     library = sys.modules.get("datasets")  # Whoever has a Dataset has imported it.
     if isinstance(source, getattr(library, "Dataset", ())):
         from .hugging_face import open_dataset
 
-        records, columns, classes = open_dataset(source, image, names, store)
-        return records, targets_of([columns], several), classes
+        records, shard = open_dataset(source, choice, store)
+        return records, [shard]
     if isinstance(source, Mapping):
         raise TypeError(f"source is a {type(source).__name__}. Pass one of its splits: {list(source)}.")
     patterns = [source] if isinstance(source, str | os.PathLike) else source
@@ -109,5 +117,18 @@ def open_records(
             f"source is a {type(source).__name__}. Pass a path, URL or pattern, a list of them, or a "
             "datasets.Dataset loaded without streaming=True."
         )
-    records, shards = _open_files(patterns, image, names, store.remote)
-    return records, targets_of([shard.labels for shard in shards], several), shards[0].classes
+    return _open_files(patterns, choice, store.remote)
+
+
+def open_records(
+    source: Any, image: str | None, label: str | Sequence[str] | None, store: Store
+) -> tuple[Records, Any, list[str] | None]:
+    """The pictures, the targets and the names of the classes. The arguments are those of `ImageRecords`."""
+    labels = None if label is None else [label] if isinstance(label, str) else list(label)
+    records, shards = _open(source, Choice(image, labels, {}), store)
+    firsts = itertools.accumulate((shard.count for shard in shards), initial=0)
+    unlabelled = np.concatenate([first + shard.unlabelled for first, shard in zip(firsts, shards)])
+    if len(unlabelled):
+        records = PartlyLabelled(records, unlabelled, shards[0].label)
+    targets = targets_of([shard.labels for shard in shards], unlabelled, several=not isinstance(label, str | None))
+    return records, targets, shards[0].classes

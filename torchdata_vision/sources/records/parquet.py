@@ -1,26 +1,14 @@
 """Parquet files, of which no less than a row group can be read."""
 
 import functools
-import os
-import threading
-import warnings
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...errors import MissingError, UnreadableError, blame
-from ...kernels.parameters import Integers
-from ...sampling.blocks import Blocks
-from ...threads import in_threads
 from ..stores.blobs import Blob, BlobFile
-from .arrow import choose_columns, contents, label_columns
-from .rows import Records, Shard, Sharded, in_order
-
-_LARGEST_GROUP, _MOST_ROWS = 2 << 30, 100_000_000
-_HELD_BYTES, _MOST_LANES = 256 << 20, 32
-_WASTE_TO_WARN, _GROUPS_TO_JUDGE = 20, 200
+from .row_groups import MOST_LANES, check_groups
+from .shards import Choice, Shard
+from .tables import choose_columns, read_labels
 
 
 def _open(blob: Blob, metadata: Any = None) -> Any:
@@ -30,117 +18,29 @@ def _open(blob: Blob, metadata: Any = None) -> Any:
     return pyarrow.parquet.ParquetFile(file, metadata=metadata, pre_buffer=False, page_checksum_verification=True)
 
 
-@functools.lru_cache(4 * _MOST_LANES)
+@functools.lru_cache(4 * MOST_LANES)
 def _footer(blob: Blob) -> Any:
     return _open(blob).metadata
 
 
-def scan_parquet(blob: Blob, image: str | None, label: Sequence[str] | None) -> Shard:
+def scan_parquet(blob: Blob, choice: Choice) -> Shard:
     """Its places are the rows and the bytes of each group."""
     file = _open(blob)
-    image, label, classes = choose_columns(blob.name, file.schema_arrow, image, label)
+    fields = file.schema_arrow.names
+    image, label, classes = choose_columns(blob.name, file.schema_arrow, choice)
     groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
     places = np.array([(group.num_rows, group.total_byte_size) for group in groups], np.int64).reshape(-1, 2)
     if (count := sum(places[:, 0].tolist())) != file.metadata.num_rows or (places < 0).any():
         raise ValueError("it claims more or fewer rows than it has")
-    if count > _MOST_ROWS or (places[:, 1] > _LARGEST_GROUP).any():
-        problem = f"claims over {_MOST_ROWS:,} rows, or a row group of over {_LARGEST_GROUP:,} bytes."
-        raise UnreadableError.of(blob.name, f"{problem} Write smaller files, with row_group_size=100.")
-    table = file.read(label, use_threads=False)
-    if label and len(table) != count:
+    check_groups(blob.name, places, "row_group_size=100")
+    table = file.read([name for name in label if name in fields], use_threads=False)
+    if table.num_columns and len(table) != count:
         raise ValueError("it claims more or fewer rows than it has")
-    return Shard(image, label, classes, count, places, None, label_columns(blob.name, table, label))
+    packed, unlabelled = read_labels(blob.name, table, count, label, choice.partition)
+    return Shard(image, label, count, places, packed, unlabelled, classes, fields=fields, grouped=True)
 
 
-class _Held:
-    """The groups that this process read last."""
-
-    def __init__(self) -> None:
-        self._groups, self._lock = OrderedDict[Any, Any](), threading.Lock()
-
-    def get(self, key: Any) -> Any:
-        with self._lock:
-            if key in self._groups:
-                self._groups.move_to_end(key)
-            return self._groups.get(key)
-
-    def put(self, key: Any, pictures: Any) -> None:
-        with self._lock:
-            self._groups[key] = pictures
-            total = sum(each.nbytes for each in self._groups.values())
-            while total > _HELD_BYTES and len(self._groups) > 1:
-                total -= self._groups.popitem(last=False)[1].nbytes
-
-
-@functools.cache
-def _held(pid: int) -> _Held:
-    return _Held()
-
-
-class RowGroups(Sharded):
-    is_grouped = True
-
-    def __init__(self, blobs: list[Blob], shards: list[Shard]) -> None:
-        super().__init__(blobs, shards)
-        counts, self._sizes = np.concatenate([shard.places for shard in shards], dtype=np.int64).T
-        self._starts = np.concatenate([[0], counts]).cumsum()
-        self._numbers = np.concatenate([np.arange(len(shard.places)) for shard in shards])  # Within its file.
-        self._groups_read = self._rows_read = self._rows_asked = 0
-
-    def blocks(self) -> Blocks | None:
-        if self._sizes.sum() <= _HELD_BYTES:
-            return None
-        room = int(_HELD_BYTES / (1.25 * np.quantile(self._sizes, 0.9, method="higher") + 1))
-        lanes = min(1 << max(room.bit_length() - 1, 0), _MOST_LANES)
-        return Blocks(np.arange(len(self._sizes)).repeat(np.diff(self._starts)), lanes, mixed=True)
-
-    def _pictures(self, group: int) -> Any:
-        ((blob, _),), count = self._locate(self._starts[group : group + 1]), np.diff(self._starts[group : group + 2])[0]
-        key, held = (blob.identity, self._column, int(self._numbers[group])), _held(os.getpid())
-        if (pictures := held.get(key)) is None:
-            try:
-                table = _open(blob, _footer(blob)).read_row_group(key[2], [self._column], use_threads=False)
-                chunks = table[self._column].chunks
-                pictures = contents(chunks[0] if len(chunks) == 1 else table[self._column].combine_chunks())
-                if len(pictures) != count:
-                    raise ValueError("it claims more or fewer rows than it has")
-            except Exception as error:
-                blob.check_unchanged()
-                raise blame(blob.name, error) from error
-            blob.check_unchanged()
-            held.put(key, pictures)
-            self._count(len(pictures))
-        return pictures
-
-    def _count(self, rows: int) -> None:
-        self._groups_read, self._rows_read = self._groups_read + 1, self._rows_read + rows
-        if self._groups_read % _GROUPS_TO_JUDGE == 0 and self._rows_read > _WASTE_TO_WARN * self._rows_asked:
-            warnings.warn(
-                f"For each picture from {self.home}, a whole row group is being read. Pass cache=True with room for "
-                "the files, or no cache and use make_loader, or load them with datasets.load_dataset and pass that.",
-                stacklevel=1,
-            )
-
-    def read_with(self, indices: Integers) -> tuple[Records, Integers]:
-        groups = np.unique(self._starts.searchsorted(indices, "right") - 1)
-        return self, np.concatenate([indices[:0], *(np.arange(*self._starts[at : at + 2]) for at in groups)])
-
-    def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
-        groups = self._starts.searchsorted(indices, "right") - 1
-        self._rows_asked += len(indices)
-
-        def read(group: int) -> dict[int, bytes | UnreadableError]:
-            places = np.flatnonzero(groups == group)
-            try:
-                pictures = self._pictures(group)
-            except UnreadableError as error:
-                return dict.fromkeys(places.tolist(), error)
-            rows = (indices[places] - self._starts[group]).tolist()
-            return {
-                place: pictures[row].as_py()
-                or MissingError.of(name, "holds no picture, at most its path. Pass a loaded datasets.Dataset.")
-                for place, row, name in zip(places.tolist(), rows, self.names(indices[places]))
-            }
-
-        parts = in_threads(read, list(dict.fromkeys(groups.tolist())), max(threads, 8 * self.is_remote))
-        return in_order(parts, len(indices))
+def read_row_group(blob: Blob, number: int, column: str) -> Any:
+    """One row group's pictures, as an Arrow array."""
+    pictures = _open(blob, _footer(blob)).read_row_group(number, [column], use_threads=False)[column]
+    return pictures.chunk(0) if pictures.num_chunks == 1 else pictures.combine_chunks()

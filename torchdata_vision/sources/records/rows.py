@@ -1,61 +1,20 @@
-"""Pictures that lie in the rows of shards, with their labels."""
+"""The sources whose pictures lie in the rows of shards and tables."""
 
-import contextlib
-import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...errors import UnreadableError
 from ...kernels.parameters import Integers
 from ...sampling.blocks import Blocks
-from ...threads import Item, in_threads
-from ..paths import PackedPaths
+from ...threads import Item
 from ..stores.blobs import Blob
-from ..stores.indexes import Index
-from ..stores.remote import concurrently
-from ..stores.tars import Span
 from ..table import state_to_pickle
-from .targets import Encoded
-
-_GAP, _LONGEST_RANGE = 32 << 10, 8 << 20  # Bytes between neighbours that one request fetches, and in all.
-_RUN, _LANES = 16, 16  # Rows of remote shards that the sampler keeps together, and such runs at a time.
-
-
-def _narrowed(numbers: Integers) -> NDArray[Any]:
-    """Opening many shards costs what their indexes' memory costs."""
-    return numbers.astype(np.int32) if numbers.max(initial=0) < 1 << 31 else numbers
-
-
-@dataclass
-class Shard:
-    """What a scan finds in one file. The meaning of ``places`` is its format's."""
-
-    image: str
-    label: list[str]
-    classes: list[str] | None
-    count: int
-    places: Integers
-    names: PackedPaths | None
-    labels: list[Encoded]
-
-    def to_index(self) -> Index:
-        about = json.dumps([self.image, self.label, self.classes, self.count]).encode()
-        names = self.names or PackedPaths([])
-        columns = (array for column in self.labels for array in column)
-        return [np.frombuffer(about, np.uint8), _narrowed(self.places), names.text, _narrowed(names.offsets), *columns]
-
-    @classmethod
-    def from_index(cls, index: Index) -> Self:
-        about, places, text, offsets, *columns = index
-        image, label, classes, count = json.loads(about.tobytes())
-        names = PackedPaths.from_arrays(text, offsets) or None
-        return cls(image, label, classes, count, places, names, list(map(Encoded, columns[::2], columns[1::2])))
+from .shards import Shard
 
 
 class Records(ABC):
@@ -63,7 +22,8 @@ class Records(ABC):
 
     __getstate__ = state_to_pickle
     home: str
-    is_remote = is_grouped = False
+    is_remote = False
+    is_grouped = False  # Whether reading one row reads its neighbours too.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -114,8 +74,43 @@ class _Taken(Records):
         return blocks and replace(blocks, ids=blocks.ids[self._rows])
 
 
+class PartlyLabelled(Records):
+    """``whole``, in which each of the ``unlabelled`` rows is a bad sample, however sound its picture is."""
+
+    def __init__(self, whole: Records, unlabelled: Integers, labels: Sequence[str]) -> None:
+        self._whole, self.home, self._labels = whole, whole.home, " or ".join(map(repr, labels))
+        self.is_remote, self.is_grouped = whole.is_remote, whole.is_grouped
+        self._labelled = np.ones(len(whole), bool)
+        self._labelled[unlabelled] = False
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+    def names(self, indices: Integers) -> list[str]:
+        return self._whole.names(indices)
+
+    def _with_errors(
+        self, indices: Integers, found: Iterator[bytes | UnreadableError]
+    ) -> Iterator[bytes | UnreadableError]:
+        problem = f"has a missing or damaged {self._labels}. Mend it, leave the sample out, or pass another label=."
+        for place, labelled in enumerate(self._labelled[indices].tolist()):
+            yield next(found) if labelled else UnreadableError.of(self.names(indices[[place]])[0], problem)
+
+    def identities(self, indices: Integers) -> Sequence[bytes | UnreadableError]:
+        return list(self._with_errors(indices, iter(self._whole.identities(indices[self._labelled[indices]]))))
+
+    def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
+        return self._with_errors(indices, self._whole.read_many(indices[self._labelled[indices]], threads))
+
+    def read_with(self, indices: Integers) -> tuple[Records, Integers]:
+        return self._whole.read_with(indices[self._labelled[indices]])
+
+    def blocks(self) -> Blocks | None:
+        return self._whole.blocks()
+
+
 def in_order(parts: Iterator[dict[int, Item]], count: int) -> Iterator[Item]:
-    """The values for 0, 1, 2 and so on. A part is taken only when it is needed."""
+    """Yield the values at the keys 0 to ``count`` - 1, taking each of the ``parts`` only when it is needed."""
     found: dict[int, Item] = {}
     for place in range(count):
         while place not in found:
@@ -123,7 +118,9 @@ def in_order(parts: Iterator[dict[int, Item]], count: int) -> Iterator[Item]:
         yield found.pop(place)
 
 
-class Sharded(Records):
+class ShardedRecords(Records):
+    """The rows of several files, one after another."""
+
     def __init__(self, blobs: list[Blob], shards: list[Shard]) -> None:
         self._blobs, self._firsts = blobs, np.cumsum([0, *(shard.count for shard in shards)])
         self.home = os.path.dirname(os.path.commonprefix([blob.name for blob in blobs]))  # noqa: RUF071 (For URLs.)
@@ -133,6 +130,7 @@ class Sharded(Records):
         return int(self._firsts[-1])
 
     def _locate(self, indices: Integers) -> list[tuple[Blob, int]]:
+        """Each record's file, and its row there."""
         shards = self._firsts.searchsorted(indices, "right") - 1
         return [(self._blobs[at], row) for at, row in zip(shards.tolist(), (indices - self._firsts[shards]).tolist())]
 
@@ -141,57 +139,3 @@ class Sharded(Records):
 
     def identities(self, indices: Integers) -> list[bytes]:
         return [blob.identity + row.to_bytes(8) + self._column.encode() for blob, row in self._locate(indices)]
-
-
-class Spans(Sharded):
-    """Each picture is one range of a file, which ``reader`` fetches and checks."""
-
-    def __init__(self, blobs: list[Blob], shards: list[Shard], reader: Callable[[Blob, str, Span], bytes]) -> None:
-        super().__init__(blobs, shards)
-        self._spans = np.concatenate([shard.places for shard in shards])
-        self._names = PackedPaths.joining([shard.names for shard in shards if shard.names])
-        self._reader = reader
-
-    def names(self, indices: Integers) -> list[str]:
-        if not self._names:
-            return super().names(indices)
-        return [f"{blob.name}/{name}" for (blob, _), name in zip(self._locate(indices), self._names.names(indices))]
-
-    def blocks(self) -> Blocks | None:
-        """A request costs more than decoding a picture. Short runs spare most of them, and waste no byte."""
-        worthwhile = self.is_remote and len(self) >= 4 * _RUN * _LANES
-        return Blocks(np.arange(len(self)) // _RUN, _LANES, mixed=False) if worthwhile else None
-
-    def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
-        blobs, names = [blob for blob, _ in self._locate(indices)], self.names(indices)
-        spans = list(map(Span._make, self._spans[indices].tolist()))
-
-        def read(place: int, blob: Blob | None = None) -> bytes | UnreadableError:
-            try:
-                return self._reader(blob or blobs[place], names[place], spans[place])
-            except UnreadableError as error:
-                return error
-
-        def read_run(run: list[int]) -> dict[int, bytes | UnreadableError]:
-            blob = blobs[run[0]]
-            with contextlib.suppress(UnreadableError):  # Each of them then meets it again.
-                blob = blob.holding(spans[run[0]].start, spans[run[-1]].end) if len(run) > 1 else blob
-            return {place: read(place, blob) for place in run}
-
-        if not self.is_remote:
-            return in_threads(read, range(len(indices)), threads)
-        runs: list[list[int]] = []
-        for place in indices.argsort().tolist():
-            if (
-                runs
-                and blobs[place] is blobs[runs[-1][0]]
-                and _joins(spans[runs[-1][0]], spans[runs[-1][-1]], spans[place])
-            ):
-                runs[-1].append(place)
-            else:
-                runs.append([place])
-        return in_order(concurrently(read_run, sorted(runs, key=min)), len(indices))
-
-
-def _joins(first: Span, last: Span, span: Span) -> bool:
-    return 0 <= span.start - last.end <= _GAP and span.end - first.start <= _LONGEST_RANGE

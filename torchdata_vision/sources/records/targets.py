@@ -15,23 +15,30 @@ from ..paths import PackedPaths
 from ..table import state_to_pickle
 
 
-class Encoded(NamedTuple):
+class PackedColumn(NamedTuple):
     """One shard's column: numbers with no offsets, or the JSON of each value."""
 
     values: NDArray[Any]
     offsets: Integers = np.zeros(0, np.int64)
 
 
-def _as_json(values: Sequence[Any]) -> Encoded:
-    texts = PackedPaths(map(json.dumps, values))
-    return Encoded(texts.text, texts.offsets)
+def _as_list(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"{type(value).__name__} is neither a number nor text")
+    return value.tolist()
 
 
-def encode(values: list[Any]) -> Encoded:
+def _as_json(values: Sequence[Any]) -> PackedColumn:
+    texts = PackedPaths(map(json.JSONEncoder(default=_as_list).encode, values))
+    return PackedColumn(texts.text, texts.offsets)
+
+
+def pack_values(values: list[Any]) -> PackedColumn:
+    """Raises TypeError for a value that is not made of numbers and text."""
     if values and not isinstance(values[0], str | dict):
         with contextlib.suppress(ValueError):  # Rows of different lengths.
-            if (numbers := np.array(values)).dtype.kind in "bif":
-                return Encoded(numbers)
+            if (numbers := np.array(values)).dtype.kind in "buif":
+                return PackedColumn(numbers)
     return _as_json(values)
 
 
@@ -56,7 +63,7 @@ class _Values(Column):
         return len(self._texts)
 
     def _at(self, row: int) -> Any:
-        return json.loads(self._texts.names([row])[0])
+        return json.loads(self._texts.names([row])[0] or "null")
 
 
 class _Tuples(Column):
@@ -71,15 +78,20 @@ class _Tuples(Column):
         return (value,) if self._rest is None else (value, *self._rest[row])
 
 
-def _joined(parts: Sequence[Encoded]) -> Any:
+def _joined(parts: Sequence[PackedColumn], unlabelled: Integers) -> Any:
+    """One column of all the shards. The ``unlabelled`` rows, which are never served, hold -1 or None."""
+    parts, before = [part for part in parts if len(part.values)], unlabelled - np.arange(len(unlabelled))
     if not any(len(part.offsets) for part in parts) and len({part.values.shape[1:] for part in parts}) == 1:
         numbers = np.concatenate([part.values for part in parts])
+        if len(before):
+            numbers = np.insert(numbers.astype(np.promote_types(numbers.dtype, np.int8)), before, -1, axis=0)
         return numbers if numbers.dtype.kind == "f" else numbers.view(Labels)
-    texts = (part if len(part.offsets) else _as_json(part.values.tolist()) for part in parts)
-    return _Values(PackedPaths.joining([PackedPaths.from_arrays(*part) for part in texts]))
+    in_json = (part if len(part.offsets) else _as_json(part.values.tolist()) for part in parts)
+    texts = PackedPaths.joining([PackedPaths.from_arrays(*part) for part in in_json])
+    return _Values(PackedPaths.from_arrays(texts.text, np.insert(texts.offsets, before, texts.offsets[before])))
 
 
-def targets_of(shards: Sequence[list[Encoded]], several: bool) -> Any:
-    """One target a sample, from each shard's columns."""
-    columns = list(map(_joined, zip(*shards)))
+def targets_of(shards: Sequence[list[PackedColumn]], unlabelled: Integers, several: bool) -> Any:
+    """One target a sample, from each shard's columns: a tuple if there are ``several``, and None without any."""
+    columns = [_joined(parts, unlabelled) for parts in zip(*shards)]
     return None if not columns else _Tuples(*columns) if several else columns[0]

@@ -1,11 +1,9 @@
 """A zip or tar that stands for a folder. A tar inside a tar stands for a folder too, as in ImageNet's download."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import xxhash
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ...errors import MissingError, UnreadableError
@@ -14,13 +12,11 @@ from ..paths import PackedPaths
 from ..table import state_to_pickle
 from .blobs import Blob, BlobFile
 from .indexes import Index, indexed
+from .members import NOWHERE, Span, plain_name
 from .remote import concurrently
-from .tars import LARGEST_HEADER, NOWHERE, Span, plain_name, read_tar_member, tar_members
+from .tars import LARGEST_HEADER, read_tar_member, tar_members
+from .versions import digests
 from .zips import read_zip_member, zip_members
-
-
-def digests(texts: Iterable[str]) -> NDArray[np.uint64]:
-    return np.fromiter((xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass")) for text in texts), np.uint64)
 
 
 def _is_zip(blob: Blob) -> bool:
@@ -38,8 +34,8 @@ def _nested_members(blob: Blob) -> Iterator[tuple[str, Span]]:
             yield name, span
 
 
-def _scan(blob: Blob) -> Index:
-    found = zip_members(blob) if _is_zip(blob) else _nested_members(blob)
+def _scan(blob: Blob, encoding: str | None) -> Index:
+    found = zip_members(blob, encoding) if _is_zip(blob) else _nested_members(blob)
     members = dict(iter(tqdm(found, "Indexing", unit="file", delay=2, disable=None)))  # The last of a name counts.
     names, keys = PackedPaths(members), digests(members)
     order = keys.argsort()
@@ -47,13 +43,18 @@ def _scan(blob: Blob) -> Index:
 
 
 class Archive:
+    """Reads members by name. ``encoding`` is the code page of a zip's names, where they aren't in UTF-8."""
+
     __getstate__ = state_to_pickle
 
-    def __init__(self, blob: Blob) -> None:
-        text, offsets, self._spans, self._keys, self._order = indexed(blob, "members", _scan)
+    def __init__(self, blob: Blob, encoding: str | None) -> None:
+        question = f"members in {encoding}" if _is_zip(blob) else "members"
+        index = indexed(blob, question, lambda blob: _scan(blob, encoding))
+        text, offsets, self._spans, self._keys, self._order = index
         self.blob, self._names = blob, PackedPaths.from_arrays(text, offsets)
 
     def below(self, folder: str) -> list[str]:
+        """The names within a folder at any depth, relative to it. A folder's name ends with a slash."""
         start, names = f"{folder}/".lstrip("/"), self._names.names(np.arange(len(self._names)))
         return [name[len(start) :] for name in names if name.startswith(start) and name != start]
 
@@ -63,6 +64,7 @@ class Archive:
         return {"/".join(parent.split("/")[:depth]) for parent in parents for depth in range(parent.count("/") + 2)}
 
     def spans(self, names: Sequence[str]) -> list[Span | None]:
+        """Where each member lies, or None if the archive lacks it."""
         keys, spans = digests(names := list(map(plain_name, names))), list[Span | None]([None] * len(names))
         places, at = np.arange(len(names)), self._keys.searchsorted(keys)
         while len(places := places[at[places] < len(self._keys)]):  # Twice only if two names share a digest.

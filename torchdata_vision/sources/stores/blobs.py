@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 import PIL.Image
 import xxhash
 
-from ...errors import MachineError, UnreadableError, blame
-from ..urls import is_url, shown, without_query
-from .remote import Remote, version_in
+from ...errors import UnreadableError, blame
+from ..urls import is_url, shown, unsigned
+from .remote import Remote
+from .replies import Version, changed
 
 _LARGEST = 2 << 30  # A video among the pictures isn't read. It rises with Pillow's limit on pixels.
 _LOCAL_BLOCK, _REMOTE_BLOCK = 16 << 10, 4 << 20
@@ -24,49 +25,54 @@ def check_size(name: str, size: int) -> None:
         raise UnreadableError.of(name, problem)
 
 
-def _stamp(status: os.stat_result) -> str:
+def _local_version(status: os.stat_result) -> Version:
     """Without the inode's own time, so that a chmod or a new hard link doesn't end a run."""
-    return f"{status.st_size} {status.st_mtime_ns}"
+    return Version(status.st_size, str(status.st_mtime_ns))
 
 
 @dataclass(frozen=True)
 class Blob:
-    """The file as it was when it was opened. Offsets into it mean nothing once it changes."""
+    """An archive, shard or table as it was when it was opened. Offsets into it mean nothing once it changes."""
 
-    location: str = field(repr=False)
+    location: str = field(repr=False)  # An absolute path, or a URL with any secrets.
     size: int
-    stamp: str
-    identity: bytes
+    version: Version
+    identity: bytes  # Differs between files and between versions. Random if the store names no version.
     remote: Remote | None = field(default=None, compare=False)
     held: tuple[int, bytes] = field(default=(0, b""), repr=False)  # An offset, and the bytes that were fetched there.
 
     @classmethod
     def at(cls, location: str, remote: Remote) -> "Blob":
         if is_url(location):
-            info = remote.info(location)
-            if info["type"] != "file" or info.get("size") is None:
+            if (version := remote.stat(location)).size is None:
                 raise UnreadableError.of(shown(location), "is not a file of a known size. Name the files themselves.")
-            stamp = version_in(info)
-            place = without_query(location) if info.get("ETag") else location  # Signing it anew changes nothing.
-            identity = xxhash.xxh3_128_digest(os.fsencode(f"{place} {stamp}")) if stamp else os.urandom(16)
-            return cls(location, info["size"], stamp, identity, remote)
+            identity = xxhash.xxh3_128_digest(os.fsencode(f"{unsigned(location)} {version.stamp}"))
+            return cls(location, version.size, version, identity if version.stamp else os.urandom(16), remote)
         try:
             status = os.stat(location)
         except OSError as error:
             raise blame(location, error) from error
-        described = f"{location} {_stamp(status)} {status.st_ino} {status.st_ctime_ns}"
-        return cls(location, status.st_size, _stamp(status), xxhash.xxh3_128_digest(os.fsencode(described)))
+        version = _local_version(status)
+        described = f"{location} {version.stamp} {status.st_ino} {status.st_ctime_ns}"
+        return cls(location, status.st_size, version, xxhash.xxh3_128_digest(os.fsencode(described)))
 
     @functools.cached_property
     def name(self) -> str:
-        return shown(without_query(self.location))
+        """For messages and the cache. It holds no secret."""
+        return shown(unsigned(self.location))
 
-    def check_unchanged(self, stamp: str | None = None) -> None:
-        if (stamp or Blob.at(self.location, self.remote or Remote()).stamp) != self.stamp:
-            raise MachineError(f"{self.name} has changed since the data set was made. Make the data set again.")
+    @property
+    def checks_reads(self) -> bool:
+        """Whether every read raises by itself if the file has changed."""
+        return self.remote is None or self.remote.checks_ranges(self.location)
+
+    def check_unchanged(self) -> None:
+        """Ask the disk or the store, and raise `MachineError` if the file is not as it was."""
+        if Blob.at(self.location, self.remote or Remote()).version.contradicts(self.version):
+            raise changed(self.name)
 
     def holding(self, start: int, end: int) -> "Blob":
-        """One that serves reads within this range from memory."""
+        """Fetch this range, and return a copy of the blob that serves reads within it from memory."""
         return replace(self, held=(start, self.read(start, end)))
 
     def holds(self, start: int, end: int) -> bool:
@@ -82,12 +88,13 @@ class Blob:
         if start == end or self.holds(start, end):
             yield functools.partial(_part, *self.held)
         elif self.remote:
-            yield functools.partial(_part, start, self.remote.read(self.location, start, end))
+            yield functools.partial(_part, start, self.remote.read_range(self.location, start, end, self.version))
         else:
             try:
                 with open(self.location, "rb", buffering=0) as file:
                     yield functools.partial(_read_range, file)
-                    self.check_unchanged(_stamp(os.fstat(file.fileno())))
+                    if _local_version(os.fstat(file.fileno())) != self.version:
+                        raise changed(self.name)
             except OSError as error:
                 raise blame(self.location, error) from error
 
@@ -105,7 +112,7 @@ def _read_range(file: io.FileIO, start: int, end: int) -> bytes:
 
 
 class BlobFile:
-    """For libraries that parse files. Whatever size a header claims, no read is larger than ``most``."""
+    """A blob as a file object, for parsers. Whatever size a header claims, no read is larger than ``most``."""
 
     closed = False
 

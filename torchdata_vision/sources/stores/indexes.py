@@ -15,23 +15,26 @@ import xxhash
 from numpy.typing import NDArray
 
 from ...errors import UnreadableError, blame
-from ..urls import without_query
+from ..urls import unsigned
 from .blobs import Blob
 
 Index = list[NDArray[Any]]
 
-_FORMAT = 1
+_FORMAT = 2
 _ALIGNMENT = 8
 _PATIENCE = 600  # Seconds to wait for another rank's scan.
 _WORTH_KEEPING = 8 << 20  # A smaller local file is scanned in a moment.
 
 
 def indexed(blob: Blob, question: str, scan: Callable[[Blob], Index]) -> Index:
-    """``scan(blob)``. The ``question`` holds everything else that its result depends on."""
-    if not (blob.stamp if blob.remote else blob.size >= _WORTH_KEEPING):
+    """The result of ``scan(blob)``, from the disk if it was kept.
+
+    The ``question`` holds everything else that its result depends on.
+    """
+    if not (blob.version.stamp if blob.remote else blob.size >= _WORTH_KEEPING):
         return _scanned(blob, scan)
     # Named by place, so that a new version takes the place of the old.
-    name = xxhash.xxh3_128_hexdigest(os.fsencode(f"{_FORMAT} {without_query(blob.location)} {question}"))
+    name = xxhash.xxh3_128_hexdigest(os.fsencode(f"{_FORMAT} {unsigned(blob.location)} {question}"))
     path = platformdirs.user_cache_path("torchdata_vision-indexes", appauthor=False) / name
     if index := _load(path, blob):
         return index

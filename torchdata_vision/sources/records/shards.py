@@ -1,0 +1,54 @@
+"""What is asked of the scan of one file of records, and what it finds."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...kernels.parameters import Integers
+from ..paths import PackedPaths
+from ..stores.indexes import Index
+from .targets import PackedColumn
+
+
+class Choice(NamedTuple):
+    """The user's ``image=`` and ``label=``, each None if it is to be found, and the file's Hive partition."""
+
+    image: str | None
+    labels: list[str] | None
+    partition: dict[str, Any]
+
+
+@dataclass
+class Shard:
+    image: str  # The pictures' field.
+    label: list[str]  # The labels' fields.
+    count: int  # Of records.
+    places: Integers  # A `Span` for each record or, if it is ``grouped``, the rows and the bytes of each group.
+    labels: list[PackedColumn]  # One for each of ``label``, without the ``unlabelled`` rows.
+    unlabelled: Integers  # The rows in which a label is missing or damaged.
+    classes: list[str] | None = None
+    names: PackedPaths | None = None  # Of the pictures, in a tar.
+    fields: list[str] = field(default_factory=list)  # For messages.
+    grouped: bool = False
+
+    def to_index(self) -> Index:
+        about = json.dumps([self.image, self.label, self.count, self.classes, self.fields, self.grouped]).encode()
+        names = self.names or PackedPaths([])
+        arrays = [_narrowed(self.places), self.unlabelled, names.text, _narrowed(names.offsets)]
+        return [np.frombuffer(about, np.uint8), *arrays, *(array for column in self.labels for array in column)]
+
+    @classmethod
+    def from_index(cls, index: Index) -> Self:
+        about, places, unlabelled, text, offsets, *columns = index
+        image, label, count, classes, fields, grouped = json.loads(about.tobytes())
+        names = PackedPaths.from_arrays(text, offsets) or None
+        labels = list(map(PackedColumn, columns[::2], columns[1::2]))
+        return cls(image, label, count, places, labels, unlabelled, classes, names, fields, grouped)
+
+
+def _narrowed(numbers: Integers) -> NDArray[Any]:
+    """Opening many shards costs what their indexes' memory costs."""
+    return numbers.astype(np.int32) if numbers.max(initial=0) < 1 << 31 else numbers
