@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import struct
+import subprocess
 import tarfile
 import zipfile
 
@@ -117,6 +118,73 @@ def test_empty_classes_and_links_count_as_on_a_disk(photos):
     assert all(np.array_equal(ours[at][0], plain[at][0]) for at in range(len(plain)))
 
 
+def packed_by(program, photos):
+    """As the usual commands pack a folder, keeping its links."""
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    path = photos.with_suffix(f".{program}")
+    subprocess.run([program, "-qry" if program == "zip" else "-cf", path, photos.name], cwd=photos.parent, check=True)
+    return path
+
+
+@pytest.mark.parametrize("program", ["tar", "zip"])
+def test_linked_folders_hold_what_they_hold_on_a_disk(photos, program):
+    (photos / "bee").symlink_to("gull")
+    (photos / "ant").symlink_to("bee/a")
+    (photos / "gull/more").symlink_to("../tern")
+    (photos / "auk/through.jpg").symlink_to("../bee/more/1.jpg")
+    ours, plain = ImageFolder(packed_by(program, photos), CROP), ImageFolder(photos)
+    assert (ours.classes, ours.filenames(basename=True)) == (plain.classes, plain.filenames(basename=True))
+    assert_same(ours, photos)
+
+
+@pytest.mark.parametrize(("target", "message"), [("/elsewhere/bee", "classes bee"), (".", "circle"), ("bee", "circle")])
+def test_a_link_that_cannot_be_followed_is_named(photos, target, message):
+    (photos / "bee").symlink_to(target)
+    with pytest.raises(OSError, match=message):
+        ImageFolder(tarred(photos))
+
+
+def test_a_folder_of_class_archives(tmp_path):
+    (folder := tmp_path / "train").mkdir()
+    photos = fake_photos(tmp_path / "flat")
+    shutil.copytree(photos / "auk", photos / "auk-2")  # "auk-2.tar" sorts before "auk.tar".
+    for name, kind in ("auk", "tar"), ("auk-2", "tar"), ("gull", "zip"), ("tern", "tar"):
+        shutil.make_archive(folder / name, kind, photos / name)
+    (folder / "README.txt").touch()
+    dataset = ImageFolder(folder, CROP)
+    assert dataset.classes == ["auk", "auk-2", "gull", "tern"]
+    assert_same(dataset, photos)
+    for name, members, message in [
+        ("shard-0.tar", ["0.jpg", "0.cls"], "is a shard.*ImageRecords"),
+        ("all.tar", ["auk/0.jpg", "gull/0.jpg"], "more than one class"),
+        ("test1.tar", ["0.jpg"], "more than one class"),
+    ]:
+        path = write_tar(folder / name, [(member, b"1") for member in members])
+        with pytest.raises(FileNotFoundError, match=f"{name} .*{message}"):
+            ImageFolder(folder)
+        path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("name", "in_zip", "in_list"),
+    [
+        ("猫/狗", "gbk", "gbk"),
+        ("表/ソ", "cp932", "shift_jis"),
+        ("möwe", "cp437", "cp1252"),
+        ("möwe", "utf-8", "cp1252"),
+    ],
+)
+def test_a_zip_whose_names_are_in_a_code_page(photos, tmp_path, name, in_zip, in_list):
+    stand_in = "#" * len(written := name.encode(in_zip))  # zipfile itself would write UTF-8, and say so.
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.write(photos / "auk/0.jpg", f"{stand_in}.jpg")
+    path.write_bytes(path.read_bytes().replace(f"{stand_in}.jpg".encode(), written + b".jpg"))
+    (tmp_path / "list.txt").write_text(f"{name}.jpg 3", in_list)
+    image, label = ListFileImages(tmp_path / "list.txt", path, None, encoding=in_list)[0]
+    assert np.array_equal(image, Image.open(photos / "auk/0.jpg")) and label == 3
+
+
 def test_a_folder_named_like_an_archive_is_a_folder(photos):
     assert_same(ImageFolder(shutil.copytree(photos, photos.with_suffix(".zip")), CROP), photos)
 
@@ -157,7 +225,7 @@ def test_damage_in_a_zip_belongs_to_its_sample(photos):
 
 def test_an_index_is_kept_until_it_is_damaged_or_stale(photos, monkeypatch, tmp_path):
     scans, scan = [], archives._scan
-    monkeypatch.setattr(archives, "_scan", lambda blob: scans.append(1) or scan(blob))
+    monkeypatch.setattr(archives, "_scan", lambda *given: scans.append(1) or scan(*given))
     monkeypatch.setattr(indexes, "_WORTH_KEEPING", 0)
     monkeypatch.setattr(indexes.platformdirs, "user_cache_path", lambda name, **_: tmp_path / name)
     first = ImageFolder(path := tarred(photos), CROP, on_error="replace")
@@ -171,3 +239,14 @@ def test_an_index_is_kept_until_it_is_damaged_or_stale(photos, monkeypatch, tmp_
     assert len(scans) == 3
     with pytest.raises(MachineError, match="has changed since"):
         first[0]
+
+
+def test_an_index_of_an_earlier_format_is_made_again(photos, monkeypatch):
+    monkeypatch.setattr(indexes, "_WORTH_KEEPING", 0)
+    (photos / "bee").symlink_to("auk")
+    path = tarred(photos)
+    with monkeypatch.context() as earlier:  # Format 1 left linked folders out.
+        earlier.setattr(indexes, "_FORMAT", 1)
+        earlier.setattr("torchdata_vision.sources.stores.tars.linked_members", lambda *_: [])
+        assert "bee" not in ImageFolder(path).classes
+    assert "bee" in ImageFolder(path).classes

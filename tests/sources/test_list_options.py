@@ -91,6 +91,24 @@ def saved_forms(text):
         json=('{"file_name": "x.jpg", "label": 4}\n{"label": 2.0, "file_name": "y.jpg", "n": {}}\n', {}, [4, 2]),
         json_flags=('{"image": "x.jpg", "sky": true, "sea": false}\n', {}, [[1, 0]]),
         json_late_key=('{"f": "x.jpg"}\n' * 50 + '{"f": "y.jpg", "label": 1}\n', {"missing_label": 0}, [0] * 50 + [1]),
+        json_vectors=(
+            '{"f": "x.jpg", "label": [-0.5, 1]}\n{"f": "y.jpg", "label": [2, 3]}\n',
+            {},
+            [[-0.5, 1.0], [2.0, 3.0]],
+        ),
+        json_vector_of_flags=('{"f": "x.jpg", "label": [true, false]}\n', {}, [[1, 0]]),
+        json_blank_vector=('[["x.jpg", [1, 2]], ["y.jpg", null]]\n', {"missing_label": -1}, [[1, 2], [-1, -1]]),
+        json_array=('[\n{"file_name": "x.jpg", "label": 4},\n{"label": 2, "file_name": "y.jpg"}\n]\n', {}, [4, 2]),
+        json_paths=('["x.jpg", "y.jpg"]\n', {}, [-1, -1]),
+        json_of_stylegan=('{"labels": [["x.jpg", 4], ["y.jpg", 2]]}\n', {}, [4, 2]),
+        json_beside_other_keys=(
+            '{\n"names": ["a"],\n"cover": "y.jpg",\n"data": [{"f": "x.jpg", "label": 4}]\n}\n',
+            {},
+            [4],
+        ),
+        json_by_path=('{"x.jpg": 4, "y.jpg": 2}\n', {}, [4, 2]),
+        json_split_by_pandas=('{"columns":["f","w","label"],"index":[0],"data":[["x.jpg",64,4]]}\n', {}, [4]),
+        vectors_from_pandas=('file,label\nx.jpg,"[-1.5, 2]"\n', {}, [[-1.5, 2.0]]),
         json_tags=(
             '{"f": "x.jpg", "t": ["a, a"]}\n{"f": "y.jpg", "t": ["é", "b"]}\n{"f": "z.jpg", "t": null}\n',
             TAGS,
@@ -136,7 +154,10 @@ def test_layouts_however_they_are_saved(text, options, targets):
         folder_and_column=("pie/x.jpg 1\n", {"label_type": "folder", "label_column": 1}, "Pass one"),
         class_and_box=("file,p\nx.jpg,n01 3 1 300 200\n", {}, "line 2: .*a class and a box"),
         json_cut=('{"f": "x.jpg"}\n{"f": "y.j\n', {}, "line 2: .*one whole object"),
-        json_array=('[{"f": "x.jpg"}]\n', {}, "line 1: .*not an object"),
+        json_array_cut=('[\n{"f": "x.jpg"},\n{"f": ', {}, "line 3: the JSON can't be read"),
+        json_two_arrays=('{"train": ["x.jpg"], "val": ["y.jpg"]}', {}, "2 arrays that name images.*'train', 'val'"),
+        json_array_row=('[["x.jpg", 1], ["y.jpg", 2], ["z.jpg"]]', {}, "row 3: expected 2 columns"),
+        vectors_differ=('[["x.jpg", [1, 2]], ["y.jpg", [3]]]', {}, "row 2: .*has 1 numbers.*label_type='tags'"),
         json_list=('{"f": "x.jpg", "label": ["a"]}\n', {}, "line 1: .*label_type='tags'"),
         json_without_path=('{"f": "x.jpg"}\n{}\n', {}, "line 2: '' names no image"),
         name_or_id=("x.jpg 1\n", {"classes": ["01", "02"]}, "line 1: .*label_type='int'"),
@@ -170,7 +191,6 @@ def test_refusals(text, options, message):
 @pytest.mark.parametrize(
     ("header", "row", "message"),
     cases(
-        count_after_the_path=("", "x.jpg {0}", "column 1 counts the rows"),
         count_among_flags=("", "x.jpg 1 {0}", "column 2 counts the rows"),
         serial_first=("serial,file", "{1},x.jpg", "column 'serial' has 12 different labels in 12 rows"),
         captions=("file,text", "x.jpg,photo no{0}", "column 'text' has 12 different"),
@@ -178,10 +198,16 @@ def test_refusals(text, options, message):
 )
 def test_labels_that_cannot_be_classes(header, row, message):
     text = "\n".join([header, *(row.format(at, at * at + 5) for at in range(12))])
-    with pytest.warns(UserWarning) as caught:
+    with pytest.raises(ValueError, match=f"{message}.*label_column="):
         read(text)
-    assert message in str(caught[-1].message) and caught[-1].filename == __file__
-    read(text, label_column=0 if "serial" in header else 1)
+    assert len(read(text, label_column=0 if "serial" in header else 1)) == 12
+
+
+@pytest.mark.parametrize(("header", "label"), [("", "{}"), ("file,label", "{}"), ("file,species", "bird-{:02}")])
+def test_one_image_a_class_draws_no_warning(header, label):
+    Path("train.csv").write_text("\n".join([header, *(f"x.jpg,{label.format(at)}" for at in range(12))]))
+    with warnings.catch_warnings(action="error"):
+        assert list(ListFileImages("train.csv").targets) == list(range(12))
 
 
 def test_unused_options_warn():
@@ -196,8 +222,8 @@ def test_unused_options_warn():
 
 def test_a_comment_is_never_a_header():
     assert list(read("# image,id\nx.jpg,4\n").targets) == [4]
-    with pytest.warns(UserWarning, match="line 1 is a comment.*label_column="):
-        assert np.asarray(read("# image,label,fold\nx.jpg,4,0\n").targets).tolist() == [[4, 0]]
+    with pytest.raises(ValueError, match=r"line 1: a comment is never a header.*label_column="):
+        read("# image,label,fold\nx.jpg,4,0\n")
 
 
 def test_tags_are_served_as_float_rows():
@@ -266,3 +292,9 @@ def test_options_in_configs_and_commands(rows, options):
 def test_check_warns_of_a_lost_tag():
     read("x.jpg,b c\ngone.jpg,a b\n", **TAGS)
     assert "No sample of 'a'" in run("check list.txt --set label_type=tags --write-list clean.list", 1).stderr
+
+
+def test_check_writes_a_json_array_without_its_bad_rows():
+    Path("dataset.json").write_text(json.dumps({"labels": [["x.jpg", 0.5], ["gone.jpg", 1], ["y.jpg", 2]], "v": 1}))
+    assert "row 2" in run("check dataset.json --write-list clean.json", 1).output
+    assert json.loads(Path("clean.json").read_text()) == {"labels": [["x.jpg", 0.5], ["y.jpg", 2]], "v": 1}

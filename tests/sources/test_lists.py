@@ -54,6 +54,7 @@ def cases(**named):
         header="img,target\nx.jpg,4\ny.jpg,2\n",
         header_in_german="Bild Art\nx.jpg 4\ny.jpg 2\n",
         header_repeated="img,target\nx.jpg,4\nimg,target\ny.jpg,2\n",
+        units_below_the_header="file,label\n,-\nx.jpg,4\ny.jpg,2\n",
         count_above="2\nx.jpg 4\ny.jpg 2\n",
         titles="sep=;\nSurvey;2024\n;\nPhoto;Category\nx.jpg;4\n;\ny.jpg;2\n",
         separator_named="sep=,\nx.jpg,4\ny.jpg,2\n",
@@ -119,6 +120,12 @@ def test_forms_of_one_list(read, tmp_path, text):
         scores=("x.jpg 2\ny.jpg -0.5\n", {}, [("x.jpg", 2.0), ("y.jpg", -0.5)]),
         whole_scores=("x.jpg 2\n", {"label_type": "float"}, [("x.jpg", 2.0)]),
         decimal_comma=("x.jpg;0,5\n", {"label_type": "float"}, [("x.jpg", 0.5)]),
+        decimal_comma_between_semicolons=("x.jpg;1,250\ny.jpg;-0,5\n", {}, [("x.jpg", 1.25), ("y.jpg", -0.5)]),
+        decimal_commas_in_columns=("x.jpg;1;0,5\n", {}, [("x.jpg", [1.0, 0.5])]),
+        accents=("x.jpg caf\u00e9\ny.jpg tea\nz.jpg cafe\u0301\n", {}, [("x.jpg", 0), ("y.jpg", 1), ("z.jpg", 0)]),
+        accents_given=("x.jpg \u00e9\n", {"classes": ["a", "e\u0301"]}, [("x.jpg", 1)]),
+        accents_in_paths=("\u00e9.jpg 1\nu\u0308.jpg 2\n", {}, [("e\u0301.jpg", 1), ("\u00fc.jpg", 2)]),
+        header_of_unknown_names=("Bild,Art\nx.jpg,auk\n", {"header": True}, [("x.jpg", 0)]),
         multi_label=("x.jpg 1 0\ny.jpg -1 1\n", {}, [("x.jpg", [1, 0]), ("y.jpg", [-1, 1])]),
         multi_label_header=("file,sky,sea\nx.jpg,1,0\n", {}, [("x.jpg", [1, 0])]),
         multi_score=("x.jpg 1 0.5\n", {}, [("x.jpg", [1.0, 0.5])]),
@@ -158,7 +165,19 @@ def test_rows(read, tmp_path, text, options, rows):
         number_among_names=("x.jpg auk\ny.jpg 3\nz.jpg auk\n", {}, "line 2: '3'.*label_type="),
         nan=("x.jpg 0.5\ny.jpg nan\n", {}, "line 2: 'nan'"),
         two_cases=("x.jpg auk\ny.jpg Auk.\n", {}, "line 2: 'Auk.' is another spelling"),
-        decimal_comma=("x.jpg;0,5\n", {}, "line 1: .*label_type='float'"),
+        decimal_comma_or_tags=("x.jpg\t0,5\n", {}, "line 1: .*label_type='float'"),
+        decimal_comma_or_thousands=("x.jpg;1,234\ny.jpg;7\n", {}, "line 1: '1,234'"),
+        commas_between_tags=("x.jpg;1,2\ny.jpg;1,2,3\n", {}, "line 1: .*label_type='tags'"),
+        first_row_without_a_sign=("w,auk\ny.jpg,emu\n", {}, "line 1: .*header=True"),
+        first_path_alone=("w\ny.jpg\n", {}, "line 1: .*header=True"),
+        first_row_with_a_blank=("w NA\ny.jpg 2\n", {}, "line 1: .*header=True"),
+        first_row_below_a_header=("file,kind\nw,auk\ny.jpg,emu\n", {}, "line 2: .*Start it with.*mend it"),
+        short_row_below_a_header=("file,kind\nw\ny.jpg,3\n", {}, "line 2: .*mend it"),
+        masks_unnamed=("a,b\nx.png,x.jpg\n", {"masks": True}, "holds the masks.*'image'"),
+        images_left_blank=("mask,image\nx.png,\n", {"masks": True}, "holds the images"),
+        two_images=("photo,image\nx.png,x.jpg\n", {"masks": True}, "holds the masks"),
+        two_masks=("mask,label\nx.png,y.png\n", {"masks": True}, "holds the masks"),
+        a_path_may_be_the_mask=("path,source\nx.png,x.jpg\n", {"masks": True}, "holds the masks"),
         thousands=("x.jpg;0.5\ny.jpg;1,234\n", {"label_type": "float"}, "line 2: '1,234'"),
         fraction=("x.jpg 0.5\n", {"label_type": "int"}, "line 1: .*whole number"),
         too_large=("x.jpg 1e30\n", {}, "line 1: .*too large"),
@@ -235,6 +254,10 @@ def test_bad_options_are_named(read, options):
         long_mask_name="segmentation_mask,image\ngt/my x.png,my x.jpg\ny.png,y.jpg\n",
         only_the_mask_named="ground_truth,input\ngt/my x.png,my x.jpg\ny.png,y.jpg\n",
         only_the_image_named="outline,image\ngt/my x.png,my x.jpg\ny.png,y.jpg\n",
+        json_by_path='{"my x.jpg": "gt/my x.png", "y.jpg": "y.png"}',
+        words_in_names="fpath_segm,fpath_img\ngt/my x.png,my x.jpg\ny.png,y.jpg\n",
+        pandas_names="0,1\nmy x.jpg,gt/my x.png\ny.jpg,y.png\n",
+        json_array='[{"mask": "gt/my x.png", "image": "my x.jpg"}, {"mask": "y.png", "image": "y.jpg"}]',
         names_in_a_comment="# image mask\nmy x.jpg gt/my x.png\ny.jpg y.png\n",
         third_path="image;depth;label\nmy x.jpg;z.jpg;gt/my x.png\ny.jpg;z.jpg;y.png\n",
     ),
@@ -257,6 +280,32 @@ def test_class_names_warn_once_unless_given(read):
     assert len(caught) == 1
     with warnings.catch_warnings(action="error"):
         assert read("x.jpg tern\n", classes=["tern", "auk"]).classes == ["tern", "auk"]
+
+
+TRAIN, VAL = "{0}x.jpg,auk\n{0}y.jpg,gull\n{0}z.jpg,tern\n", "{0}x.jpg,tern\n{0}y.jpg,gull\n"
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [("train.csv", "val.csv"), ("Training_set.csv", "Testing_set.csv"), ("train/labels.csv", "valid/labels.csv")],
+)
+def test_a_held_out_list_is_numbered_as_the_training_list(read, tmp_path, train, val):
+    for name in train, val:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / train).write_text(TRAIN.format(f"{tmp_path}/"))  # Not opened, as in a script that only evaluates.
+    with warnings.catch_warnings(action="error"):
+        data = read(VAL.format(f"{tmp_path}/"), name=val)
+    assert (data.classes, list(data.targets)) == (["auk", "gull", "tern"], [2, 1])
+
+
+def test_lists_that_would_disagree_are_refused(read):
+    read(TRAIN.format(""), name="train.csv")
+    with pytest.raises(ValueError, match=r"val\.csv would give the class 'gull' the id 2, but in .*train\.csv it is 1"):
+        read(VAL.format("") + "z.jpg,auk\nz.jpg,emu\n", name="val.csv")
+    with pytest.raises(ValueError, match=r"fold2\.csv would give .* the same classes="):
+        read(VAL.format(""), name="fold2.csv")
+    assert list(read(VAL.format(""), name="fold2.csv", classes=["auk", "gull", "tern"]).targets) == [2, 1]
+    assert read("x.jpg,tern\ny.jpg,van\nz.jpg,wall\n", name="test.csv").classes == ["tern", "van", "wall"]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from caching import counting_decodes, entries, files_under
 from fakes import fake_cityscapes, fake_photos
 from PIL import Image
 from serving import KEY, RCLONE, SECRET, http_server, s3_server
-from storing import CROP, assert_same, batches, check_listing, hub_dataset, write_numbered, write_shards
+from storing import CROP, assert_same, batches, check_listing, hub_dataset, write_numbered, write_shards, write_tar
 from torchvision.transforms import v2
 from training_support import torchrun
 from typer.testing import CliRunner
@@ -37,11 +37,11 @@ from torchdata_vision import (
 )
 from torchdata_vision.cli import app
 from torchdata_vision.errors import MachineError
+from torchdata_vision.sources.lists.splits import training_lists
 from torchdata_vision.sources.stores import remote
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # It is read on import.
 pytest.importorskip("aiohttp")
-pytestmark = pytest.mark.filterwarnings("ignore:HTTP has no listings")
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +86,11 @@ def test_a_url_may_be_the_list_the_root_or_a_row(photos, web, tmp_path):
     assert len(load_config("image-list", root=web.url).dataset("train", list_file="list.txt")) == 12
 
 
+def test_a_held_out_list_looks_for_its_training_list_on_its_own_host():
+    found = training_lists("https://me:pw@test.invalid/val.csv?sig=a")
+    assert "https://me:pw@test.invalid/train.csv" in found and all("@test.invalid/" in url for url in found)
+
+
 def test_a_batch_is_fetched_at_once(photos, web):
     dataset, web.gate = ListFileImages(f"{web.url}/list.txt", None, CROP), threading.Barrier(12)
     assert_same(dataset, photos)
@@ -120,10 +125,9 @@ def test_a_zip_is_not_blamed_for_the_network(photos, web):
 def test_secrets_are_never_shown_or_kept(photos, web, tmp_path):
     base = web.url.replace("//", "//me:hush-1@")
     (photos / "signed.txt").write_text("".join(f"{base}/auk/{number}.jpg?sig=hush-2 0\n" for number in range(5)))
-    with pytest.warns(UserWarning, match="never to change") as warned:
-        dataset = ListFileImages(f"{base}/signed.txt?sig=hush-3", None, CROP, cache=tmp_path / "cache")
+    dataset = ListFileImages(f"{base}/signed.txt?sig=hush-3", None, CROP, cache=tmp_path / "cache")
     dataset[0]
-    said = [dataset.explain(), repr(dataset), repr(dataset.paths), repr(dataset.verify()), str(warned[0].message)]
+    said = [dataset.explain(), repr(dataset), repr(dataset.paths), repr(dataset.verify())]
     for fault in 403, 500, 404, "reset":
         web.faults = {"auk/0.jpg": [fault] * 99}
         with pytest.raises(OSError, match=r"auk/0\.jpg") as caught:
@@ -239,6 +243,35 @@ def test_a_bucket_is_a_folder_whose_changes_show(photos, s3):
     assert batches(later[0]) == expected
     shutil.rmtree(photos / "gull")  # All is in the cache.
     assert batches(later[1]) == expected
+
+
+def test_an_object_restored_to_its_listed_version_is_not_served_as_the_one_between(photos, s3):
+    def opened():
+        return ImageFolder("s3://bucket/photos", v2.PILToTensor(), storage_options=s3, cache=True)
+
+    original, listed = (photos / "auk/0.jpg").read_bytes(), opened()
+    shutil.copy(photos / "tern/0.jpg", photos / "auk/0.jpg")
+    between = listed[0][0]
+    (photos / "auk/0.jpg").write_bytes(original)
+    restored = opened()[0][0]
+    assert torch.equal(restored, ImageFolder(photos, v2.PILToTensor())[0][0]) and not torch.equal(restored, between)
+
+
+@pytest.mark.parametrize("kind", ["tar", "parquet"])
+def test_a_shard_replaced_in_a_bucket_is_noticed(photos, s3, kind):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    (folder := photos.parent / "run[1]").mkdir()
+
+    def write(label):
+        data = (photos / "auk/0.jpg").read_bytes()
+        write_tar(folder / "a.tar", [("0.jpg", data), ("0.cls", b"%d" % label)])
+        pq.write_table(pa.table({"image": [data], "label": [label]}), folder / "a.parquet")
+
+    write(1)
+    dataset = ImageRecords(f"s3://bucket/run[1]/*.{kind}", storage_options=s3)
+    write(2)
+    with pytest.raises(MachineError, match="has changed since"):
+        dataset[0]
 
 
 def test_listings_of_several_pages_and_spawned_workers(photos, s3):

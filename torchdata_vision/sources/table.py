@@ -9,7 +9,7 @@ from ..kernels.parameters import Integers
 from ..memory import sharing
 from . import labels
 from .source import Source
-from .urls import shown
+from .urls import shown, without_query
 
 
 def state_to_pickle(owner: Any) -> dict[str, Any]:
@@ -26,11 +26,13 @@ def state_to_pickle(owner: Any) -> dict[str, Any]:
 
 @dataclass
 class Table:
+    """Sample ``i`` is image ``i`` with label ``i`` or mask ``i``."""
+
     images: Source
     labels: Any = None  # Any sequence. Without it, each label is -1.
     masks: Source | None = None
     list_file: str = ""
-    lines: Integers | None = None  # Each sample's, in the list file.
+    lines: Integers | None = None  # Each sample's line in the list file, or its row in a JSON array.
 
     __getstate__ = state_to_pickle
 
@@ -38,7 +40,7 @@ class Table:
         return len(self.images)
 
     def check(self) -> None:
-        """Users assign the columns one at a time, so they may disagree until they are read."""
+        """Raise unless the columns are equally long. Users assign them one at a time, so this waits for a read."""
         for column in self.labels, self.masks:
             if column is not None and len(column) != len(self.images):
                 raise ValueError(f"There are {len(self):,} images and {len(column):,} targets. Give one for each.")
@@ -47,9 +49,11 @@ class Table:
         return [-1] * len(indices) if self.labels is None else labels.served(self.labels, indices)
 
     def where(self, index: int) -> str:
-        return f"Sample {index}" + (
-            "" if self.lines is None else f" ({shown(self.list_file)}, line {self.lines[index]})"
-        )
+        """A sample as messages name it, with its place in the list file if there is one."""
+        if self.lines is None:
+            return f"Sample {index}"
+        unit = "row" if without_query(self.list_file).lower().endswith(".json") else "line"
+        return f"Sample {index} ({shown(self.list_file)}, {unit} {self.lines[index]})"
 
     def take(self, indices: Integers) -> "Table":
         return Table(

@@ -1,5 +1,6 @@
 """The class names that a user gives, and the labels that stand for them."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
@@ -8,14 +9,23 @@ from ...errors import ListError
 from .rows import NUMBER
 
 
+def composed(name: str) -> str:
+    """The name with each accent joined to its letter. macOS writes them apart, and both look the same."""
+    return unicodedata.normalize("NFC", name)
+
+
 class Classes:
+    """``names`` in the order of their ids, and ``ids`` by `composed` name."""
+
     def __init__(self, names: Sequence[str]) -> None:
         if isinstance(names, str | set | frozenset | Mapping):
             raise TypeError(f"classes must be a list of names in the order of their ids, not {names!r}.")
         self.names = [str(name) for name in names]
-        self.ids = {name: at for at, name in enumerate(self.names)}
+        self.ids = {composed(name): at for at, name in enumerate(self.names)}
         if len(self.ids) < len(self.names):
-            raise ListError(f"classes names {Counter(self.names).most_common(1)[0][0]!r} more than once.")
+            raise ListError(
+                f"classes names {Counter(map(composed, self.names)).most_common(1)[0][0]!r} more than once."
+            )
         self._by_value: dict[Decimal, list[int]] = {}
         for name in filter(NUMBER.fullmatch, self.names):
             self._by_value.setdefault(Decimal(name), []).append(self.ids[name])

@@ -15,6 +15,9 @@ Column = str | int
 _MASK_NAME = re.compile(
     r"((mask|label|annotation|seg|segmentation|gt|groundtruth|target)s?){1,2}(map)?(file)?(name|path)?"
 )
+# Single words of a longer name, such as "fpath_img" or "segm_file".
+_MASK_WORD = re.compile(r"(mask|label|ann|anno|annotation|seg|segm|segmentation|gt|truth|target)s?")
+_IMAGE_WORD = re.compile(r"(image|img|photo|picture|rgb|input)s?(file)?(name|path|id)?")
 _NOTE_NAME = re.compile(r"(note|remark|comment)s?")
 _TAGS_NAME = re.compile(r"tags?")
 _UNNAMED = re.compile(r"|unnamed0")
@@ -62,6 +65,14 @@ class Layout:
     def _named(self, pattern: re.Pattern[str], columns: list[int]) -> list[int]:
         return [at for at in columns if self.header and pattern.fullmatch(plain(self.header[at]))]
 
+    def _worded(self, pattern: re.Pattern[str], columns: list[int]) -> list[int]:
+        """Those of the columns whose name has a word that matches."""
+        return [
+            at
+            for at in columns
+            if self.header and any(map(pattern.fullmatch, re.split(r"[\W_]+", self.header[at].casefold())))
+        ]
+
     def title(self, column: int) -> Column:
         return (self.header and self.header[column]) or column
 
@@ -96,6 +107,7 @@ class Layout:
         ]
 
     def path_column(self) -> int:
+        """The position of the column that names the images."""
         columns = self._image_columns() or [0]
         columns = self._named(PATH_NAME, columns) or columns
         # With suffix=".jpg", the label 1 names a file as well as the id 1 does, but labels repeat.
@@ -113,6 +125,7 @@ class Layout:
         return columns if len(set(columns)) == len(names) else []
 
     def label_columns(self, path: int, classes: Sequence[str], tags: bool) -> list[int]:
+        """The positions of the labels, where the user chose none. docs/lists.md has the rule."""
         others = [at for at in range(self.width) if at != path and self._is_used(at)]
         others = [at for at in others if at not in self._named(_NOTE_NAME, others)]
         if named := self._named(_TAGS_NAME, others if tags else []) or self._named(LABEL_NAME, others):
@@ -136,9 +149,10 @@ class Layout:
             remedy = "Pass label_column= with a name or position, a list of them, or [] for no labels."
             raise self._which("the label, if any", others, remedy)
         if self._comment and len(others) > 1:
-            self.text.warn(
-                f"line {self._comment[0]} is a comment, which is never a header, so all of the columns {others} are "
-                "labels. If it names the columns, remove its '#' or pass label_column=; if not, pass header=False."
+            raise self.text.error(
+                self._comment[0],
+                f"a comment is never a header, so all of the columns {others} would be labels. If it names the "
+                "columns, remove its '#' or pass label_column=; if not, pass header=False.",
             )
         return others
 
@@ -159,13 +173,19 @@ class Layout:
     def image_and_mask_columns(self) -> list[int]:
         """The column of the images, then that of the masks if there is one."""
         columns = self._image_columns() or [0]
-        masks = self._named(_MASK_NAME, columns)
+        masks = self._named(_MASK_NAME, columns) or self._worded(_MASK_WORD, columns)
         images = [at for at in columns if at not in masks]
+        pictures = self._worded(_IMAGE_WORD, images)
         if len(masks) == 1 and len(images) > 1:
-            images = self._named(PATH_NAME, images) or images
+            images = self._named(PATH_NAME, images) or pictures or images
         elif not masks:
-            images.sort(key=lambda at: not self._named(PATH_NAME, [at]))
+            images.sort(key=lambda at: at not in pictures)
+        if not images and len(columns) == 1 and self._named(_MASK_NAME, columns):
+            raise self._which("the images", list(range(self.width)), "Only the masks' column names any. Add theirs.")
         chosen = images + masks
+        is_named = any(self.header[at] != str(at) for at in columns if at < len(self.header))  # pandas numbers them.
+        if len(chosen) == 2 and is_named and len(masks or pictures) != 1:
+            raise self._which("the masks", columns, "In the header, call one of them 'image' or the other 'mask'.")
         unread = [at for at in range(self.width) if at not in chosen and self._values(at)]
         if self.header:  # Masks that aren't pictures, such as .npy files, must not pass for no masks.
             doubt = self._named(_MASK_NAME, unread) or any(self.text.exists(self._values(at)[0]) for at in unread)

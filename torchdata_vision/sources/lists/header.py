@@ -11,9 +11,13 @@ from .rows import FAILED_FORMULA, NUMBER, ListText, Row
 # Column names, matched in lower case and without spaces or punctuation.
 PATH_NAME = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?|path|fname|id")
 LABEL_NAME = re.compile(r"(label|class|target|category)(e?s)?(id|idx|index|name)?")
+# Words that a header's name for the paths may contain, and a file's name seldom does.
+_PATH_WORD = re.compile(r"image|file|path|name|photo|picture|url")
+NO_NUMBER = "na", "n/a", "#n/a", "nan", "null"
 
 
 def plain(name: str) -> str:
+    """A column's name in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -62,7 +66,7 @@ class LeadingRows:
         return self._reclaim(start, settled)
 
     def _reclaim(self, start: int, settled: int) -> int:
-        """A row above the first image may still be data, with a mistyped path or a missing file."""
+        """Move ``start`` up over rows that are data though their files are missing, and raise for doubtful ones."""
         first = self._rows[start][1]
         column = next(at for at, cell in enumerate(first) if self._text.names_image(cell))
         extended = has_extension(first[column])
@@ -89,7 +93,31 @@ class LeadingRows:
         for line, cells in self._rows[settled:start]:
             if self._is_mistyped(cells, first, column):
                 raise self._doubt(line, cells, settled)
+        if start > settled and not self._is_header_or_title(start - 1, first, column, numeric):
+            below_header = any(self._is_full_header(cells, first) for _, cells in self._rows[: start - 1])
+            raise self._doubt(*self._rows[start - 1], settled or below_header)
         return start
+
+    @staticmethod
+    def _is_full_header(cells: list[str], first: list[str]) -> bool:
+        return len(cells) == len(first) > 1 and all(cells) and _has_known_name(cells)
+
+    def _is_header_or_title(self, at: int, first: list[str], column: int, numeric: list[int]) -> bool:
+        """Whether the row just above the ``first`` image shows some sign that it isn't data with a mistyped path."""
+        cells = self._rows[at][1]
+        if _has_known_name(cells) or cells[column : column + 1] == [""]:
+            return True
+        if any(self._is_full_header(above, first) for _, above in self._rows[:at]):
+            return False
+        filled = list(filter(None, cells))
+        if len(cells) != len(first) or len(filled) == 1 < len(cells):  # A spreadsheet pads a title with blanks.
+            return True
+        if filled == list(map(str, range(len(filled)))) or (len(cells) == 1 and cells[0].isdigit()):
+            return True  # pandas' own names, or the count of the rows.
+        if sum(map(self._text.names_image, first)) > 1:  # Data would need a mistake in each of its paths.
+            return True
+        above_numbers = (cells[each] for each in numeric if cells[each].lower() not in ("", *NO_NUMBER))
+        return not all(map(NUMBER.fullmatch, above_numbers)) or bool(_PATH_WORD.search(plain(cells[column])))
 
     def _doubt(self, line: int, cells: list[str], settled: int) -> ValueError:
         title = "Start it with '# '" if settled else "Pass header=True"

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 from typing import Literal, get_args
 
@@ -14,24 +14,40 @@ import numpy as np
 
 from ...errors import ListError
 from ..extensions import has_extension
-from .classes import Classes
+from .classes import Classes, composed
+from .header import NO_NUMBER, plain
 from .rows import NUMBER, ListText
-from .tags import BRACKETED, MARKS, parted_otherwise, split_tags
+from .tags import BRACKETED, MARKS, bracketed_items, parted_otherwise, split_tags
 
 LabelType = Literal["int", "float", "str", "tags", "folder"]
 
 _DIGITS_AND_SIGNS = re.compile(r"[\W\d]*\d[\W\d]*")
 _NAME_AND_BOX = re.compile(rf"\S(\s+{NUMBER.pattern}){{4}}$")
-_NO_NUMBER = "na", "n/a", "#n/a", "nan", "null"
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d{1,3})?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# Columns that tell rows apart, and so hold no classes if their cells all differ.
+_NO_CLASS_NAME = re.compile(
+    r"(.*(serial|caption|description|title|comment|hash|url|date|time)|text|md5|sha\d*|key)s?(no|nr|number)?"
+)
 _FEWEST_TO_JUDGE = 8  # In a shorter list, labels that all differ are no surprise.
 _MOST_FLAGS = 2**30  # 4 GiB of multi-hot rows.
 
 
 class LabelCells:
-    """Collects label cells. Each distinct text is stored and parsed once, however many rows have it."""
+    """Collects label cells. Each distinct text is stored and parsed once, however many rows have it.
+
+    Attributes:
+        classes: The given names or, after `targets`, what ``number`` makes of the sorted names that it found.
+        lines: The line of each row that was added.
+    """
 
     def __init__(
-        self, text: ListText, classes: Sequence[str] | None, kind: LabelType | None, missing: float | str | None
+        self,
+        text: ListText,
+        classes: Sequence[str] | None,
+        kind: LabelType | None,
+        missing: float | str | None,
+        number: Callable[[list[str]], list[str]],
     ) -> None:
         if kind not in (None, *get_args(LabelType)):
             raise ListError(f"label_type must be one of {get_args(LabelType)} or None, not {kind!r}.")
@@ -42,18 +58,19 @@ class LabelCells:
         self._given = None if classes is None else Classes(classes)
         self.classes = None if self._given is None else self._given.names
         self.lines = array("i")
-        self._text, self._kind = text, kind
+        self._text, self._kind, self._number = text, kind, number
         self._blank_name, self._blank_target = (missing, None) if isinstance(missing, str) else ("", missing)
         self._codes: dict[str, int] = defaultdict(itertools.count().__next__)
         self._cells = array("i")
-        self._holders: dict[str, str] = {}  # The first cell that has each tag.
+        self._holders: dict[str, str] = {}  # The first cell that has each tag, or each number of a vector.
+        self._reads_commas = False  # As decimal points.
 
     def add(self, line: int, cells: list[str], columns: list[int]) -> None:
         self.lines.append(line)
         for at in columns:
             self._cells.append(self._codes[cells[at] or self._blank_name])
 
-    def targets(self) -> np.ndarray:
+    def targets(self, delimiter: str) -> np.ndarray:
         """One target a row, or a row of them. Class names that weren't given are left in ``classes``."""
         if not self._codes or (not any(self._codes) and self._blank_target is None and self._kind != "folder"):
             fills = bool(self._blank_name) or self._blank_target not in (None, -1)
@@ -64,13 +81,19 @@ class LabelCells:
                     "Pass label_type='folder' if each image's folder is its class, or label_column=."
                 )
             return np.full(len(self.lines), -1, np.int64)
+        self._join_accents()
         cells = np.asarray(self._cells).reshape(len(self.lines), -1)
         if self._kind == "tags":
             return self._multi_hot(cells)
         labels = self._filled()
+        # Beside a label such as 1.5, the comma of 1,234 would group thousands.
+        self._reads_commas = not any("." in label for label in labels) and (
+            self._kind == "float" or (delimiter == ";" and _have_decimal_commas(labels))
+        )
         if cells.shape[1] == 1:
-            values = self._class_ids(labels) if self._are_names(labels) else self._numbers(labels, self.classes)
-            return self._with_blanks(labels, values).take(cells[:, 0])
+            if (values := self._vectors(labels)) is None:
+                values = self._class_ids(labels) if self._are_names(labels) else self._numbers(labels, self.classes)
+            return self._with_blanks(labels, values).take(cells[:, 0], axis=0)
         if self._kind == "str" or (self.classes is not None and len(self.classes) != cells.shape[1]):
             raise ListError(
                 f"{self._text.file} has {cells.shape[1]} label columns, which must hold numbers and have one name "
@@ -78,24 +101,52 @@ class LabelCells:
             )
         return self._with_blanks(labels, self._numbers(labels, None)).take(cells)
 
-    def question(self, targets: np.ndarray, columns: Sequence[str | int]) -> None:
-        """Warn of each column whose labels can't be classes, because nearly every row has its own."""
-        many = 0.9 * len(targets)
-        if (
-            self._given
-            or self._kind in ("float", "tags")
-            or len(targets) < _FEWEST_TO_JUDGE
-            or len(self._codes) <= many
-        ):
+    def _join_accents(self) -> None:
+        """Give one code to labels that differ only in how their accents are written."""
+        if not all(unicodedata.is_normalized("NFC", label) for label in self._codes):
+            codes: dict[str, int] = {}
+            recoded = [codes.setdefault(composed(label), len(codes)) for label in self._codes]
+            self._codes, self._cells = codes, array("i", map(recoded.__getitem__, self._cells))
+
+    def _vectors(self, labels: list[str]) -> np.ndarray | None:
+        """A row for each label, if all are lists of numbers such as [0.5, 1]."""
+        if self._kind in ("str", "folder") or not (labels and all(map(BRACKETED.fullmatch, labels))):
+            return None
+        rows = [bracketed_items(label) or [] for label in labels]
+        if not any(rows) or not all(NUMBER.fullmatch(item) for row in rows for item in row):
+            return None
+        width = len(self.classes or rows[0])
+        for label, row in zip(labels, rows):
+            if len(row) != width:
+                reason = "classes= has" if self.classes else "the first label has"
+                remedy = "Mend it, or pass label_type='tags' if it lists classes."
+                raise self._error(label, f"has {len(row)} numbers, but {reason} {width}. {remedy}")
+            for item in row:
+                self._holders.setdefault(item, label)
+        return self._numbers([item for row in rows for item in row], None).reshape(len(rows), width)
+
+    def check_guessed(self, targets: np.ndarray, columns: Sequence[str | int]) -> None:
+        """Raise for a column that nobody chose, and that only tells the rows apart.
+
+        A lone column of labels that all differ may be one image a class, so there its name must speak against it.
+        """
+        if self._given or self._kind in ("float", "tags") or len(targets) < _FEWEST_TO_JUDGE:
             return
         for column, values in zip(columns, targets.reshape(len(targets), -1).T):
-            if (values % 1 == 0).all() and (count := len(np.unique(values))) > many:
-                counts = self.classes is None and (np.diff(values) == 1).all()
-                what = "counts the rows" if counts else f"has {count:,} different labels in {len(values):,} rows"
-                self._text.warn(
-                    f"column {column!r} {what}, so it hardly holds classes. Pass label_column= with the right "
-                    "column, even if it is this one, or [] for none; or label_type='float' for scores."
-                )
+            if len(columns) > 1 and values[0] in (0, 1) and (np.diff(values) == 1).all():
+                problem = "counts the rows"
+            elif (
+                _NO_CLASS_NAME.fullmatch(plain(str(column)))
+                and (values % 1 == 0).all()
+                and (count := len(np.unique(values))) > 0.9 * len(values)
+            ):
+                problem = f"has {count:,} different labels in {len(values):,} rows"
+            else:
+                continue
+            raise ListError(
+                f"{self._text.file}: column {column!r} {problem}, so it hardly holds classes. Pass label_column= with "
+                "the right column, even if it is this one, or [] for none; or label_type='float' for scores."
+            )
 
     def _error(self, label: str, message: str) -> ValueError:
         cell = self._cells.index(self._codes[self._holders.get(label, label)])
@@ -105,7 +156,7 @@ class LabelCells:
         """The labels that aren't blank. Among numbers, R's NA and pandas' NaN are blanks."""
         labels = list(filter(None, self._codes))
         if self._kind in (None, "int", "float") and not self._blank_name:
-            rest = [label for label in labels if label.lower() not in _NO_NUMBER or label in (self.classes or ())]
+            rest = [label for label in labels if label.lower() not in NO_NUMBER or label in (self.classes or ())]
             labels = rest if rest and all(map(NUMBER.fullmatch, rest)) else labels
         if len(labels) < len(self._codes) and self._blank_target is None:
             blank = min(self._codes.keys() - labels, key=self._codes.__getitem__)
@@ -126,7 +177,7 @@ class LabelCells:
             self._kind in ("int", "str", "folder") or (self.classes and len(self._cells) == len(self.lines))
         ):
             raise ListError(f"missing_label must be a whole number or a name where labels are classes, not {blank!r}.")
-        table = np.full(len(self._codes), blank, values.dtype if whole else np.float32)
+        table = np.full((len(self._codes), *values.shape[1:]), blank, values.dtype if whole else np.float32)
         table[[self._codes[label] for label in labels]] = values
         return table
 
@@ -138,6 +189,8 @@ class LabelCells:
                 remedy = "Pass label_type='int' or label_type='str'." if not self._kind else "Spell classes= alike."
                 raise self._error(doubtful, f"may be an id, or a name in classes= that is spelled otherwise. {remedy}")
             return self._given.named_by(labels)
+        if self._reads_commas:
+            return False
         words = [label for label in labels if not NUMBER.fullmatch(label)]
         if self._kind == "tags":
             self._check_names(words, "Mend it, or pass classes= with the tags as they stand.")
@@ -187,13 +240,9 @@ class LabelCells:
             for label in self.classes:  # A spreadsheet may write a lone 3 as 3.0.
                 values[Decimal(label)] = min(label, values.get(Decimal(label), label), key=len)
             self.classes = [values[value] for value in sorted(values)]
-        several = self._kind is None and any(re.search(f"[{MARKS} ]", label) for label in labels)
-        self._text.warn(
-            f"its {len(self.classes)} class names are numbered in sorted order, from {self.classes[:5]}. A list that "
-            "lacks one would number the rest differently, so give every split the same classes=."
-            + " If a cell holds several names, pass label_type='tags'."
-            * several
-        )
+        if self._kind is None and any(mark in label for label in labels for mark in MARKS):
+            self._text.warn(f"some class names hold one of {MARKS!r}. If those are several, pass label_type='tags'.")
+        self.classes = self._number(self.classes)
         return Classes(self.classes)
 
     def _multi_hot(self, cells: np.ndarray) -> np.ndarray:
@@ -220,11 +269,9 @@ class LabelCells:
         return rows
 
     def _numbers(self, labels: Collection[str], classes: list[str] | None) -> np.ndarray:
-        # Beside a label such as 1.5, the comma of 1,234 would group thousands.
-        comma = self._kind == "float" and not any("." in label for label in labels)
         values, whole = [], self._kind != "float"
         for label in labels:
-            number = label.replace(",", ".") if comma else label
+            number = label.replace(",", ".") if self._reads_commas else label
             if not NUMBER.fullmatch(number):
                 raise self._error(label, "is not a number. Mend it, or pass label_column= or label_type=.")
             value = Decimal(number)  # Exact, where a float would round a long id.
@@ -238,3 +285,9 @@ class LabelCells:
                 raise self._error(label, f"is not the id of one of the {len(classes)} names in classes=.")
             values.append(int(value) if whole else float(value))
         return np.array(values, np.int64 if whole else np.float32)
+
+
+def _have_decimal_commas(labels: Collection[str]) -> bool:
+    """Whether all are numbers, as a spreadsheet that parts cells by semicolons writes them. 1,234 alone may be 1234."""
+    commas = [label for label in labels if not NUMBER.fullmatch(label)]
+    return all(map(_DECIMAL_COMMA.fullmatch, commas)) and not all(map(_THOUSANDS.fullmatch, commas))

@@ -1,21 +1,23 @@
 """Read list files: an image on each row, with its labels or its mask. docs/lists.md has the rules."""
 
 import contextlib
+import os
 import posixpath
 import warnings
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...errors import ListError, MissingError
+from ...errors import ListError, MissingError, UnreadableError
 from ..paths import PackedPaths, PathLike
 from ..stores.store import Store
 from ..urls import is_url
 from .columns import Column, Layout
 from .labels import LabelCells, LabelType
 from .rows import ListText, fill
+from .splits import ClassOrder, check_against, is_for_training, remember, training_lists
 
 __all__ = ["Column", "ImageList", "LabelType", "MaskList", "read_image_list", "read_mask_list"]
 
@@ -30,7 +32,7 @@ class ImageList:
         targets: int64 ``(N,)`` class ids, all -1 without labels; float32 ``(N,)`` scores;
             or ``(N, K)`` of either type for K label columns; or float32 ``(N, K)`` flags for K tags.
         classes: The given or discovered class names, else None.
-        lines: int32 ``(N,)``, each row's line in the file, counted from 1.
+        lines: int32 ``(N,)``, each row's line in the file or place in a JSON array, counted from 1.
     """
 
     paths: PackedPaths
@@ -66,10 +68,55 @@ def read_image_list(
     """Read rows of an image and its labels. An option left at None is worked out from the file.
 
     Raises:
-        ValueError: The list is malformed or ambiguous, or none of the few images probed exists.
+        ValueError: The list is malformed or ambiguous, none of the few images probed exists, or its class names
+            would get other ids than in another list of the same data.
     """
-    text = ListText(list_file, root, suffix, encoding, store or Store())
-    labels = LabelCells(text, classes, label_type, missing_label)
+    store, file = store or Store(), os.fspath(list_file)
+    options = classes, delimiter, header, path_column, label_column, label_type, missing_label
+
+    def training_order() -> ClassOrder | None:
+        with contextlib.suppress(ListError, UnreadableError):  # It can't be read as this one is.
+            if training := next(filter(store.is_file, training_lists(file)), None):
+                other = ListText(training, root, suffix, encoding, store)
+                return ClassOrder(training, other.root, _read_rows(other, *options, list).classes or [], given=False)
+        return None
+
+    def number(names: list[str]) -> list[str]:
+        """The classes, given the sorted names in this list: the training list's, if that has them all."""
+        if training := training_order():
+            if set(names) <= set(training.names):
+                return training.names
+            check_against(ClassOrder(file, text.root, names, given=False), training)
+        if not is_for_training(file):
+            text.warn(
+                f"its {len(names)} class names are numbered in sorted order, from {names[:5]}. A list that lacks one "
+                "would number the rest differently, so give every split the same classes=."
+            )
+        return names
+
+    text = ListText(file, root, suffix, encoding, store)
+    rows = _read_rows(text, *options, number, check_root=True)
+    if rows.classes is not None:
+        remember(ClassOrder(file, text.root, list(rows.classes), given=classes is not None))
+    for message in text.warnings:
+        warnings.warn(message, stacklevel=3)  # The caller of the dataset's constructor.
+    return rows
+
+
+def _read_rows(
+    text: ListText,
+    classes: Sequence[str] | None,
+    delimiter: str | None,
+    header: bool | None,
+    path_column: Column | None,
+    label_column: Column | Sequence[Column] | None,
+    label_type: LabelType | None,
+    missing_label: float | str | None,
+    number: Callable[[list[str]], list[str]],
+    check_root: bool = False,
+) -> ImageList:
+    """``number`` turns the sorted class names that were found into the classes."""
+    labels = LabelCells(text, classes, label_type, missing_label, number)
     tags, by_folder = label_type == "tags", label_type == "folder"
     if by_folder and label_column is not None:
         raise ListError("label_type='folder' takes each label from its path, and label_column= was given. Pass one.")
@@ -101,12 +148,12 @@ def read_image_list(
                 labels.add(line, cells, columns)
             yield cells[path]
 
-    paths = _pack(text, names(), labels.lines, "suffix= adds an extension.")
-    targets = labels.targets()
+    paths = PackedPaths(map(text.path, names()), text.root)
+    if check_root:
+        _check_root(text, paths, labels.lines, "suffix= adds an extension.")
+    targets = labels.targets(layout.delimiter)
     if chosen is None:
-        labels.question(targets, list(map(layout.title, columns)))
-    for message in text.warnings:
-        warnings.warn(message, stacklevel=3)  # The caller of the dataset's constructor.
+        labels.check_guessed(targets, list(map(layout.title, columns)))
     return ImageList(paths, targets, labels.classes, np.array(labels.lines, np.int32))
 
 
@@ -139,17 +186,18 @@ def read_mask_list(
             lines.append(line)
             yield fill(image_pattern, cells[columns[0]])
 
-    paths, masks = _pack(text, names(), lines, "image_pattern= makes paths of ids."), None
+    paths, masks = PackedPaths(map(text.path, names()), text.root), None
+    _check_root(text, paths, lines, "image_pattern= makes paths of ids.")
     if len(columns) == 2:
         # A second pass, where keeping the masks' names from the first would take an object a row.
         cells = (fill(mask_pattern, cells[columns[1]]) for _, cells in layout.rows([]))
-        masks = _pack(text, cells, lines, "mask_pattern= makes paths of ids.")
+        masks = PackedPaths(map(text.path, cells), text.root)
+        _check_root(text, masks, lines, "mask_pattern= makes paths of ids.")
     return MaskList(paths, masks, np.array(lines, np.int32))
 
 
-def _pack(text: ListText, cells: Iterable[str], lines: Sequence[int], hint: str) -> PackedPaths:
-    """Pack the paths, and refuse a wrong root. A missing file among present ones is reported when read."""
-    paths = PackedPaths(map(text.path, cells), text.root)
+def _check_root(text: ListText, paths: PackedPaths, lines: Sequence[int], hint: str) -> None:
+    """Raise if none of a few paths exists. A missing file among present ones is reported when it is read."""
     probes = np.unique(np.linspace(0, len(paths) - 1, _PROBES, dtype=int))
     if not any(text.store.is_file(paths[at]) for at in probes):
         if is_url(paths[0]):
@@ -160,4 +208,3 @@ def _pack(text: ListText, cells: Iterable[str], lines: Sequence[int], hint: str)
             f"{paths[0]} does not exist, nor does any other file tried. "
             f"Paths are relative to {text.root}; pass root= to change that. {hint}",
         )
-    return paths

@@ -5,6 +5,7 @@ import csv
 import itertools
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -18,7 +19,7 @@ from ..stores.store import Store
 from ..urls import absolute, is_url, shown, without_query
 from . import json
 
-Row = tuple[int, list[str]]  # The line, counted from 1, and its cells.
+Row = tuple[int, list[str]]  # The line, or the place in a JSON array, counted from 1; and the cells.
 
 _EXTENSION = "|".join(map(re.escape, EXTENSIONS))
 _UP_TO_EXTENSION = re.compile(rf"\s*(.*?(?:{_EXTENSION}))(?!\S)", re.IGNORECASE)
@@ -52,7 +53,8 @@ class ListText:
     ) -> None:
         self.file, self.suffix, self.pattern, self.store = shown(file := os.fspath(file)), suffix, pattern, store
         self.warnings: list[str] = []
-        self.keys: list[str] = []  # Of JSON lines, once sniffed.
+        self.keys: list[str] = []  # The columns' names in JSON, once sniffed.
+        self._document: json.Document | None = None
         self.root = absolute(os.path.dirname(without_query(file)) if root is None else root)
         self._found: dict[str, bool] = {}
         self._below_root: dict[str, bool] = {}
@@ -67,9 +69,12 @@ class ListText:
                 f"{self.file} can't be read as {encoding}: {error}. Save it as UTF-8, or pass "
                 "encoding= with a name such as 'windows-1252', 'gbk' or 'shift_jis'."
             ) from error
+        # A zip made beside the list has the same code page, but in western Europe it has cp437, the default.
+        if codec.codec_info.name not in ("cp1252", "iso8859-1") and not codec.codec_info.name.startswith("utf"):
+            store.zip_encoding = codec.codec_info.name
 
     def error(self, line: int, message: str) -> ListError:
-        return ListError(f"{self.file}, line {line}: {shown(message)}")
+        return ListError(f"{self.file}, {'row' if self._document else 'line'} {line}: {shown(message)}")
 
     def warn(self, message: str) -> None:
         """Keep a warning, to be given only if the whole list can be read."""
@@ -80,6 +85,8 @@ class ListText:
         name = cell.replace("\\", "/").removeprefix("./")
         if self.suffix and not name.endswith(self.suffix):
             name += self.suffix
+        if not name.isascii():
+            name = self._with_stored_accents(name)
         if name[:1] != "/":
             return name
         # Caffe's lists write "/train/a.jpg" below the root. Deciding once a top folder spares a stat a row.
@@ -87,6 +94,13 @@ class ListText:
         if top not in self._below_root:
             self._below_root[top] = self.store.is_folder(self.root + top) and not os.path.isfile(name)
         return name.lstrip("/") if self._below_root[top] else name
+
+    def _with_stored_accents(self, name: str) -> str:
+        """Linux and archives tell an accented letter from a letter and its accent, which macOS and editors swap."""
+        spellings = dict.fromkeys([name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)])
+        if len(spellings) == 1 or is_url(name) or (is_url(self.root) and not self.store.member(f"{self.root}/")):
+            return name
+        return next((each for each in spellings if self.store.is_file(os.path.join(self.root, each))), name)
 
     def exists(self, cell: str) -> bool:
         if cell not in self._found:
@@ -113,8 +127,11 @@ class ListText:
                 'A tab is "\\t", with the double quotes in YAML too.'
             )
         if delimiter is None and json.OPENS_AS_JSON.match(self._text):
-            objects = json.objects(self._lines(), self.error)
-            self.keys = list({key: None for _, found in objects for key in found})
+            self._document = json.Document.of(self._text, self.names_image, self.error)
+            if self._document:
+                self.keys = self._document.keys
+            else:
+                self.keys = list({key: None for _, found in json.objects(self._lines(), self.error) for key in found})
             return JSON, 0, list(itertools.islice(self.rows(JSON, 0, paths), _SAMPLE_ROWS))
         marks = [delimiter] if delimiter else [*(mark for mark in "\t,;|" if mark in self._text), " ", "\t"]
         fits, failures = [], {}
@@ -157,6 +174,9 @@ class ListText:
         The delimiter ``" "`` is any run of white space, except within the ``paths`` paths that follow the
         first ``lead`` cells.
         """
+        if self._document:
+            yield from self._document.cells()
+            return
         if delimiter == JSON:
             for number, found in json.objects(self._lines(), self.error):
                 yield number, [json.cell(found.get(key)) for key in self.keys]
@@ -188,11 +208,15 @@ class ListText:
     def without(self, starts: Iterable[int], delimiter: str | None, paths: int) -> bytes:
         """The file as it was saved, less the rows that start on those lines."""
         delimiter, lead, _ = self.sniff(delimiter, paths)
-        for _ in self.rows(delimiter, lead, paths):  # Finds where each ends.
-            pass
-        dropped = {line for at in starts for line in range(at, self._last_lines.get((delimiter, at), at) + 1)}
-        lines = enumerate(re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", self._text), 1)
-        content: bytes = webencodings.encode("".join(line for at, line in lines if at not in dropped), self._encoding)
+        if self._document:
+            kept = json.without_rows(self._text, self._document, set(starts))
+        else:
+            for _ in self.rows(delimiter, lead, paths):  # Finds where each ends.
+                pass
+            dropped = {line for at in starts for line in range(at, self._last_lines.get((delimiter, at), at) + 1)}
+            lines = enumerate(re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", self._text), 1)
+            kept = "".join(line for at, line in lines if at not in dropped)
+        content: bytes = webencodings.encode(kept, self._encoding)
         return self._mark + content
 
     def _lines(self) -> Iterator[str]:

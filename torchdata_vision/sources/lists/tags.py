@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection
 
 MARKS = "|;,"
-BRACKETED = re.compile(r"\[\s*([\"'\d].*)?\]", re.DOTALL)  # A list, as JSON and pandas write one.
+BRACKETED = re.compile(r"\[\s*([-\"'\d].*|(?:true|false)\b.*)?\]", re.DOTALL)  # A list, as JSON and pandas write one.
+_FLAGS = {"false": "0", "true": "1"}
 
 
 def split_tags(cells: Collection[str], classes: Collection[str]) -> dict[str, list[str]]:
@@ -14,7 +15,7 @@ def split_tags(cells: Collection[str], classes: Collection[str]) -> dict[str, li
     A cell that is one of ``classes`` is one tag, whatever it holds.
     """
     whole = {cell: [cell] for cell in cells if cell in classes}
-    whole |= {cell: items for cell in cells if cell not in whole and (items := _items(cell)) is not None}
+    whole |= {cell: items for cell in cells if cell not in whole and (items := bracketed_items(cell)) is not None}
     rest = [cell for cell in cells if cell not in whole]
     mark = next((mark for mark in MARKS if any(mark in cell for cell in rest)), None)
     return whole | {cell: list(filter(None, map(str.strip, cell.split(mark)))) for cell in rest}
@@ -32,11 +33,12 @@ def parted_otherwise(split: dict[str, list[str]]) -> str | None:
     return None
 
 
-def _items(cell: str) -> list[str] | None:
+def bracketed_items(cell: str) -> list[str] | None:
+    """The items of a list as JSON, pandas or NumPy write it, or None for any other cell."""
     if not BRACKETED.fullmatch(cell):
         return None
     if not re.search("[\"']", cell):
-        return cell[1:-1].replace(",", " ").split()
+        return [_FLAGS.get(item, item) for item in cell[1:-1].replace(",", " ").split()]
     try:
         # NumPy prints no commas, and Python would join the neighbours.
         items = ast.literal_eval(re.sub(r"(?<=[^\s,\[]')\s+(?='[^\s,\]])", ",", cell))
