@@ -158,6 +158,7 @@ def test_a_folder_of_class_archives(tmp_path):
     for name, members, message in [
         ("shard-0.tar", ["0.jpg", "0.cls"], "is a shard.*ImageRecords"),
         ("all.tar", ["auk/0.jpg", "gull/0.jpg"], "more than one class"),
+        ("train-00.tar", ["0.jpg"], "ImageRecords"),
         ("test1.tar", ["0.jpg"], "more than one class"),
     ]:
         path = write_tar(folder / name, [(member, b"1") for member in members])

@@ -25,7 +25,8 @@ from .replies import RefusedError
 from .versions import UNKNOWN, VersionTable
 
 ARCHIVE = re.compile(rf"\.(?:zip|tar|tgz|tar\.(?:gz|bz2|xz|zst))(?=/|{re.escape(os.sep)})", re.IGNORECASE)
-_SPLIT = re.compile(r"(.*[_-])?(val|valid|validation|test|testing)\d*\.", re.IGNORECASE)  # "train" is a class too.
+# Archives that are named as a split or a shard. "train" alone may be a class.
+_NO_CLASS = re.compile(r"(.*[_-])?((val|valid|validation|test|testing)\d*|(shard|train|data|part)[_-]?\d+)\.", re.I)
 
 
 @functools.cache
@@ -222,7 +223,8 @@ def _check_one_class(archive: str, names: list[str]) -> None:
     pictures = {name.rpartition(".")[0] for name in names if has_extension(name) and "/._" not in f"/{name}"}
     if any(name.endswith((".cls", ".txt", ".json")) and name.rpartition(".")[0] in pictures for name in names):
         raise DataNotFoundError(f"{archive} has labels beside its pictures, so it is a shard. Use ImageRecords.")
-    if _SPLIT.match(archive.rpartition("/")[2]) or len({name.rpartition("/")[0] for name in pictures}) > 1:
+    if _NO_CLASS.match(archive.rpartition("/")[2]) or len({name.rpartition("/")[0] for name in pictures}) > 1:
         raise DataNotFoundError(
-            f"{archive} seems to hold more than one class. Pass it as the root or, if it is one class, extract it."
+            f"{archive} seems to hold more than one class. Pass it as the root, or use ImageRecords for shards. "
+            "If it is one class, extract it."
         )
