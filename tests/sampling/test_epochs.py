@@ -12,6 +12,7 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.state import AcceleratorState
 from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from torchdata_vision import ReproducibleSampler, make_loader
 
@@ -204,6 +205,33 @@ def test_accelerates_stateful_loader_resumes_in_its_epoch(accelerator, tmp_path,
     run.load_state(tmp_path)
     seen += flat(loader) + flat(loader)
     assert seen == [index for epoch in range(4 if batches == 3 else 5) for index in order(epoch)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("batches", [3, None])
+def test_a_stateful_loader_resumes_under_fabric(batches, workers):
+    def start():
+        loader = StatefulDataLoader(DATA, 4, sampler=ReproducibleSampler(DATA, seed=0), num_workers=workers)
+        return loader, lightning.Fabric(accelerator="cpu").setup_dataloaders(loader)
+
+    loader, wrapped = start()
+    seen, state = flat(wrapped) + flat(itertools.islice(wrapped, batches)), loader.state_dict()
+    loader, wrapped = start()
+    loader.load_state_dict(state)
+    seen += flat(wrapped) + flat(wrapped)
+    assert seen == [index for epoch in range(3 if batches else 4) for index in order(epoch)]
+
+
+def test_accelerates_dispatching_loader_follows_set_epoch(accelerator):
+    dispatching = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=True))
+    loader = make_loader(DATA, 4, num_workers=0)
+    prepared = dispatching.prepare(loader)
+    loader.sampler.set_epoch(5, start=16)
+    assert [flat(prepared), flat(itertools.islice(prepared, 2)), flat(prepared)] == [
+        order(5)[16:],
+        order(6)[:8],
+        order(7),
+    ]
 
 
 def test_fabric_serves_new_epochs_from_loaders_made_anew():
