@@ -175,7 +175,7 @@ def test_a_writer_that_meets_a_rival_for_each_pack_begins_its_own(listing, cache
     dataset_of(listing, cache)[0]
     (pack,) = cache.glob("*/*.pack")
     Mark.new("write", int(pack.stem, 16), amount=1).leave(pack.parent)
-    monkeypatch.setattr(writer.Writer, "_choose", lambda *_: int(pack.stem, 16))  # Just before the rival's mark shows.
+    monkeypatch.setattr(writer.Writer, "_choose_pack", lambda *_: int(pack.stem, 16))  # The rival's mark comes late.
     dataset_of(listing, cache).prepare()
     assert len(entries(cache)) == COUNT
 

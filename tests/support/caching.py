@@ -17,7 +17,7 @@ from torchdata_vision import ListFileImages
 from torchdata_vision.cache.bands import stored_size
 from torchdata_vision.cache.index import Index
 from torchdata_vision.cache.records import CONTENT, Record
-from torchdata_vision.cache.survey import files_in, pack_path
+from torchdata_vision.cache.usage import files_in, pack_path
 from torchdata_vision.decoding.images import ImageFile
 from torchdata_vision.reading import files
 

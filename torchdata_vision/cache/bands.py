@@ -14,7 +14,7 @@ from numba import int64, intc, types, uint8, uint64, void
 from ..kernels.arena import scratch
 from ..kernels.compiling import LazyKernel, array, part
 from ..kernels.parameters import Bytes, Integers
-from .records import CHANNELS, HEIGHT, OFFSET, SEAL, WIDTH
+from .records import CHANNELS, CONTENT_ID, HEIGHT, OFFSET, WIDTH
 
 BAND = 1 << 15
 # A checksum takes a whole cache line, so that bands lie in the file as they do in memory. On AMD Zen, the
@@ -47,7 +47,7 @@ def _checksum(band: Bytes, seed: int) -> int:
     return checksum
 
 
-def _encode(pixels: Bytes, seal: int, out: Bytes) -> None:
+def _encode(pixels: Bytes, content_id: int, out: Bytes) -> None:
     for number, begin in enumerate(range(0, len(pixels), BAND)):
         line = out[number * STRIDE : number * STRIDE + LINE].view(np.int64)
         source, band = pixels[begin : begin + BAND], out[number * STRIDE + LINE : (number + 1) * STRIDE]
@@ -55,7 +55,7 @@ def _encode(pixels: Bytes, seal: int, out: Bytes) -> None:
             band[i] = source[i]
         band[len(source) :] = 0
         line[:] = 0
-        line[0] = _checksum(band, seal + number)
+        line[0] = _checksum(band, content_id + number)
 
 
 def _locate(entries: Integers, windows: Integers, at: int, spans: Integers, frames: Integers) -> int:
@@ -66,7 +66,7 @@ def _locate(entries: Integers, windows: Integers, at: int, spans: Integers, fram
         first, at = top * row // BAND, at + -at % LINE
         end = min(-(-(top + rows) * row // BAND) * BAND, entry[HEIGHT] * row)
         length = end + -end % LINE - first * BAND
-        for column, value in enumerate((entry[OFFSET] + first * STRIDE, entry[SEAL] + first, length, at)):
+        for column, value in enumerate((entry[OFFSET] + first * STRIDE, entry[CONTENT_ID] + first, length, at)):
             spans[i, column] = value
         frame = at + top * row - first * BAND, top, int64(0), rows, entry[WIDTH], entry[CHANNELS]
         for column, value in enumerate(frame):
@@ -115,8 +115,8 @@ def load_kernels() -> None:
         each.load()
 
 
-def encode(picture: Bytes, seal: int) -> memoryview:
+def encode(picture: Bytes, content_id: int) -> memoryview:
     """Valid until this thread encodes again."""
     out = scratch("entry", stored_size(picture.nbytes))
-    _encoder(picture.ravel(), seal - (seal >> 63 << 64), out)
+    _encoder(picture.ravel(), content_id - (content_id >> 63 << 64), out)
     return out.data

@@ -14,7 +14,7 @@ import platformdirs
 from ..machine import usable_memory
 from .bands import load_kernels
 from .marks import Mark, marks_in
-from .survey import Survey, cache_paths, pack_path
+from .usage import Usage, cache_paths, pack_path
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _MOST_HEADROOM = 20 * 10**9  # Left on the disk for the user's checkpoints.
@@ -50,9 +50,9 @@ def _end_use(root: Path, lease: Mark) -> None:
 
 
 class Budget:
-    """A data set's view of the folder ``root``. Make it with the data set, before any worker starts.
+    """Keeps the caches in the folder ``root`` within ``limit`` bytes. Make it with the data set, before any worker.
 
-    The caches that it or its copies in workers read are in use for as long as it exists.
+    Its ``lease`` marks each cache that the data set or its workers read, so that none is evicted while it exists.
     """
 
     def __init__(self, root: Path, limit: int | None) -> None:
@@ -70,10 +70,11 @@ class Budget:
         if self.lease.pid == os.getpid() or not self.lease.maker_is_here:  # Not in a worker: it may outlive the first.
             self._own_lease()
 
-    def survey(self) -> list[Survey]:
-        return [Survey.of(path) for path in cache_paths(self.root)]
+    def measure(self) -> list[Usage]:
+        """The current usage of each cache in the folder."""
+        return [Usage.of(path) for path in cache_paths(self.root)]
 
-    def limits(self, caches: list[Survey]) -> tuple[int, int]:
+    def limits(self, caches: list[Usage]) -> tuple[int, int]:
         """The bytes that the folder may take: by the user's limit, and by what the disk can spare."""
         disk = shutil.disk_usage(next(folder for folder in (self.root, *self.root.parents) if folder.exists()))
         available = disk.free + sum(cache.stored for cache in caches)
@@ -81,35 +82,35 @@ class Budget:
             self._limit = min(usable_memory(), available) // 2
         return self._limit, min([_less_headroom(available), *self._ceilings(caches)])
 
-    def _ceilings(self, caches: list[Survey]) -> list[int]:
+    def _ceilings(self, caches: list[Usage]) -> list[int]:
         return [*self._ceiling, *(mark.amount for cache in caches for mark in cache.marked("full"))]
 
-    def evict(self, caches: list[Survey], needed: int, spare: Callable[[Path], bool]) -> bool:
-        """Delete idle caches, the longest unused first, if that can free ``needed`` bytes."""
+    def evict(self, caches: list[Usage], needed: int, spare: Callable[[Path], bool]) -> bool:
+        """Delete idle caches, oldest first, if that frees ``needed`` bytes. ``spare`` vetoes a deletion."""
         idle = sorted((cache for cache in caches if cache.idle), key=lambda cache: cache.last_used)
         chosen = []
-        for cache in idle if sum(cache.taken for cache in idle) >= needed else ():
+        for cache in idle if sum(cache.claimed for cache in idle) >= needed else ():
             if needed > 0 and not spare(cache.path):
                 chosen.append(cache)
-                needed -= cache.taken
+                needed -= cache.claimed
         for cache in chosen if needed <= 0 else ():
             shutil.rmtree(cache.path, ignore_errors=True)
         return needed <= 0
 
-    def delete_old_indexes(self, caches: list[Survey]) -> None:
+    def delete_old_indexes(self, caches: list[Usage]) -> None:
         """Delete all but the latest few idle caches that hold only an index. Each job's copy of the data leaves one."""
         empty = [cache for cache in caches if cache.idle and not cache.packs]
         for cache in sorted(empty, key=lambda cache: cache.last_used)[:-_IDLE_INDEXES]:
             shutil.rmtree(cache.path, ignore_errors=True)
 
     def give_back(self, path: Path) -> None:
-        """Free room for the user's own files, and keep it free. A quota shows only when a write to ``path`` fails."""
-        caches = self.survey()
+        """After the disk or a quota refused a write to ``path``, shrink the caches and lower the limit to match."""
+        caches = self.measure()
         stored = sum(cache.stored for cache in caches)
         ceiling = min(self._ceilings(caches), default=_less_headroom(stored))
         self._ceiling, excess = [ceiling], stored - ceiling
         if not self.evict(caches, excess, lambda _: False):
-            for number, size in Survey.of(path).packs.items():
+            for number, size in Usage.of(path).packs.items():
                 if excess > 0:
                     with contextlib.suppress(OSError):
                         os.truncate(pack_path(path, number), max(size - excess, 0))
@@ -118,9 +119,9 @@ class Budget:
             self.lease._replace(kind="full", amount=ceiling).leave(path)
 
     def warn(self, path: Path, reason: str | None) -> None:
-        """Once for the data set and all its workers, or once in each if they can't leave a mark."""
+        """Warn that ``path`` takes no writes: once in all, or once in each worker if they can't leave a mark."""
         told = self.lease._replace(kind="told")
-        if self._warned or any(told in cache.marks for cache in self.survey()):
+        if self._warned or any(told in cache.marks for cache in self.measure()):
             return
         self._warned = True
         with contextlib.suppress(OSError):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .records import CONTENT, NAME, RECORD, RECORD_BYTES, Record, Records, is_sound
-from .table import PARTS, Table, part_of, write_table
+from .record_table import PARTS, RecordTable, part_of, write_table
+from .records import CONTENT, NAME, RECORD, RECORD_BYTES, Record, Records, passes_checksum
 
 _TABLES = {NAME: "names.table", CONTENT: "contents.table"}
 _FEWEST_MERGED = 8192
@@ -28,7 +28,7 @@ class Index:
         self.folder = folder
         self._unpublished: dict[int, bytes] = {}
         self._recent: dict[int, bytes] = {}
-        self._tables = [Table(folder / "none")] * 2
+        self._tables = [RecordTable(folder / "none")] * 2
         self._read_to: dict[str, int] = {}  # For each log.
         self._version: list[tuple[int, int, int]] = []
 
@@ -39,7 +39,7 @@ class Index:
         logs = {name: status.st_size for name, status in files.items() if name.endswith(".log")}
         recent = self._recent
         if version != self._version or any(logs.get(name, 0) < end for name, end in self._read_to.items()):
-            self._tables = [Table(self.folder / name) for name in _TABLES.values()]
+            self._tables = [RecordTable(self.folder / name) for name in _TABLES.values()]
             recent, self._read_to, self._version = {}, {}, version
         for name, size in logs.items():
             if size - self._read_to.get(name, 0) >= RECORD_BYTES:
@@ -52,14 +52,14 @@ class Index:
             end = log.seek(self._read_to.get(name, 0))
             while len(record := log.read(RECORD_BYTES)) == RECORD_BYTES:
                 end += RECORD_BYTES
-                if is_sound(record):
+                if passes_checksum(record):
                     known = recent.setdefault(key := int.from_bytes(record[:8], "little"), record)
                     if known is not record and _rank(record) > _rank(known):
                         recent[key] = record
         self._read_to[name] = end
 
     def get(self, key: int) -> bytes:
-        """A sound record, or zeros."""
+        """The key's encoded record, or zeros if there is none that passes its checksum."""
         return self._recent.get(key) or self._tables[key & 1].get(key)
 
     def put(self, record: Record, publish: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""The caches in a folder, for people."""
+"""Summaries of the caches in a folder, for the command line."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ from ..sources.paths import PathLike
 from .budget import default_root
 from .index import Index
 from .records import NAME
-from .survey import VERSION, cache_paths, files_in, pack_numbers, read_about, version_of
+from .usage import VERSION, cache_paths, files_in, pack_numbers, read_about, version_of
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import psutil
 from xxhash import xxh32_intdigest
 
 # use: a data set reads this cache. write: a writer may bring a pack and its log up to an amount of bytes.
-# tidy: someone merges or sweeps this cache. full: the disk took no more, so the folder is to stay within an amount.
+# tidy: someone merges or compacts this cache. full: the disk took no more, so the folder is to stay within an amount.
 # told: one of a data set's workers has warned.
 Kind = Literal["use", "write", "tidy", "full", "told"]
 
@@ -37,6 +37,8 @@ def new_token() -> int:
 
 
 class Mark(NamedTuple):
+    """A marker file. All that it says is in its name."""
+
     kind: str
     host: int
     pid: int
@@ -56,6 +58,7 @@ class Mark(NamedTuple):
         return self.host == _host() and psutil.pid_exists(self.pid)
 
     def counts_at(self, age: float) -> bool:
+        """Whether its maker may still be at work, ``age`` seconds after it was last touched."""
         if self.host == _host() and (self.pid == os.getpid() or not self.maker_is_here):
             return self.pid == os.getpid()
         # A validation set may rest for hours. Of a process on another machine, only the silence can be seen.
@@ -83,8 +86,8 @@ def marks_in(folder: Path) -> list[Mark]:
 
 
 @contextlib.contextmanager
-def tidying(folder: Path) -> Iterator[bool]:
-    """Says whether this process is the only one that tidies the cache."""
+def sole_compactor(folder: Path) -> Iterator[bool]:
+    """Mark the cache as being merged or compacted, and yield whether no other process is doing so."""
     mark = Mark.new("tidy")
     mark.leave(folder)
     try:

@@ -15,19 +15,21 @@ from . import bands
 from .handles import Handle
 from .marks import Mark
 from .records import PACK, Record, as_rows
-from .survey import pack_path
+from .usage import pack_path
 
 if sys.platform != "win32":
     import resource
 
 _PROBES = 2
-_COLD_CHUNKS = 32  # Announcing goes on for so many chunks after a probe has found a page missing.
-_ANNOUNCED_BYTES = 1 << 17  # Linux cuts a longer announcement to the disk's read-ahead, which is this by default.
+_COLD_CHUNKS = 32  # Prefetching goes on for so many chunks after a probe has found a page missing.
+_PREFETCHED_BYTES = 1 << 17  # Linux cuts a longer request to the disk's read-ahead, which is this by default.
 _RWF_NOWAIT = 8
 _preadv2 = getattr(ctypes.CDLL(None), "preadv2", None) if sys.platform == "linux" else None
 
 
 class Packs:
+    """The open packs of one process. Each cache that is read gets the ``lease``, which prevents its eviction."""
+
     def __init__(self, lease: Mark) -> None:
         self._lease, self._cold = lease, 0
         self._folders: dict[int, Path] = {}
@@ -61,7 +63,7 @@ class Packs:
         return handle
 
     def mark_used(self, *folders: Path) -> None:
-        """These caches, or else all that have been read. A read-only one can do without."""
+        """Renew the lease on these caches, or else on all that have been read. A read-only one goes unmarked."""
         for folder in folders or self._used:
             with contextlib.suppress(OSError):
                 self._lease.leave(folder)
@@ -70,10 +72,10 @@ class Packs:
     def read(
         self, entries: Integers, windows: Integers, before: int = 0, memory: str = "rows"
     ) -> tuple[Arena, list[int]]:
-        """The windows' rows, behind some bytes that are left free, and the places of those that aren't sound.
+        """Read each entry's rows of its window. Return an arena of them, and the positions of the damaged entries.
 
-        ``entries`` are records `as_rows`, and those without a pack are passed over. The arena is valid until this
-        thread next asks for that ``memory``.
+        ``entries`` are records `as_rows`, and those without a pack are passed over. The arena's first ``before``
+        bytes are left free. It is valid until this thread next asks for the scratch buffer named ``memory``.
         """
         spans, frames, nbytes = _locate(entries, windows, before)
         pixels, numbers = arena.scratch(memory, nbytes), entries[:, PACK].tolist()
@@ -84,11 +86,11 @@ class Packs:
         ]
 
     def read_whole(self, record: Record) -> Bytes | None:
-        """None unless it is sound. It is valid until this thread reads another whole entry."""
+        """An entry's H×W×C pixels, or None if it is damaged. They are valid until this thread calls this again."""
         held, failed = self.read(as_rows([record]), np.array([(0, 0, record.height, record.width)]), memory="whole")
         return None if failed else held.picture(0)
 
-    def announce(self, entries: Integers, windows: Integers) -> None:
+    def prefetch(self, entries: Integers, windows: Integers) -> None:
         """Have the system fetch what `read` would, all together, unless it seems to be in memory."""
         if sys.platform != "linux":
             return
@@ -104,11 +106,12 @@ class Packs:
             if handle := self._open.get(number) or self._handle(number):
                 last = first + bands.stored_size(length)
                 with contextlib.suppress(OSError):
-                    for at in range(first, last, _ANNOUNCED_BYTES):
-                        os.posix_fadvise(handle.fd, at, min(_ANNOUNCED_BYTES, last - at), os.POSIX_FADV_WILLNEED)
+                    for at in range(first, last, _PREFETCHED_BYTES):
+                        os.posix_fadvise(handle.fd, at, min(_PREFETCHED_BYTES, last - at), os.POSIX_FADV_WILLNEED)
 
     def _in_memory(self, number: int, position: int) -> bool:
-        """False also where the system can't tell. It asks the C library, since conda's ``os.preadv`` takes no flag."""
+        """Whether this byte of a pack is known to be in the page cache."""
+        # Through the C library, since conda's os.preadv takes no flag.
         if _preadv2 is None or (handle := self._open.get(number)) is None:
             return False
         byte, offset = ctypes.c_char(), ctypes.c_int64(position)
@@ -121,6 +124,6 @@ def _locate(entries: Integers, windows: Integers, before: int) -> tuple[Integers
 
 
 def _read(spans: Integers, handles: list[Handle | None], out: Bytes) -> list[int]:
-    """The places of the spans that aren't sound. Holding the handles keeps their descriptors open."""
+    """Read the spans into ``out``, and list the damaged ones. Holding the handles keeps their descriptors open."""
     fds = np.array([handle.fd if handle else -2 for handle in handles], np.int64)
     return [] if bands.read(spans, fds, out) else np.flatnonzero(fds == -1).tolist()

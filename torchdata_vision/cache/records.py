@@ -18,9 +18,11 @@ _LAYOUT = struct.Struct("<3Q8I")
 
 
 class Record(NamedTuple):
+    """Where a picture's entry lies and what shape it has, under the key of a file's name or of its content."""
+
     key: int
-    proof: int  # The hash of the source's identity, or the other half of the content's hash.
-    seal: int = 0  # The content's proof. It seeds the entry's checksums, so no other entry can pass for this one.
+    fingerprint: int  # The hash of the source's identity, or the other half of the content's hash.
+    content_id: int = 0  # The content's fingerprint. It seeds the entry's checksums, which no other entry passes.
     pack: int = 0  # Zero withdraws the key.
     offset: int = 0
     height: int = 0
@@ -47,20 +49,20 @@ class Record(NamedTuple):
         return self[8:10]
 
 
-SEAL, PACK, OFFSET, HEIGHT, WIDTH, CHANNELS = range(2, 8)  # Their places in a Record.
+CONTENT_ID, PACK, OFFSET, HEIGHT, WIDTH, CHANNELS = range(2, 8)  # Their places in a Record.
 
 
 def as_rows(records: Sequence[Record]) -> NDArray[np.int64]:
-    """For kernels. Hashes keep their bits."""
+    """The records as an int64 array with a row each, for kernels. Hashes keep their bits."""
     fields = np.fromiter(itertools.chain.from_iterable(records), np.uint64)
     return fields.view(np.int64).reshape(len(records), -1)
 
 
 class Sighting(NamedTuple):
-    """A source's picture, as it was when its bytes were read."""
+    """A file's name, and its identity (such as inode, size and times) at the moment when its bytes were read."""
 
     name: str
-    identity: bytes  # Empty if it can't vouch for those bytes.
+    identity: bytes  # Empty if the file may have changed during the read.
     variant: int = 0  # Tells apart the ways in which one recipe reads a file: as an image, or as some kind of mask.
 
 
@@ -68,11 +70,11 @@ Records = NDArray[Any]  # Of RECORD, or one of its fields.
 RECORD = np.dtype([*zip(Record._fields, ["<u8"] * 3 + ["<u4"] * 8), ("checksum", ">u8")])
 
 
-def is_sound(data: bytes) -> bool:
+def passes_checksum(data: bytes) -> bool:
     return xxh3_64_digest(data[: _LAYOUT.size]) == data[_LAYOUT.size :]
 
 
 def content_record(encoded: bytes, salt: int) -> Record:
-    """The key and proof for these bytes, with no entry yet."""
-    key, proof = struct.unpack(">2Q", xxh3_128_digest(encoded, salt))
-    return Record(key | CONTENT, proof, seal=proof)
+    """The key and fingerprint for these bytes, with no entry yet."""
+    key, fingerprint = struct.unpack(">2Q", xxh3_128_digest(encoded, salt))
+    return Record(key | CONTENT, fingerprint, content_id=fingerprint)

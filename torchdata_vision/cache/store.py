@@ -15,12 +15,12 @@ from xxhash import xxh3_64_intdigest as digest
 from ..kernels.parameters import Bytes
 from . import bands
 from .budget import Budget
+from .compaction import compact, may_have_dead_entries, merge
 from .index import Index
-from .marks import RENEWAL_SECONDS, tidying
+from .marks import RENEWAL_SECONDS, sole_compactor
 from .packs import Packs
 from .records import Record, Sighting, content_record
-from .survey import VERSION, Survey, cache_paths, files_in, numbered
-from .tidying import is_worth_searching, merge, sweep
+from .usage import VERSION, Usage, cache_paths, files_in, numbered
 from .writer import PACK_BYTES, Writer
 
 Examples = Callable[[], Iterable[tuple[bytes, int]]]  # The bytes and variants of some of the data set's pictures.
@@ -28,14 +28,15 @@ Examples = Callable[[], Iterable[tuple[bytes, int]]]  # The bytes and variants o
 _REFRESH_SECONDS = 10
 _PAUSE_SECONDS = 10
 _MERGE_SECONDS = 1  # Between attempts, for someone else may be at it.
-# Misses make a process look for news. Where that is slow, as on a network, it takes a twentieth of the time at most.
+# A miss makes a process reread the index. Where that is slow, as on a network, it gets a twentieth of the time.
 _QUICK_SECONDS, _REST_FACTOR = 0.002, 20
 
 
 class Cache:
-    """What ``recipe`` makes of the pictures at ``home``. Threads may share it, and it may be forked or pickled.
+    """The stored results of one ``recipe`` (decoding and fixed steps) on the pictures in the folder ``home``.
 
-    Nothing here raises for a fault of the cache's files: they only make it miss, and warn once.
+    Threads may share it, and it may be forked or pickled. A fault of the cache's own files never raises: it causes
+    a miss, and one warning.
     """
 
     def __init__(self, budget: Budget, home: str, recipe: list[str]) -> None:
@@ -55,18 +56,20 @@ class Cache:
         self._writer = Writer(self.budget, self._index, self._home, self._recipe)
         self._indexes = {self.path: self._index}  # Then those of other data, with the same recipe.
         self._examples: list[Record] | None = None
-        self._witness: str | None = None  # A file whose absence shows that the cache was deleted.
-        self._refresh_at = self._news_at = self._renew_at = self._merge_at = self._paused_until = 0.0
+        self._about_path: str | None = None  # Set once about.json exists. If that vanishes, the cache was deleted.
+        self._refresh_at = self._catch_up_at = self._renew_at = self._merge_at = self._paused_until = 0.0
         self._refused, self._refused_until, self._no_records_until, self._has_withdrawn = 0, 0.0, 0.0, False
-        self._refreshes = [0.0]  # The seconds that the latest ones took.
+        self._refreshes = [0.0]  # The seconds that the latest refreshes took.
         self._pid = os.getpid()
 
     @property
     def full(self) -> bool:
+        """Whether an entry was refused in the last few seconds, for want of room or because a write failed."""
         return time.monotonic() < max(self._refused_until, self._paused_until)
 
     def limit(self) -> int:
-        return min(self.budget.limits(self.budget.survey()))
+        """The bytes that all caches in this one's root may take together."""
+        return min(self.budget.limits(self.budget.measure()))
 
     def _key(self, name: str, variant: int) -> int:
         return digest(name.encode(errors="surrogatepass"), self._salt ^ variant) & ~1
@@ -75,7 +78,7 @@ class Cache:
         """The entry of each picture that has been seen under this name and identity. Begin each chunk with this."""
         if self._pid != os.getpid():
             self._start()
-        if self._witness and not os.access(self._witness, os.F_OK):
+        if self._about_path and not os.access(self._about_path, os.F_OK):
             with self._lock:
                 self._writer.abandon()
                 self._refresh_at = self._refused_until = self._no_records_until = 0.0
@@ -89,11 +92,11 @@ class Cache:
 
     def _find(self, name: str, identity: bytes, variant: int) -> Record | None:
         record = Record.decode(self._index.get(self._key(name, variant)))
-        return record if identity and record.proof == digest(identity) and self.packs.holds(record) else None
+        return record if identity and record.fingerprint == digest(identity) and self.packs.holds(record) else None
 
     def catch_up(self) -> bool:
         """Learn what other processes have added, unless it is too soon to ask again."""
-        if due := time.monotonic() >= self._news_at:
+        if due := time.monotonic() >= self._catch_up_at:
             self._refresh()
         return due
 
@@ -110,45 +113,45 @@ class Cache:
                 index.refresh(files[path])
             self._indexes, now = indexes, time.monotonic()
             self.packs.update(folders)
-            self._witness = f"{self.path}/about.json" if "about.json" in files[self.path] else None
+            self._about_path = f"{self.path}/about.json" if "about.json" in files[self.path] else None
             if now >= self._renew_at:
                 self._renew_at = now + RENEWAL_SECONDS
                 self.packs.mark_used(self.path)
                 self.packs.mark_used()
             self._refreshes = [*self._refreshes[-2:], now - began]  # The quickest wasn't interrupted.
             self._refresh_at = now + _REFRESH_SECONDS
-            self._news_at = now + (min(self._refreshes) - _QUICK_SECONDS) * _REST_FACTOR
+            self._catch_up_at = now + (min(self._refreshes) - _QUICK_SECONDS) * _REST_FACTOR
 
     def recognise(self, seen: Sighting, encoded: bytes) -> Record:
         """The record for these bytes, which were just read from the source. It has a pack if there is an entry."""
         content, key = content_record(encoded, self._salt ^ seen.variant), self._key(seen.name, seen.variant)
-        held = self._held(content)
+        held = self._find_content(content)
         with self._writing():
             if held:
-                self._name(seen, held)
+                self._record_name(seen, held)
             elif Record.decode(self._index.get(key)).pack:
                 self._withdraw(self._index, key)  # Even if the new picture finds no room, the old one is dead.
         return held or content
 
-    def _held(self, content: Record) -> Record | None:
+    def _find_content(self, content: Record) -> Record | None:
         for index in self._indexes.values():
             record = Record.decode(index.get(content.key))
-            if record.proof == content.proof and self.packs.holds(record):
+            if record.fingerprint == content.fingerprint and self.packs.holds(record):
                 return record
         return None
 
-    def _name(self, seen: Sighting, entry: Record, reserved: bool = False) -> None:
-        proof = digest(seen.identity) if seen.identity else 0
-        record = entry._replace(key=self._key(seen.name, seen.variant), proof=proof)
+    def _record_name(self, seen: Sighting, entry: Record, reserved: bool = False) -> None:
+        fingerprint = digest(seen.identity) if seen.identity else 0
+        record = entry._replace(key=self._key(seen.name, seen.variant), fingerprint=fingerprint)
         if Record.decode(self._index.get(record.key))[:-1] != record[:-1] and (reserved or self._reserve_record()):
             self._index.put(record)
 
     def _withdraw(self, index: Index, key: int) -> None:
-        index.put(Record(key, 0), publish=False)  # This much can't fail.
+        index.put(Record(key, 0), publish=False)  # In this process's memory, which can't fail.
         if index is self._index and self._reserve_record():
             index.put(Record(key, 0))
-        if not self._has_withdrawn:  # It may be worth a sweep now.
-            self._has_withdrawn, self._refused_until = True, min(self._refused_until, self._news_at)
+        if not self._has_withdrawn:  # It may be worth compacting now.
+            self._has_withdrawn, self._refused_until = True, min(self._refused_until, self._catch_up_at)
 
     def discard(self, seen: Sighting, encoded: bytes, damaged: Record) -> None:
         """Forget an entry that failed its check. If it has only moved, `recognise` then finds it."""
@@ -160,21 +163,24 @@ class Cache:
                 if (record.pack, record.offset) == (damaged.pack, damaged.offset):
                     self._withdraw(index, key)
 
-    def keep(self, seen: Sighting, content: Record, picture: Bytes, size: tuple[int, int], some: Examples) -> None:
-        """Add the H×W×C picture for what `recognise` returned, if it fits. ``size`` is its source's."""
+    def keep(self, seen: Sighting, content: Record, picture: Bytes, size: tuple[int, int], examples: Examples) -> None:
+        """Add an H×W×C picture as the entry of the ``content`` that `recognise` returned, if there is room.
+
+        ``size`` is the file's height and width. ``examples`` tell which idle caches hold this data, and must stay.
+        """
         with self._writing():
-            if held := self._held(content):
-                self._name(seen, held)
-            elif self._reserve_entry(bands.stored_size(picture.nbytes), some):
+            if held := self._find_content(content):
+                self._record_name(seen, held)
+            elif self._reserve_entry(bands.stored_size(picture.nbytes), examples):
                 offset, (height, width, channels) = (
-                    self._writer.append(bands.encode(picture, content.seal)),
+                    self._writer.append(bands.encode(picture, content.content_id)),
                     picture.shape,
                 )
                 entry = Record(*content[:3], self._writer.number, offset, height, width, channels, *size)
                 self.packs.add(entry.pack, self.path)
                 self._index.put(entry)
-                self._name(seen, entry, reserved=True)
-                self._witness = f"{self.path}/about.json"
+                self._record_name(seen, entry, reserved=True)
+                self._about_path = f"{self.path}/about.json"
 
     def _reserve_record(self) -> bool:
         if time.monotonic() < max(self._paused_until, self._no_records_until):
@@ -183,34 +189,34 @@ class Cache:
             self._no_records_until = time.monotonic() + _PAUSE_SECONDS
         return reserved
 
-    def _reserve_entry(self, nbytes: int, some: Examples) -> bool:
+    def _reserve_entry(self, nbytes: int, examples: Examples) -> bool:
         now = time.monotonic()
         if now < self._paused_until or (now < self._refused_until and nbytes >= self._refused) or nbytes >= PACK_BYTES:
             return False
-        while not self._writer.reserve(nbytes, 2, lambda path: self._may_serve(path, some)):
-            if not self._sweep():
-                # Sizes differ, and a survey for each slightly smaller entry would cost more than it gains.
+        while not self._writer.reserve(nbytes, 2, lambda path: self._may_serve(path, examples)):
+            if not self._compact():
+                # Sizes differ, and measuring the folder for each slightly smaller entry would cost more than it gains.
                 self._refused, self._refused_until = nbytes // 2, time.monotonic() + _PAUSE_SECONDS
                 return False
         return True
 
-    def _may_serve(self, path: Path, some: Examples) -> bool:
+    def _may_serve(self, path: Path, examples: Examples) -> bool:
         """Whether an idle cache may hold this data's pictures, from a copy elsewhere. Then it isn't evicted."""
         if path == self.path or path not in self._indexes:
             return path in self._indexes
         if self._examples is None:
-            self._examples = [content_record(encoded, self._salt ^ variant) for encoded, variant in some()]
+            self._examples = [content_record(encoded, self._salt ^ variant) for encoded, variant in examples()]
         return any(Record.decode(self._indexes[path].get(each.key)).pack for each in self._examples)
 
-    def _sweep(self) -> bool:
+    def _compact(self) -> bool:
         due, self._has_withdrawn = self._has_withdrawn, False
-        if not is_worth_searching(Survey.of(self.path), due):
+        if not may_have_dead_entries(Usage.of(self.path), due):
             return False
-        with tidying(self.path) as alone:
-            if swept := alone and sweep(self._index, self._writer):
+        with sole_compactor(self.path) as alone:
+            if freed := alone and compact(self._index, self._writer):
                 self.packs.add(self._writer.number, self.path)
                 self._refresh_at = 0.0
-        return swept
+        return freed
 
     def publish(self) -> None:
         """Let other processes find what was added. End each run of additions with this."""
@@ -218,7 +224,7 @@ class Cache:
             self._writer.publish()
             if self._index.needs_merging and time.monotonic() >= max(self._merge_at, self._paused_until):
                 self._merge_at = time.monotonic() + _MERGE_SECONDS
-                with tidying(self.path) as alone:
+                with sole_compactor(self.path) as alone:
                     self._index.refresh(files_in(self.path))
                     if alone and self._index.needs_merging:
                         merge(self._index)
@@ -230,7 +236,7 @@ class Cache:
                 yield
             except OSError as error:
                 self._writer.abandon()
-                deleted = isinstance(error, FileNotFoundError)  # Just then, perhaps.
+                deleted = isinstance(error, FileNotFoundError)  # The folder can be made again at once.
                 self._paused_until = time.monotonic() + (1 if deleted else _PAUSE_SECONDS)
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     self.budget.give_back(self.path)

@@ -1,6 +1,6 @@
 """Appending to a pack and a log of one's own, within the folder's limit, and with no lock.
 
-A writer claims room with a mark and then surveys the folder. It keeps the claim only if everyone's fit together.
+A writer claims room with a mark and then measures the folder. It keeps the claim only if all claims fit the limit.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from .handles import Handle, append
 from .index import Index
 from .marks import RENEWAL_SECONDS, Mark, new_token
 from .records import RECORD_BYTES
-from .survey import BLOCK, VERSION, WEIGHTS, Survey, log_path, numbered, pack_path, read_about
+from .usage import BLOCK, VERSION, WEIGHTS, Usage, log_path, numbered, pack_path, read_about
 
 RECORD_CHARGE = RECORD_BYTES * WEIGHTS[".log"]
 PACK_BYTES = 2**32 - 1
@@ -33,7 +33,7 @@ def _end_claim(claim: Mark, folder: Path) -> None:
 
 
 class Writer:
-    """Its methods raise OSError, and need a lock between threads."""
+    """Appends one process's entries and records to a cache. Its methods may raise OSError, and aren't thread-safe."""
 
     def __init__(self, budget: Budget, index: Index, home: str, recipe: list[str]) -> None:
         self._budget, self._index, self._path = budget, index, index.folder
@@ -56,24 +56,24 @@ class Writer:
     def _claim_room(self, needed: int, for_entries: bool, spare: Callable[[Path], bool]) -> bool:
         for attempt in range(1, _ATTEMPTS + 1):
             self.release()
-            caches = self._budget.survey()
+            caches = self._budget.measure()
             if not self._begun:
                 self._begun = True
                 self._budget.delete_old_indexes(caches)
-                caches = self._budget.survey()
-            own = next((cache for cache in caches if cache.path == self._path), Survey(self._path, [], {}))
+                caches = self._budget.measure()
+            own = next((cache for cache in caches if cache.path == self._path), Usage(self._path, [], {}))
             # Among many writers that start together, each attempt may meet a rival for the pack.
-            number = self._choose(own, needed, for_entries) if attempt < _ATTEMPTS else new_token()
+            number = self._choose_pack(own, needed, for_entries) if attempt < _ATTEMPTS else new_token()
             new_files = BLOCK * sum(f"{number:08x}.{suffix}" not in own.files for suffix in ("pack", "log"))
             asked, spared = self._budget.limits(caches)
             limit = min(asked, spared) - min(asked, spared) // _INDEX_SHARE * for_entries
-            room = limit - sum(cache.taken for cache in caches) - new_files
+            room = limit - sum(cache.claimed for cache in caches) - new_files
             room -= 0 if "about.json" in own.files else len(self._about) + BLOCK
             if room >= needed:
                 most = min(room // _SHARE, _CLAIM_BYTES, PACK_BYTES - own.packs.get(number, 0))
                 self._left, self._takes_entries = max(needed, most), for_entries
                 charged = own.charge(number)
-                if self._try(Mark.new("write", number, charged + new_files + self._left), charged, limit):
+                if self._try_claim(Mark.new("write", number, charged + new_files + self._left), charged, limit):
                     return True
                 time.sleep(new_token() % 1000 * 1e-5)  # Both may have given way.
             elif not self._budget.evict(caches, needed - room, spare):
@@ -83,50 +83,54 @@ class Writer:
         self.release()
         return False
 
-    def _choose(self, own: Survey, needed: int, for_entries: bool) -> int:
-        """Go on where some writer has left off, or each epoch's new workers would add files."""
+    def _choose_pack(self, own: Usage, needed: int, for_entries: bool) -> int:
+        """The number of a pack to append to: a free one if possible, or each epoch's new workers would add files."""
         logs = {} if for_entries else numbered(own.files, "log")  # A deleted pack's number may still be in records.
         left = {*own.packs, *logs} - {mark.token for mark in own.marked("write")}
-        usable = [number for number in left if own.packs.get(number, 0) + needed <= PACK_BYTES and self._may(number)]
+        usable = [
+            number for number in left if own.packs.get(number, 0) + needed <= PACK_BYTES and self._is_writable(number)
+        ]
         if self.number in usable:
             return self.number
         return usable[new_token() % len(usable)] if usable else new_token()
 
-    def _may(self, number: int) -> bool:
+    def _is_writable(self, number: int) -> bool:
         files = pack_path(self._path, number), log_path(self._path, number)
         return all(os.access(file, os.W_OK) for file in files if file.exists())  # They may be another user's.
 
-    def _try(self, claim: Mark, charged: int, limit: int) -> bool:
-        """``charged`` is the part of the claim that its pack and log had taken when it was worked out."""
+    def _try_claim(self, claim: Mark, charged: int, limit: int) -> bool:
+        """Leave the claim, and say whether it stands. Its pack and log held ``charged`` bytes when it was made."""
         self._path.mkdir(parents=True, exist_ok=True)
         self._budget.lease.leave(self._path)
         if read_about(self._path) != (self._home, self._recipe):
             (self._path / "about.json").write_text(self._about)
         self.take(claim)
-        caches = self._budget.survey()
+        caches = self._budget.measure()
         rivals = [mark for cache in caches for mark in cache.marked("write") if mark.token == claim.token]
         grown = sum(cache.charge(claim.token) for cache in caches) > charged  # A rival has come and gone since.
-        return rivals == [claim] and not grown and sum(cache.taken for cache in caches) <= limit
+        return rivals == [claim] and not grown and sum(cache.claimed for cache in caches) <= limit
 
     def take(self, claim: Mark) -> None:
-        """Write under this claim from now on. Whoever calls this answers for the limit."""
+        """Write under this claim from now on. The caller has made sure that it fits the limit."""
         claim.leave(self._path)
         self._end_claim = weakref.finalize(self, _end_claim, claim, self._path)
         self.number, self._until = claim.token, time.monotonic() + RENEWAL_SECONDS
 
     def release(self) -> None:
+        """Publish the pending records, and give up the claim."""
         try:
             self.publish()
         finally:
             self.abandon()
 
     def abandon(self) -> None:
+        """Give up the claim, and drop the pending records."""
         self._end_claim()
         self._pack, self._left = None, 0
         self._index.take_unpublished()
 
     def append(self, entry: bytes | memoryview) -> int:
-        """The entry's offset."""
+        """Write an entry at the end of the pack, and return its offset."""
         self._pack = self._pack or Handle(pack_path(self._path, self.number), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         return append(self._pack, entry)
 

@@ -173,7 +173,7 @@ class CachedPixels:
         return OpList(self.sizes)
 
     def expect(self, windows: Integers) -> None:
-        self._cache.packs.announce(self._entries, windows)
+        self._cache.packs.prefetch(self._entries, windows)
 
     def read(self, samples: slice, windows: Integers) -> tuple[Arena, Failures]:
         wanted = self._wanted[samples]
@@ -228,7 +228,7 @@ class CachedPixels:
             if isinstance(found := self._column.reopen(wanted), UnreadableError):
                 raise found
             wanted = found
-            if wanted.record.seal != record.seal:
+            if wanted.record.content_id != record.content_id:
                 name = self._prefix.decoded.source.names(np.array([wanted.row]))[0]
                 raise UnreadableError.of(name, "changed while it was being read. Try again.")
             if not wanted.file and (picture := self._cache.packs.read_whole(wanted.record)) is not None:

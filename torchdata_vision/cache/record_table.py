@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from .handles import Handle
-from .records import NO_RECORD, RECORD, RECORD_BYTES, Record, Records, is_sound
+from .records import NO_RECORD, RECORD, RECORD_BYTES, Record, Records, passes_checksum
 
 PARTS = 64  # Ranges of keys. Whoever goes through a table holds one at a time.
 _REACH = 32  # Slots that are searched. With a quarter empty, one record in ten million lies further, and is lost.
@@ -20,18 +20,19 @@ _LOAD = 0.75
 
 
 def part_of(records: Records) -> Records:
+    """For each record, which of the `PARTS` ranges its key lies in."""
     parts: Records = records["key"] // np.uint64(2**64 // PARTS)
     return parts
 
 
-class Table:
-    """A missing or damaged file is an empty table."""
+class RecordTable:
+    """Looks up records by key in the file at ``path``. A missing or damaged file is an empty table."""
 
     def __init__(self, path: Path) -> None:
         self.slots = self.count = 0
         with contextlib.suppress(OSError):
             self._file = Handle(path, os.O_RDONLY)
-            if is_sound(header := os.pread(self._file.fd, RECORD_BYTES, 0)):
+            if passes_checksum(header := os.pread(self._file.fd, RECORD_BYTES, 0)):
                 self.slots, self.count = Record.decode(header)[:2]
 
     def _read(self, slot: int, count: int) -> bytes:
@@ -44,7 +45,7 @@ class Table:
         nearby = self._read((key >> 32) * self.slots >> 32, _REACH)
         at = nearby.find(key.to_bytes(8, "little"))
         record = nearby[at : at + RECORD_BYTES]
-        return record if at >= 0 and is_sound(record) else NO_RECORD
+        return record if at >= 0 and passes_checksum(record) else NO_RECORD
 
     def part(self, part: int) -> Records:
         """The records whose keys are in this range, unchecked."""

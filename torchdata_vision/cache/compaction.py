@@ -1,4 +1,4 @@
-"""Work that one process does for all: merging the logs, and sweeping dead entries out of a pack.
+"""Merging a cache's logs into its tables, and copying a pack without its dead entries. One process does it for all.
 
 A kill at any point loses some entries at worst.
 """
@@ -13,8 +13,8 @@ from ..kernels.parameters import Integers
 from .bands import stored_size
 from .index import Index
 from .marks import Mark, new_token
-from .records import CONTENT, NAME, RECORD, Record, Records, is_sound
-from .survey import BLOCK, Survey, files_in, log_path, pack_numbers, pack_path
+from .records import CONTENT, NAME, RECORD, Record, Records, passes_checksum
+from .usage import BLOCK, Usage, files_in, log_path, pack_numbers, pack_path
 from .writer import RECORD_CHARGE, Writer
 
 _DEAD_SHARE = 16  # A pack is copied to free this fraction of it, or more.
@@ -23,6 +23,7 @@ _REST_SECONDS = 2e-6  # Between two searches that find nothing, for each byte of
 
 
 def merge(index: Index) -> None:
+    """Move the records of all logs into the tables."""
     folder, logs = index.folder, []
     for name in os.listdir(folder):
         if name.endswith(".log"):  # Its writer begins a new one.
@@ -33,11 +34,11 @@ def merge(index: Index) -> None:
     index.refresh(files_in(folder))
 
 
-def is_worth_searching(survey: Survey, has_withdrawn: bool) -> bool:
+def may_have_dead_entries(usage: Usage, has_withdrawn: bool) -> bool:
     """Whether entries may have died since someone last looked for dead ones."""
-    index = [status for name, status in survey.files.items() if name.endswith((".log", ".table"))]
-    if not (swept := survey.files.get("swept")):
-        return bool(survey.packs)
+    index = [status for name, status in usage.files.items() if name.endswith((".log", ".table"))]
+    if not (swept := usage.files.get("swept")):
+        return bool(usage.packs)
     rested = abs(time.time() - swept.st_mtime) > _REST_SECONDS * (sum(status.st_size for status in index) - 2**14)
     changed = max((status.st_mtime_ns for status in index), default=swept.st_mtime_ns) >= swept.st_mtime_ns
     return rested and (changed or has_withdrawn)
@@ -48,48 +49,53 @@ def _sizes(records: Records) -> Integers:
     return stored_size(nbytes)
 
 
-def _deadest_pack(index: Index, survey: Survey, named: Records) -> int | None:
-    """An entry is alive if it is the one for its content, and some name leads to that content."""
-    alive, ends = dict.fromkeys(survey.packs, 0), dict.fromkeys(survey.packs, 0)
+def _deadest_pack(index: Index, usage: Usage, named: Records) -> int | None:
+    """The pack with the most dead bytes, if it is worth copying.
+
+    An entry is alive if it is the one for its content, and that content's id is among the sorted ids in ``named``.
+    """
+    alive, ends = dict.fromkeys(usage.packs, 0), dict.fromkeys(usage.packs, 0)
     for records in index.scan(CONTENT):
-        sizes, is_named = _sizes(records), _among(records["seal"], named)
-        for number in survey.packs.keys() & set(np.unique(records["pack"]).tolist()):
-            inside = (records["pack"] == number) & (records["offset"] + sizes <= survey.packs[number])
+        sizes, is_named = _sizes(records), _among(records["content_id"], named)
+        for number in usage.packs.keys() & set(np.unique(records["pack"]).tolist()):
+            inside = (records["pack"] == number) & (records["offset"] + sizes <= usage.packs[number])
             alive[number] += int((sizes + 2 * RECORD_CHARGE)[inside & is_named].sum())
             ends[number] = max(ends[number], int((records["offset"] + sizes)[inside].max(initial=0)))
-    busy = {mark.token for mark in survey.marked("write")}  # Their last entries may have no record yet.
-    dead = {number: (ends[number] if number in busy else size) - alive[number] for number, size in survey.packs.items()}
-    worthwhile = [number for number in dead if dead[number] > survey.packs[number] // _DEAD_SHARE]
+    busy = {mark.token for mark in usage.marked("write")}  # Their last entries may have no record yet.
+    dead = {number: (ends[number] if number in busy else size) - alive[number] for number, size in usage.packs.items()}
+    worthwhile = [number for number in dead if dead[number] > usage.packs[number] // _DEAD_SHARE]
     return max(worthwhile, key=dead.__getitem__, default=None)
 
 
-def _among(seals: Records, ordered: Records) -> Records:
-    return np.searchsorted(ordered, seals, "right") > np.searchsorted(ordered, seals)
+def _among(content_ids: Records, ordered: Records) -> Records:
+    return np.searchsorted(ordered, content_ids, "right") > np.searchsorted(ordered, content_ids)
 
 
 def _sound(parts: list[Records]) -> list[Record]:
     encoded = (record.tobytes() for record in np.concatenate(parts, dtype=RECORD))
-    return [Record.decode(data) for data in encoded if is_sound(data)]
+    return [Record.decode(data) for data in encoded if passes_checksum(data)]
 
 
-def sweep(index: Index, writer: Writer) -> bool:
+def compact(index: Index, writer: Writer) -> bool:
     """Move the live entries of the deadest pack to a new one, and say whether that freed anything."""
     (index.folder / "swept").touch()
-    survey = Survey.of(index.folder)
+    usage = Usage.of(index.folder)
     index.refresh(files_in(index.folder))
-    named = np.sort(np.concatenate([records["seal"].copy() for records in index.scan(NAME)]))
-    if (number := _deadest_pack(index, survey, named)) is None:
-        for mark in survey.marked("write"):  # The end of a busy pack can't be judged, so it is worth another search.
+    named = np.sort(np.concatenate([records["content_id"].copy() for records in index.scan(NAME)]))
+    if (number := _deadest_pack(index, usage, named)) is None:
+        for mark in usage.marked("write"):  # The end of a busy pack can't be judged, so it is worth another search.
             with contextlib.suppress(OSError):
                 os.utime(log_path(index.folder, mark.token))
         return False
-    entries = _sound([each[(each["pack"] == number) & _among(each["seal"], named)] for each in index.scan(CONTENT)])
-    seals = np.sort(np.array([entry.seal for entry in entries], np.uint64))
-    records = {entry.seal: [entry] for entry in sorted(entries, key=lambda entry: -entry.offset)}
-    for name in _sound([each[_among(each["seal"], seals)] for each in index.scan(NAME)]):
-        records[name.seal].append(name)
+    entries = _sound(
+        [each[(each["pack"] == number) & _among(each["content_id"], named)] for each in index.scan(CONTENT)]
+    )
+    content_ids = np.sort(np.array([entry.content_id for entry in entries], np.uint64))
+    records = {entry.content_id: [entry] for entry in sorted(entries, key=lambda entry: -entry.offset)}
+    for name in _sound([each[_among(each["content_id"], content_ids)] for each in index.scan(NAME)]):
+        records[name.content_id].append(name)
     writer.release()
-    writer.take(Mark.new("write", amount=survey.packs[number] + 2 * BLOCK))  # Others keep off the room meanwhile.
+    writer.take(Mark.new("write", amount=usage.packs[number] + 2 * BLOCK))  # Others keep off the room meanwhile.
     _move(index, writer, number, list(records.values()))
     writer.release()
     merge(index)
@@ -99,7 +105,7 @@ def sweep(index: Index, writer: Writer) -> bool:
 
 
 def _move(index: Index, writer: Writer, number: int, entries: list[list[Record]]) -> None:
-    """From the last entry to the first, cutting the old pack as the new one grows, so that the limit holds."""
+    """Copy entries, last first, to the writer's pack. The old one is cut as it goes, so that the limit holds."""
     path = pack_path(index.folder, number)
     with path.open("r+b", buffering=0) as pack:
         unpublished = 0

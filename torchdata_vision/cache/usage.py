@@ -1,4 +1,4 @@
-"""What lies in a cache folder, found from its few hundred files and not from their entries."""
+"""The names of a cache's files, and the room that they take. Only the folder is listed; no entry is read."""
 
 import contextlib
 import json
@@ -42,6 +42,7 @@ def log_path(folder: Path, number: int) -> Path:
 
 
 def files_in(folder: Path) -> dict[str, os.stat_result]:
+    """The status of each entry of a folder, by name. Empty if the folder can't be listed."""
     files = {}
     with contextlib.suppress(OSError):
         for name in os.listdir(folder):
@@ -57,7 +58,7 @@ def numbered(files: dict[str, os.stat_result], suffix: str) -> dict[int, int]:
 
 
 def pack_numbers(root: Path) -> list[int]:
-    """Of all the caches under ``root``. A record of one may lead to another's pack."""
+    """The packs of all the caches under ``root``. A record of one cache may point into another's pack."""
     return [number for path in cache_paths(root) for number in numbered(files_in(path), "pack")]
 
 
@@ -70,15 +71,15 @@ def read_about(path: Path) -> tuple[str, list[str]]:
 
 
 @dataclass
-class Survey:
-    """One cache at one moment."""
+class Usage:
+    """The marks and the file sizes of one cache, at the moment of `of`."""
 
     path: Path
     marks: list[Mark]
     files: dict[str, os.stat_result]
 
     @classmethod
-    def of(cls, path: Path) -> "Survey":
+    def of(cls, path: Path) -> "Usage":
         marks = []
         with contextlib.suppress(OSError):
             marks = marks_in(path)  # Before the files, which then show all that was written under a lapsed mark.
@@ -101,7 +102,7 @@ class Survey:
         return numbered(self.files, "pack")
 
     def charge(self, number: int) -> int:
-        """For a pack and its log."""
+        """The bytes that the pack and the log with this number count against the limit."""
         return sum(self._charge(f"{number:08x}{suffix}") for suffix in (".pack", ".log"))
 
     def _charge(self, name: str) -> int:
@@ -113,6 +114,6 @@ class Survey:
         return sum(map(self._charge, self.files))
 
     @property
-    def taken(self) -> int:
+    def claimed(self) -> int:
         """The bytes that count against the limit: those stored, and those that writers may still add."""
         return self.stored + sum(max(mark.amount - self.charge(mark.token), 0) for mark in self.marked("write"))
