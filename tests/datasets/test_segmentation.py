@@ -127,9 +127,12 @@ def test_a_plain_callable_gets_a_palette_mask_as_one(pairs, cache):
         (IDS.T, r"is 19×30.*exif=False"),
         (IDS + 2, r"holds ids that are not in the table: 21, 22\. Add them to label_map"),
         (np.dstack([IDS, IDS, IDS // 2]), "holds colours"),
+        (np.dstack([IDS * 0] * 3 + [IDS]), "has shapes in its alpha channel"),
+        (np.dstack([IDS * 0 + 255, IDS * 0, IDS * 0, IDS]), "has shapes in its alpha channel"),
+        (np.dstack([IDS // 2, IDS]), "has shapes in its alpha channel"),
         (None, "does not exist"),
     ],
-    ids=["size", "turned", "id", "colours", "missing"],
+    ids=["size", "turned", "id", "colours", "alpha on black", "alpha on red", "alpha beside grey", "missing"],
 )
 def test_a_bad_mask_is_named(pairs, tmp_path, route, mask, message):
     path = pairs(IDS, IDS if mask is None else mask, IDS)

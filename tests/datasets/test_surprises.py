@@ -137,12 +137,14 @@ def test_no_sample_is_replaced_for_a_fault_of_the_machine(tmp_path, code):
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "WEBP"])
-def test_a_mask_in_a_lossy_format_gets_a_warning(tmp_path, kind):
+def test_a_mask_in_a_lossy_format_needs_a_label_map(tmp_path, kind):
     Image.new("RGB", (16, 16)).save(tmp_path / "a.png")
-    Image.new("L", (16, 16)).save(tmp_path / "b.png", kind)
+    ids = np.tri(16, dtype=np.uint8)
+    Image.fromarray(ids * 255).save(tmp_path / "b.png", kind)
     (tmp_path / "pairs.txt").write_text("a.png b.png\n")
-    with pytest.warns(UserWarning, match=r"b\.png is a mask in a lossy format.*PNG"):
+    with pytest.raises(ValueError, match=r"b\.png is a mask in a lossy format.*PNG.*label_map"):
         ListFileSegmentation(tmp_path / "pairs.txt")[0]
+    assert np.array_equal(ListFileSegmentation(tmp_path / "pairs.txt", label_map=[0] * 128 + [1] * 128)[0][1], ids)
 
 
 @pytest.mark.parametrize("padding", [b"\0", b" "])
@@ -157,9 +159,9 @@ def test_a_whole_jpeg_with_padding_in_place_of_its_end_marker(tmp_path, padding,
 
 
 @pytest.mark.parametrize("brightest", [255, 4095])
-def test_sixteen_bits_that_would_be_black_get_a_warning(tmp_path, brightest):
+def test_sixteen_bits_that_would_be_black_are_refused(tmp_path, brightest):
     Image.fromarray(np.full((4, 4), brightest, np.uint16)).save(tmp_path / "scan.png")
-    with pytest.warns(UserWarning, match=r"scan\.png is 16-bit.*nearly black"):
+    with pytest.raises(ValueError, match=rf"scan\.png is 16-bit.* is {brightest}.*nearly black"):
         ImageFiles([tmp_path / "scan.png"])[0]
 
 

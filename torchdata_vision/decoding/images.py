@@ -2,8 +2,6 @@
 
 import contextlib
 import io
-import os
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -13,19 +11,17 @@ import PIL.Image
 import PIL.ImageFile
 import simplejpeg
 from numpy.typing import NDArray
-from PIL.TiffImagePlugin import BITSPERSAMPLE
+from PIL.TiffImagePlugin import BITSPERSAMPLE, IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 from ..errors import UnreadableError, blame
 from . import jpeg, png
-from .orientation import orientation_of, turned
+from .orientation import apply_orientation, may_hold_orientation, orientation_of, oriented_size
 
 Pixels = NDArray[np.uint8]  # Height × width × channels.
 
 _DARK = 4096  # 16-bit levels that all lie below this come from a sensor of 8 to 12 bits.
 _JPEG = "JPEG", "MPO"
 _FEWEST_PIXELS = 160 * 160  # For a smaller JPEG, making our decoder's tables costs more than they save.
-_PNG_EXIF_MARKS = b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"
-_said: set[tuple[str, str]] = set()
 
 
 @contextlib.contextmanager
@@ -45,10 +41,17 @@ def explaining(path: str) -> Iterator[None]:
 
 
 class PictureFile(ABC):
-    """A file whose header has been read. Pillow refuses a header that claims too many pixels."""
+    """An encoded picture whose header has been read. ``exif`` says whether to apply its orientation.
 
+    Raises:
+        UnreadableError: It is empty, is no picture, or claims more pixels than Pillow allows.
+    """
+
+    size: tuple[int, int]  # The height and width that `decode` gives.
     depth: int  # The most bytes that a decoded pixel takes.
     format: str | None
+    orientation = 1  # The EXIF orientation that `decode` applies to the decoder's output.
+    decoder_orientation = 1  # The one that the decoder has already applied: Pillow always turns a TIFF.
     shrinkable = False
     ordinary_jpeg: jpeg.Header | None = None  # Set if our own decoder is to try it.
 
@@ -57,25 +60,57 @@ class PictureFile(ABC):
         if not data:
             raise UnreadableError.of(path, "is empty. Replace it, or leave it out.")
         self._read_header(exif)
-        self.size = self._stored_size[::-1] if self.orientation > 4 else self._stored_size
+        self.size = oriented_size(self._stored_size, self.orientation)
+
+    @property
+    def total_orientation(self) -> int:
+        """The EXIF orientation by which the result of `decode` differs from the pixels in the file."""
+        return max(self.orientation, self.decoder_orientation)
+
+    @property
+    def revision(self) -> int:
+        """0, or 1 for the kinds of file that are no longer read as when the cache got its format version.
+
+        It is part of an entry's key, so only the entries of those kinds are made again.
+        """
+        if self.format != "PNG":
+            return 0
+        before, after = png.other_chunks(self.data)
+        return int(b"tEXtexif\0" in before + after or (may_hold_orientation(before) and may_hold_orientation(after)))
 
     def _read_header(self, exif: bool) -> None:
         header = png.read_header(self.data)
-        if header and header.bare and not (exif and self._has_png_exif()):  # Opening costs more than a small picture.
-            self.format, self.stored_mode, self._stored_size, self.orientation = "PNG", header.mode, header.size, 1
+        if header and header.bare and not (exif and self._may_be_turned_png()):  # Opening costs more than a small one.
+            self.format, self.stored_mode, self._stored_size = "PNG", header.mode, header.size
             return
         with explaining(self.path), self._open() as image:
             self.format, self.stored_mode, self._stored_size = image.format, image.mode, (image.height, image.width)
-            self.orientation = self._find_orientation(image) if exif else 1
+            if isinstance(image, TiffImageFile):
+                # Until it is loaded, Pillow's own size overlooks an orientation in XMP.
+                self.decoder_orientation, tags = orientation_of(image), image.tag_v2
+                self._stored_size = oriented_size((tags[IMAGELENGTH], tags[IMAGEWIDTH]), self.decoder_orientation)
+            elif exif and (self.format != "PNG" or self._may_be_turned_png()):
+                self._read_late_orientation(image)
+                self.orientation = orientation_of(image)
+
+    def _may_be_turned_png(self) -> bool:
+        """A quick search of the chunks. Asked for a PNG's EXIF, Pillow may decode all its pixels."""
+        return any(map(may_hold_orientation, png.other_chunks(self.data)))
+
+    def _read_late_orientation(self, image: PIL.Image.Image) -> None:
+        """Complete ``image.info``. Pillow sees the chunks behind a PNG's pixels only when it decodes them."""
+        if self.format == "PNG" and may_hold_orientation(png.other_chunks(self.data)[1]):
+            image.load()
 
     def decoder(self, shrink: int) -> str:
-        """Which decoder takes the file. For a JPEG, that goes by its header."""
+        """Which decoder takes the file: "PNG", "JPEG" or "libraries". For a JPEG, that goes by its header."""
         if self.format == "PNG" and self._write_png(0, 0, np.empty((1, 1, self.depth), np.uint8)):
             return "PNG"
         return "JPEG" if self.ordinary_jpeg and self.ordinary_jpeg.can_shrink(shrink) else "libraries"
 
     @abstractmethod
-    def decode(self, shrink: int = 1) -> Pixels: ...
+    def decode(self, shrink: int = 1) -> Pixels:
+        """The whole picture, which may be read-only. Raises `UnreadableError` if the file is damaged or refused."""
 
     def write_window(self, top: int, left: int, out: Pixels) -> bool:
         """Fill ``out`` with a part of what `decode` gives. False if that takes decoding the whole."""
@@ -83,45 +118,31 @@ class PictureFile(ABC):
 
     @abstractmethod
     def _write_png(self, top: int, left: int, out: Pixels) -> bool:
-        """A window of the picture as it is stored, unless our decoder declines."""
+        """Fill ``out`` with a window of the PNG as it is stored. False if our decoder declines the file."""
 
     @abstractmethod
     def info(self) -> dict[Any, Any]:
-        """What a PIL image of it carries besides its pixels."""
+        """The metadata for the ``info`` of a PIL image of this picture."""
 
     def _open(self) -> PIL.Image.Image:
         return PIL.Image.open(io.BytesIO(self.data))
 
     def _open_for_pixels(self) -> PIL.Image.Image:
-        """Pillow skips a PNG's checksums, and can make a whole picture of a download that ends in zeros."""
+        """Open it, after checking a PNG's checksums. Pillow skips them, and would accept a file that ends in zeros."""
         if self.format == "PNG" and not PIL.ImageFile.LOAD_TRUNCATED_IMAGES:
             with self._open() as image, contextlib.suppress(OSError):  # Decoding tells whether a cut cost pixels.
                 image.verify()
         return self._open()
 
-    def _warn(self, problem: str) -> None:
-        """Once for each folder: its files are likely to be all alike."""
-        if (said := (os.path.dirname(self.path), problem)) not in _said:
-            warnings.warn(f"{self.path} {problem}", stacklevel=1)
-            _said.add(said)
-
-    def _has_png_exif(self) -> bool:
-        return any(map(png.without_pixels(self.data).__contains__, _PNG_EXIF_MARKS))
-
-    def _find_orientation(self, image: PIL.Image.Image) -> int:
-        if self.format == "TIFF":  # Pillow turns these itself.
-            return 1
-        if self.format == "PNG" and not self._has_png_exif():
-            return 1  # Pillow would decode the whole file to look behind the pixels.
-        return orientation_of(image)
-
     def _upright(self, pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
         if pixels.shape[:2] != size:
             raise UnreadableError.of(self.path, "has another size than its header gave. Was it being written?")
-        return turned(pixels, self.orientation)
+        return apply_orientation(pixels, self.orientation)
 
 
 class ImageFile(PictureFile):
+    """A picture that is decoded to ``mode``, "RGB" or "L". ``own_decoder=False`` leaves every JPEG to libraries."""
+
     def __init__(self, path: str, data: bytes, mode: str, exif: bool, own_decoder: bool = True) -> None:
         self._own_decoder = own_decoder
         super().__init__(path, data, exif)
@@ -130,18 +151,23 @@ class ImageFile(PictureFile):
 
     def _read_header(self, exif: bool) -> None:
         header = jpeg.read_header(self.data) if self._own_decoder else None
-        if header is None or header.annotated:
+        if header is None or header.has_metadata:
             super()._read_header(exif)
         else:
             self.format, self.stored_mode = "JPEG", "RGB" if header.components == 3 else "L"
-            self._stored_size, self.orientation = (header.height, header.width), 1
+            self._stored_size = header.height, header.width
         if header and header.height * header.width >= _FEWEST_PIXELS:
             self.ordinary_jpeg = header
 
+    @property
+    def revision(self) -> int:
+        return super().revision or int(self.stored_mode[0] == "I")
+
     def info(self) -> dict[Any, Any]:
-        if self.orientation > 1:  # Or a later exif_transpose would turn the image again.
+        if self.total_orientation > 1:  # Or a later exif_transpose would turn the image again.
             return {}
         with explaining(self.path), self._open() as image:
+            self._read_late_orientation(image)
             if "transparency" not in image.info or image.mode == self.mode:
                 return image.info
             # Converting puts a transparent colour in the new mode's terms, and drops a palette's table of alphas.
@@ -182,7 +208,7 @@ class ImageFile(PictureFile):
         return True
 
     def _decode_jpeg(self, height: int, width: int, shrunk: bool) -> Pixels | None:
-        """None where Pillow must decode: it converts CMYK differently, and reads some files that this refuses."""
+        """Decode with simplejpeg. None if Pillow must: it converts CMYK differently, and reads more damaged files."""
         grey = self.mode == self.stored_mode == "L"
         try:
             pixels: Pixels = simplejpeg.decode_jpeg(
@@ -224,13 +250,15 @@ class ImageFile(PictureFile):
             return np.asarray(image if image.mode == self.mode else image.convert(self.mode))
 
     def _eight_bit(self, image: PIL.Image.Image) -> PIL.Image.Image:
-        """Pillow clips deep grey at 255, which makes most of a 16-bit image white."""
+        """Scale 16-bit grey to 8 bits, where Pillow would clip it to white. Refuse levels of an unknown range."""
         values = np.asarray(image)
         if image.mode.startswith("I;16") or (image.mode == "I" and self.format in ("PNG", "PPM")):
             if 0 < values.max() < _DARK:
-                self._warn(
-                    "is 16-bit, but uses only 12 bits or fewer, so it is nearly black once 65535 is scaled to 255. "
-                    "Stretch its levels, or save it with 8 bits."
+                raise UnreadableError.of(
+                    self.path,
+                    f"is 16-bit, but its brightest level is {values.max()}, so it would be nearly black once 65535 is "
+                    "scaled to 255. Stretch the levels to 16 bits or save them as 8, or scale them in a loader= of "
+                    "ImageFolder.",
                 )
             return PIL.Image.fromarray(((values.astype(np.uint32) + 128) // 257).astype(np.uint8))
         low, high = values.min(), values.max()

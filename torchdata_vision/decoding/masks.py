@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import PIL.ImageMode
 import xxhash
 from numpy.typing import NDArray
 
@@ -14,13 +15,15 @@ from ..errors import UnreadableError
 from ..kernels.labels import relabel
 from . import png
 from .images import PictureFile, Pixels, explaining
+from .orientation import inverse, oriented_size
 
 # Ids are held in the narrowest of these, and each byte travels through the kernels as a channel.
 ID_DTYPES: dict[int, np.dtype[Any]] = {1: np.dtype("u1"), 2: np.dtype("<u2"), 4: np.dtype("<i4")}
+_WITH_ALPHA = "LA", "PA", "RGBA"
 
 
 def as_channels(ids: NDArray[Any]) -> Pixels:
-    """Height × width ids as height × width × bytes."""
+    """View H×W ids as H×W×B bytes, in the narrowest of `ID_DTYPES` that holds them. It may share ``ids``' memory."""
     low, high = (0, 0) if ids.dtype == np.uint8 else (ids.min(), ids.max())
     width = 4 if low < 0 or high > 65535 else 2 if high > 255 else 1
     return np.ascontiguousarray(ids, ID_DTYPES[width])[:, :, None].view(np.uint8)
@@ -70,12 +73,33 @@ class MaskRule:
 
 
 class MaskFile(PictureFile):
+    """A picture of class ids, which ``label_map`` translates if there is one."""
+
     def __init__(self, path: str, data: bytes, exif: bool, label_map: LabelMap | None) -> None:
         super().__init__(path, data, exif)
         self._label_map = label_map
         self.depth = 1 if self.stored_mode in ("L", "P") and (label_map is None or label_map.narrow) else 4
-        if self.format in ("JPEG", "MPO") or (self.format == "WEBP" and b"VP8 " in data[:64]):
-            self._warn("is a mask in a lossy format, which invents ids along its edges. Save the masks as PNG.")
+        if label_map is None and (self.format in ("JPEG", "MPO") or (self.format == "WEBP" and b"VP8 " in data[:64])):
+            raise UnreadableError.of(
+                path,
+                "is a mask in a lossy format, which invents ids along its edges. Save the masks as PNG, or give each "
+                "level its id with label_map=, such as [0] * 128 + [1] * 128 for black and white.",
+            )
+
+    @property
+    def revision(self) -> int:
+        return super().revision or int(self.stored_mode in _WITH_ALPHA)
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        """The type of the ids in the file."""
+        dtype = np.dtype(PIL.ImageMode.getmode(self.stored_mode).typestr).newbyteorder("=")
+        return np.dtype(np.uint8) if dtype.kind == "b" else dtype
+
+    def follow(self, orientation: int) -> None:
+        """Decode with the ``total_orientation`` of its image, in place of its own. One of the two must be 1."""
+        self.orientation = orientation if orientation > 1 else inverse(self.decoder_orientation)
+        self.size = oriented_size(self._stored_size, self.orientation)
 
     def decode(self, shrink: int = 1) -> Pixels:
         """The upright ids, mapped, `as_channels`. A palette's indices are its ids."""
@@ -103,8 +127,15 @@ class MaskFile(PictureFile):
         if self.format == "PNG" and self.stored_mode == "L" and (bits := self.data[24]) < 8:
             ids = ids // (255 // ((1 << bits) - 1))  # Pillow stretches 2- and 4-bit grey to 0..255.
         if ids.ndim == 3:
-            colours = ids[:, :, :-1] if self.stored_mode in ("LA", "PA", "RGBA") else ids
+            colours = ids[:, :, :-1] if self.stored_mode in _WITH_ALPHA else ids
             deep = self.format == "PNG" and self.data[24] > 8  # Pillow keeps only the high byte of these.
+            if self.stored_mode in _WITH_ALPHA and _alpha_adds_shapes(ids):
+                # Reading the alpha instead would fail in silence for a file that is all background, or all object.
+                raise UnreadableError.of(
+                    self.path,
+                    "has shapes in its alpha channel that its colours lack. If the ids are in the alpha, save "
+                    'Image.open(path).getchannel("A") as the mask; if they are the grey levels, getchannel(0).',
+                )
             if deep or (colours != colours[:, :, :1]).any():
                 raise UnreadableError.of(
                     self.path, "holds colours, not class ids. Save the mask as a grey or palette PNG of ids."
@@ -113,3 +144,14 @@ class MaskFile(PictureFile):
         if ids.dtype.kind == "f" and (ids != np.rint(ids)).any():
             raise UnreadableError.of(self.path, "holds fractions, not class ids. Save the mask as a PNG of ids.")
         return ids.astype(np.uint8) if ids.dtype == bool else ids
+
+
+def _alpha_adds_shapes(pixels: Pixels) -> bool:
+    """Whether some pixels of one colour differ in their alpha, which is the last channel."""
+    alpha = pixels[:, :, -1]
+    if alpha.min() == alpha.max():
+        return False
+    grey = pixels[:, :, :-1].sum(2)
+    alpha_of = np.zeros(grey.max() + 1, np.uint8)
+    alpha_of[grey] = alpha
+    return bool((alpha_of[grey] != alpha).any())

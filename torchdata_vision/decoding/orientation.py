@@ -18,9 +18,17 @@ _TRANSPOSITIONS = {
     7: Transpose.TRANSVERSE,
     8: Transpose.ROTATE_90,
 }
+# Pillow reads a PNG's orientation from an eXIf chunk, or from text under "exif", "Raw profile type exif" or XMP's key.
+_PNG_KEYS = b"eXIf", b"exif\0", b"XML:com.adobe.xmp"
+
+
+def may_hold_orientation(chunks: bytes) -> bool:
+    """Whether Pillow might find an orientation in these chunks of a PNG."""
+    return any(key in chunks for key in _PNG_KEYS)
 
 
 def orientation_of(image: PIL.Image.Image) -> int:
+    """The orientation in an opened file's EXIF or XMP, or 1 if it has none that is valid."""
     try:
         orientation = image.getexif().get(_TAG)
         return int(orientation) if orientation in _TRANSPOSITIONS else 1
@@ -28,8 +36,18 @@ def orientation_of(image: PIL.Image.Image) -> int:
         return 1
 
 
-def turned(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
-    """Stored pixels, upright and with an axis for channels."""
+def inverse(orientation: int) -> int:
+    """The orientation that undoes this one."""
+    return {6: 8, 8: 6}.get(orientation, orientation)
+
+
+def oriented_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    """The size of a picture after this orientation is applied, or undone."""
+    return size[::-1] if orientation > 4 else size
+
+
+def apply_orientation(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Turn or mirror H×W or H×W×C pixels as ``exif_transpose`` would. The result always has three axes."""
     if orientation > 1:
         stored = PIL.Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
         pixels = np.asarray(stored.transpose(_TRANSPOSITIONS[orientation]))

@@ -11,13 +11,17 @@ from ..kernels.arena import Arena
 from ..kernels.parameters import Integers
 from . import jpeg
 from .images import PictureFile
-from .orientation import stored_window, turned
+from .orientation import apply_orientation, stored_window
 
-Failures = dict[int, UnreadableError]  # By place. What the arena holds for these is arbitrary.
+Failures = dict[int, UnreadableError]  # By position among the files. What the arena holds for these is arbitrary.
 
 
 def decode_windows(files: Sequence[PictureFile], windows: Integers, shrinks: Sequence[int]) -> tuple[Arena, Failures]:
-    """Windows are of the upright pictures, after shrinking. The arena is valid until this thread decodes again."""
+    """Decode one (top, left, height, width) window of each file, and return them with the errors of those that fail.
+
+    Windows count pixels of the upright picture, after it is shrunk by its factor in ``shrinks``. The arena is valid
+    until this thread decodes again.
+    """
     frames, nbytes = arena.lay_out(windows, np.array([file.depth for file in files]))
     decoded, failures = Arena(arena.scratch("decoded", nbytes), frames), Failures()
     done = _decode_jpegs(files, shrinks, decoded)
@@ -47,5 +51,6 @@ def _decode_jpegs(files: Sequence[PictureFile], shrinks: Sequence[int], decoded:
     for place in done:
         if files[place].orientation > 1:
             picture, request = decoded.picture(place), requests[place]
-            picture[...] = turned(picture.reshape(request.height, request.width, -1), files[place].orientation)
+            stored = picture.reshape(request.height, request.width, -1)
+            picture[...] = apply_orientation(stored, files[place].orientation)
     return done

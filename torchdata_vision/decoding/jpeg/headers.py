@@ -17,7 +17,7 @@ class Header(NamedTuple):
     """An ordinary file. Every offset is that of a table that lies wholly inside ``data``."""
 
     data: bytes
-    annotated: bool  # It has EXIF, an orientation in XMP, or further pictures: Pillow must say what those mean.
+    has_metadata: bool  # EXIF, an orientation in XMP, or further pictures: Pillow must say what those mean.
     height: int
     width: int
     components: int
@@ -29,7 +29,7 @@ class Header(NamedTuple):
     codes: tuple[int, ...]  # The Huffman tables: DC and AC for luma, then for chroma.
 
     def can_shrink(self, shrink: int) -> bool:
-        """False where libjpeg would repeat 4:2:2 chroma, and not filter it."""
+        """Whether our decoder can reduce it by this factor. It can't where libjpeg would repeat 4:2:2 chroma."""
         return shrink in (1, 2, 4, 8) and (self.across == self.down or (shrink < 8 and self.width > 4 * shrink))
 
 
@@ -38,7 +38,7 @@ class _UnusualError(Exception):
 
 
 def read_header(data: bytes) -> Header | None:
-    """None unless the file is an ordinary JPEG. One that isn't ``annotated`` Pillow opens upright, and in silence."""
+    """Parse the segments before the scan. None unless the file is an ordinary JPEG, as the package describes it."""
     try:
         return _read(data) if data.startswith(b"\xff\xd8") else None
     except (_UnusualError, LookupError, struct.error):  # The last two: a table is missing, or a segment is short.
@@ -53,7 +53,7 @@ def _require(ordinary: object) -> None:
 def _read(data: bytes) -> Header:
     steps: dict[int, int] = {}
     codes: dict[int, int] = {}
-    frame, interval, annotated, ycc, end = b"", 0, False, True, 2
+    frame, interval, has_metadata, ycc, end = b"", 0, False, True, 2
     while True:
         prefix, marker, length = _segment_start(data, end)
         at, end = end + 4, end + 2 + length
@@ -77,15 +77,15 @@ def _read(data: bytes) -> Header:
         elif marker == _SCAN:
             _require(ycc or frame[5] == 1)
             return Header(
-                data, annotated, *_read_frame(frame), interval, end, *_tables(frame, data[at:end], steps, codes)
+                data, has_metadata, *_read_frame(frame), interval, end, *_tables(frame, data[at:end], steps, codes)
             )
         elif marker != _COMMENT:
             _require(_JFIF <= marker <= _LAST_APPLICATION)
-            annotated |= _is_annotation(marker, data[at:end])
+            has_metadata |= _is_metadata(marker, data[at:end])
 
 
-def _is_annotation(marker: int, segment: bytes) -> bool:
-    """Application segments mean nothing to T.81, but Pillow and libjpeg look inside some, and can trip there."""
+def _is_metadata(marker: int, segment: bytes) -> bool:
+    """Whether an application segment sets ``has_metadata``. One that could trip Pillow or libjpeg is unusual."""
     if marker == _JFIF:
         _require(len(segment) >= 14)
     elif marker == _EXIF:
@@ -99,7 +99,7 @@ def _is_annotation(marker: int, segment: bytes) -> bool:
 
 
 def _read_frame(frame: bytes) -> tuple[int, int, int, int, int]:
-    """B.2.2"""
+    """The height, width, components, and luma blocks across and down a unit, from the frame header (B.2.2)."""
     bits, height, width, components = _frame_start(frame)
     limit, samplings = PIL.Image.MAX_IMAGE_PIXELS, frame[7::3]
     _require(bits == 8 and len(frame) == 6 + 3 * components)
@@ -115,7 +115,7 @@ def _read_frame(frame: bytes) -> tuple[int, int, int, int, int]:
 def _tables(
     frame: bytes, scan: bytes, steps: dict[int, int], codes: dict[int, int]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """B.2.3. The scan must hold all coefficients of all components, in the frame's order."""
+    """A header's ``steps`` and ``codes`` (B.2.3). The scan must hold all of every component, in the frame's order."""
     names, choices = frame[6::3], scan[2:-3:2]
     _require(len(scan) == 4 + 2 * len(names) and scan[0] == len(set(names)) == len(names))
     _require(scan[1:-3:2] == names != b"RGB" and scan.endswith(b"\0\x3f\0"))

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels.arena import scratch
-from .chunks import read_header, read_stream, without_pixels
+from .chunks import other_chunks, read_header, read_stream
 from .filters import unfilter
 
-__all__ = ["read_header", "read_window", "without_pixels"]
+__all__ = ["other_chunks", "read_header", "read_window"]
 
 _BEST_RATIO = 1032  # Deflate needs two bits for 258 bytes.
 

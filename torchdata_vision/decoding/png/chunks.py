@@ -24,7 +24,7 @@ class Header(NamedTuple):
 
 
 def read_header(data: bytes) -> Header | None:
-    """None unless the header is sound, and of a kind that we decode."""
+    """Parse a file's first chunk. None unless it is an undamaged PNG header, of a kind that we decode."""
     if len(data) < _START.size:
         return None
     opening, width, height, bits, colour, methods, checksum, following = _START.unpack_from(data)
@@ -56,15 +56,18 @@ def read_stream(data: bytes) -> bytes | memoryview:
     return b""
 
 
-def without_pixels(data: bytes) -> bytes:
-    """A file's other chunks, unchecked. They are much quicker to search than the file."""
-    at, others = len(_SIGNATURE), []
+def other_chunks(data: bytes) -> tuple[bytes, bytes]:
+    """The chunks that don't hold pixels, unchecked: those before the first that does, and those after it."""
+    at, before, after = len(_SIGNATURE), list[bytes](), list[bytes]()
+    others = before
     while at + _CHUNK.size <= len(data):
         length, kind = _CHUNK.unpack_from(data, at)
         start, at = at, at + _CHUNK.size + length + 4
-        if kind != b"IDAT":
+        if kind == b"IDAT":
+            others = after
+        else:
             others.append(data[start:at])
-    return b"".join(others)
+    return b"".join(before), b"".join(after)
 
 
 def _is_metadata(kind: bytes) -> bool:
