@@ -1,5 +1,6 @@
 """Albumentations' pipelines as a data set's transform, held to the library's own results."""
 
+import functools
 import os
 import pickle
 import warnings
@@ -8,15 +9,25 @@ import numpy as np
 import pytest
 import torch
 from caching import counting_decodes
+from fakes import fake_cityscapes
 from PIL import Image
 from scipy.stats import kstest
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
-from torchdata_vision import ImageArrays, ImageFiles, ImageFolder, ListFileSegmentation, fuse, make_loader
+from torchdata_vision import (
+    CityscapesMultiScale,
+    ImageArrays,
+    ImageFiles,
+    ImageFolder,
+    ListFileSegmentation,
+    fuse,
+    make_loader,
+)
 from torchdata_vision.transforms import Albumentations, MultiView
 
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Otherwise importing it asks the network for its latest version.
+# Otherwise importing it asks the network for its latest version, and AlbumentationsX reports each pipeline.
+os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", ALBUMENTATIONS_NO_TELEMETRY="1")
 import albumentations as A
 
 SIZES = (37, 53), (60, 41), (24, 24), (45, 90)
@@ -42,7 +53,7 @@ def paths(root):
 
 def library(compose, root, number, mode="RGB"):
     image, mask = (Image.open(root / f"{folder}/{number}.png") for folder in ("images/cat", "masks"))
-    return compose(image=np.array(image.convert(mode)), mask=np.array(mask, np.float32))
+    return compose(image=np.array(image.convert(mode)), mask=np.array(mask, np.int16))
 
 
 def states(dataset):
@@ -112,8 +123,17 @@ def test_the_cache_is_used_and_follows_edits(root, tmp_path):
     assert decodes.value == 0
     compose.transforms[0].interpolation = 3
     assert_same(dataset[0][0], library(compose, root, 0)["image"])
-    compose.transforms[2] = A.Normalize(0.5, 0.5)
-    assert_same(dataset[0][0], library(compose, root, 0)["image"])
+    if isinstance(compose.transforms, list):  # AlbumentationsX has a tuple.
+        compose.transforms[2] = A.Normalize(0.5, 0.5)
+        assert_same(dataset[0][0], library(compose, root, 0)["image"])
+
+
+def test_an_equal_pipeline_shares_the_cache(root, tmp_path):
+    first, second = (ImageFiles(paths(root), None, A.Compose([A.Resize(20, 20)]), cache=tmp_path) for _ in range(2))
+    first.prepare()
+    with counting_decodes() as decodes:
+        first_batch(second)
+    assert decodes.value == 0
 
 
 def random_steps():
@@ -178,18 +198,100 @@ def test_workers_a_cache_and_pickling_change_no_byte_and_nothing_warns(root, tmp
     assert torch.equal(first_batch(halves)[0], expected.half())
 
 
-def test_no_worker_or_epoch_repeats_another():
-    twins = ImageArrays(np.full((4, 9, 9, 3), 99, np.uint8), None, A.Compose([A.GaussNoise(p=1), *CLOSING], seed=1))
-    loader = DataLoader(twins, 2, num_workers=2)
-    assert len(torch.cat([batch for _ in range(2) for batch, _ in loader]).unique(dim=0)) == 8
-
-
 def test_fuse_and_the_image_of_a_pair_take_one_too(root):
     compose = A.Compose([A.Resize(20, 31), A.VerticalFlip(p=1), *CLOSING])
     expected = library(compose, root, 0)["image"]
     assert_same(fuse(compose)(Image.open(paths(root)[0])), expected)
     for fused in True, False:
-        assert_same(ListFileSegmentation(root / "pairs.list", transform=compose, fuse=fused)[0][0], expected)
+        image, mask = ListFileSegmentation(root / "pairs.list", transform=compose, fuse=fused)[0]
+        assert_same(image, expected)
+        assert_same(mask, library(compose, root, 0)["mask"].long())
+
+
+def test_a_pipeline_that_cannot_reach_the_mask_may_not_move_the_image_at_random(root):
+    flip, fixed = A.Compose([A.OneOf([A.HorizontalFlip()])]), A.Compose([A.Resize(9, 9), A.GaussNoise(), *CLOSING])
+    for options in {"transform": flip, "target_transform": np.array}, {"transform": v2.Compose([Albumentations(flip)])}:
+        with pytest.raises(ValueError, match=r"HorizontalFlip would move one and not the other.*transforms="):
+            ListFileSegmentation(root / "pairs.list", **options)
+    image, mask = ListFileSegmentation(root / "pairs.list", transform=fixed, target_transform=np.array)[1]
+    assert image.shape == (3, 9, 9) and np.array_equal(mask, Image.open(root / "masks/1.png"))
+
+
+def test_cityscapes_is_not_padded_with_road(tmp_path):
+    root = fake_cityscapes(tmp_path)
+    with pytest.raises(ValueError, match=r"PadIfNeeded pads the mask with 0.*fill_mask=255"):
+        CityscapesMultiScale(root, transforms=A.Compose([A.PadIfNeeded(70, 70)]))
+    recipe = A.Compose([A.RandomCrop(9, 9), A.Rotate(border_mode=4), A.PadIfNeeded(70, 70, fill_mask=255)])
+    assert CityscapesMultiScale(root, transforms=recipe)[0][1][0, 0] == 255
+
+
+@pytest.mark.parametrize("route", [{}, {"fuse": False}, {"cache": True}])
+@pytest.mark.parametrize(
+    ("stored", "fill", "expected"),
+    [("u1", 255, "u1"), ("u2", 255, "u2"), ("i4", 0, "i4"), ("f4", 0, "f4"), ("u1", -1, "i2"), ("u1", 999, "u2")],
+)
+def test_a_mask_arrives_in_its_stored_type_unless_a_fill_needs_more(root, tmp_path, route, stored, fill, expected):
+    Image.fromarray(np.tri(24, dtype=stored)).save(tmp_path / "mask.tif")
+    (tmp_path / "pairs.list").write_text(f"{paths(root)[2]} mask.tif\n")
+    seen = []
+    watch = A.Lambda(mask=lambda mask, **_: seen.append(mask.dtype) or mask)
+    recipe = A.Compose([A.CenterCrop(20, 20), watch, A.PadIfNeeded(22, 22, fill_mask=fill), A.ToTensorV2()])
+    mask = ListFileSegmentation(tmp_path / "pairs.list", transforms=recipe, **route)[0][1]
+    assert seen == [expected]
+    assert_same(mask, torch.from_numpy(np.pad(np.tri(20, dtype=np.int64), 1, constant_values=fill)))
+
+
+def noisy_epochs(seed, make=DataLoader, options=None, **loading):
+    """Two epochs of four identical pictures, under a new pipeline. Torch's own seed differs in every call."""
+    torch.default_generator.seed()
+    recipe = A.Compose([A.Resize(8, 8), A.GaussNoise(p=1), *CLOSING], seed=seed)
+    loader = make(ImageArrays(np.full((4, 9, 9, 3), 99, np.uint8), None, recipe, **options or {}), 2, **loading)
+    return torch.cat([batch for _ in range(2) for batch, _ in loader])
+
+
+@pytest.mark.parametrize("loading", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
+def test_a_seed_repeats_a_run_whose_samples_all_differ(loading):
+    first = noisy_epochs(7, **loading)
+    assert len(first.unique(dim=0)) == 8
+    assert_same(noisy_epochs(7, options={"fuse": False}, **loading), first)
+    assert len(torch.cat([first, noisy_epochs(8, **loading)]).unique(dim=0)) == 16
+
+
+def test_without_a_seed_no_worker_or_epoch_repeats_another():
+    assert len(noisy_epochs(None, num_workers=2).unique(dim=0)) == 8
+
+
+def test_a_seed_gives_workers_that_are_not_forked_the_same_draws():
+    forked, started = (noisy_epochs(7, num_workers=1, multiprocessing_context=how) for how in ("fork", "forkserver"))
+    assert torch.equal(forked, started)
+
+
+def test_a_seed_counts_under_the_sampler_and_the_number_of_workers_does_not():
+    make = functools.partial(make_loader, seed=0)
+    first, second, other = (noisy_epochs(seed, make, num_workers=count) for seed, count in [(7, 0), (7, 2), (8, 0)])
+    assert torch.equal(first, second) and len(torch.cat([first, other]).unique(dim=0)) == 16
+
+
+def test_each_step_runs_once_where_compose_keeps_the_steps_that_it_was_made_with(root, monkeypatch):
+    """AlbumentationsX does so from 2.4 on. It can't be installed beside Albumentations."""
+    make, call = A.Compose.__init__, A.Compose.__call__
+
+    @functools.wraps(make)
+    def remember(self, transforms, **options):
+        make(self, transforms, **options)
+        self.compiled = tuple(transforms)
+
+    def run_compiled(self, **data):
+        with monkeypatch.context() as patch:
+            patch.setattr(self, "transforms", self.compiled)
+            return call(self, **data)
+
+    monkeypatch.setattr(A.Compose, "__init__", remember)
+    monkeypatch.setattr(A.Compose, "__call__", run_compiled)
+    compose = A.Compose([A.Resize(20, 31), A.HorizontalFlip(p=1), A.InvertImg(p=1), *CLOSING])
+    dataset = ImageFiles(paths(root), None, compose)
+    assert_same(dataset[0][0], library(compose, root, 0)["image"])
+    assert states(dataset) == ["fused", "as written", "fused"]
 
 
 @pytest.mark.parametrize("channels", [3, 4])

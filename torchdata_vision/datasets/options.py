@@ -7,6 +7,7 @@ import torch
 
 from ..pipeline.pipeline import Transform
 from ..sources.paths import PathLike
+from ..transforms.albumentations import prepare_seeds
 from ..transforms.delivery import HALVES, Delivery
 
 
@@ -28,7 +29,7 @@ class FileOptions(TypedDict, total=False):
 
 
 def check_options(dataset: object, options: Mapping[str, Any]) -> None:
-    """Before any work, and in the name of the class that was called."""
+    """Raise TypeError for an unknown keyword, in the name of the data set's own class."""
     for name in options.keys() - FileOptions.__annotations__.keys():
         raise TypeError(f"{type(dataset).__name__}() got an unexpected keyword argument {name!r}")
 
@@ -46,6 +47,8 @@ def delivery(dtype: torch.dtype | None, memory_format: torch.memory_format | Non
 
 
 def checked(name: str, transform: Transform | None) -> Transform | None:
+    """Return the argument ``name`` of a data set, ready for its workers. Raises TypeError unless it is callable."""
     if not (transform is None or callable(transform)):
         raise TypeError(f"{name} is a {type(transform).__name__}. Pass a callable, such as v2.Compose([...]).")
+    prepare_seeds(transform)
     return transform

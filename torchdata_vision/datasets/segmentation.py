@@ -1,26 +1,34 @@
 """Images with masks."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
+import numpy as np
 from torchvision.datasets.vision import StandardTransform
 
-from ..decoding.masks import LabelMap, MaskRule
+from ..decoding.masks import LabelMap, MaskFile, MaskRule
+from ..errors import UnreadableError
 from ..fusing import fuse
 from ..pipeline.pairs import OnPILImages
 from ..pipeline.pipeline import Transform
 from ..planning.rule import is_v2
+from ..reading.surveys import spread
 from ..sources.files import Files
 from ..sources.lists.reader import read_mask_list
 from ..sources.paths import PackedPaths, PathLike
 from ..sources.stores.store import Store
 from ..sources.urls import absolute
-from ..transforms.albumentations import adapted, is_bare
+from ..transforms.albumentations import Part, adapted, is_bare
+from ..transforms.nested import steps_in
 from .files import ImageFiles, paths_of
 from .options import FileOptions, check_options, checked
+from .paired_steps import moves_masks, random_move_in
+
+_MASKS_LOOKED_AT = 4
 
 
 class MaskedFiles(ImageFiles):
@@ -28,6 +36,9 @@ class MaskedFiles(ImageFiles):
 
     ``targets`` are the masks' paths. Without masks, a sample is ``(transforms(image), -1)``.
     """
+
+    transforms: Transform | None
+    _adapter: Part | None = None  # Runs ``transforms``, if that is a bare Albumentations pipeline.
 
     def __init__(
         self,
@@ -51,15 +62,44 @@ class MaskedFiles(ImageFiles):
                     "transform= or target_transform=, which take one each. Pass one kind."
                 )
             transform, target_transform = checked("transform", transform), checked("target_transform", target_transform)
-            transform = adapted(transform)
-            fused = fuse(transform) if settings.fuse and transform is not None else transform
-            transforms = StandardTransform(fused, target_transform)
-        self.targets, self.transforms = masks, checked("transforms", transforms)
+            transforms = self._paired(transform, target_transform, masked=masks is not None)
+        self.targets, self.transforms = masks, transforms
+
+    def _paired(self, transform: Transform | None, target_transform: Transform | None, masked: bool) -> Any:
+        """``transform`` and ``target_transform`` as one callable. Raises if the mask would part from its image."""
+        if masked and target_transform is None and is_bare(transform) and any(map(moves_masks, steps_in(transform))):
+            return transform  # Albumentations' users call their pipeline "transform", and give it both.
+        if masked and (step := random_move_in([transform, target_transform])) is not None:
+            raise ValueError(
+                f"transform= takes the image alone and target_transform= the mask, so {type(step).__name__} would move "
+                "one and not the other. Pass a v2 or Albumentations pipeline as transforms=, which takes both."
+            )
+        transform = adapted(transform)
+        if self._pipeline_settings.fuse and transform is not None:
+            transform = fuse(transform)
+        return StandardTransform(transform, target_transform)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("transform", "target_transform") and "transforms" in vars(self):
             raise AttributeError(f"{name} would be ignored. Assign transforms, which takes the image and the mask.")
+        if name == "transforms":
+            self._accept(checked(name, value))
         super().__setattr__(name, value)
+
+    def _accept(self, transforms: Transform | None) -> None:
+        """Prepare for new ``transforms``, or raise."""
+        self._adapter = Part(transforms, bare=True) if is_bare(transforms) else None
+        if self._adapter:
+            self._adapter.mask_dtype = self._stored_mask_dtype()
+
+    def _stored_mask_dtype(self) -> np.dtype[Any]:
+        """The narrowest type in which a few of the masks are stored. Decoding and the cache keep only the values."""
+        masks, dtypes = self._sample_table.masks, []
+        if masks is not None and self._pipeline_settings.reader.mask_rule.label_map is None:
+            for data in masks.read_many(spread(len(masks))[:_MASKS_LOOKED_AT]):
+                with contextlib.suppress(UnreadableError):  # Reading the sample will say so.
+                    dtypes += [MaskFile("", data, False, None).stored_dtype] if isinstance(data, bytes) else []
+        return min(dtypes, key=lambda dtype: dtype.itemsize, default=np.dtype(np.uint8))
 
     @property
     def targets(self) -> Any:
@@ -72,13 +112,13 @@ class MaskedFiles(ImageFiles):
         self._sample_table = replace(self._sample_table, masks=masks)
 
     def _transform_to_run(self) -> Transform | None:
-        given = self.transforms
-        return given if given is None or is_v2(given) or is_bare(given) else OnPILImages(given)
+        given = self._adapter or self.transforms
+        return given if given is None or is_v2(given) else OnPILImages(given)
 
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples through other ``transforms``."""
         other = self._copy()
-        other.transforms = checked("transforms", transform)
+        other.transforms = transform
         return other
 
 
@@ -86,7 +126,7 @@ class ListFileSegmentation(MaskedFiles):
     """The rows of an ``image mask`` list, or of a list of images alone, which get the label -1.
 
     A v2 pipeline receives a PIL image and an int64 ``tv_tensors.Mask`` of the stored ids; a bare Albumentations
-    pipeline, arrays; any other callable, two PIL images.
+    pipeline, arrays of the stored type; any other callable, two PIL images.
     ``label_map``, a dict or a list, maps every stored id to the id that is served.
     As in torchvision, ``transform`` and ``target_transform`` take one PIL image each, in place of ``transforms``.
     """

@@ -1,5 +1,6 @@
 """An Albumentations pipeline as a torchvision step. The library itself is never imported here."""
 
+import inspect
 import random
 from functools import cached_property
 from typing import Any
@@ -7,28 +8,34 @@ from typing import Any
 import numpy as np
 import PIL.Image
 import torch
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-_EXACT_IN_FLOAT32 = 2**24
+from .albumentations_seeds import next_seed, share_counter, start_counting
+from .nested import steps_in
+
+_ID_TYPES: tuple[Any, ...] = np.uint8, np.uint16, np.int16, np.int32, np.int64  # OpenCV often refuses the widest.
 
 
 class Albumentations(v2.Transform):
     """Run ``albumentations.Compose([...])`` on an image, or on an image and its ``Mask``.
 
     The image is a PIL image or a (C, H, W) tensor. It comes back as a (C, H, W) ``tv_tensors.Image`` of the dtype that
-    the pipeline gives, with or without ``ToTensorV2``. The mask keeps its dtype.
+    the pipeline gives, with or without ``ToTensorV2``. The mask comes back in its own dtype. The pipeline gets an
+    int64 mask in the narrowest type that holds its ids and every ``fill_mask``, which is usually uint8.
 
-    Albumentations has generators of its own, of which every forked worker would get the same copy. Each call seeds
-    them from torch's global generator, so the pipeline's ``seed=`` has no effect.
+    Each call has new draws, in every worker and epoch. They follow the pipeline's ``seed=``, or else torch's.
     """
+
+    mask_dtype: DTypeLike = np.uint8  # The type in which an int64 mask is handed over, if it fits.
 
     def __init__(self, compose: Any) -> None:
         super().__init__()
         if not (callable(compose) and hasattr(compose, "set_random_state")):
             raise TypeError(f"compose is a {type(compose).__name__}. Pass a Compose([...]) of Albumentations 2.")
         self.compose = compose
+        start_counting(compose)
 
     def forward(self, *inputs: Any) -> Any:
         values = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple | list) else inputs
@@ -41,7 +48,7 @@ class Albumentations(v2.Transform):
         self._seed()
         if not masks:
             return self._image(self.compose(image=self._pixels(image))["image"])
-        result = self.compose(image=self._pixels(image), mask=as_floats(masks[0].numpy()))
+        result = self.compose(image=self._pixels(image), mask=self._ids(masks[0].numpy()))
         return self._image(result["image"]), self._mask(result["mask"], masks[0].dtype)
 
     def _takes(self, values: Any) -> bool:
@@ -59,7 +66,7 @@ class Albumentations(v2.Transform):
 
     def _seed(self) -> None:
         of_numpy, of_python = self._generators
-        of_python.seed(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+        of_python.seed(next_seed(self.compose))
         state = {"state": of_python.getrandbits(128), "inc": of_python.getrandbits(128) | 1}
         of_numpy.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
         # Not set_random_seed, which gives every step the same numbers: two flips would always happen together.
@@ -68,6 +75,19 @@ class Albumentations(v2.Transform):
     def _pixels(self, image: Any) -> NDArray[Any]:
         """A copy, channels last: a step may write into what it is given."""
         return np.array(image) if isinstance(image, PIL.Image.Image) else image.numpy().transpose(1, 2, 0).copy()
+
+    def _ids(self, mask: NDArray[Any]) -> NDArray[Any]:
+        """A copy in the stored type, or in a wider one where an id or a step's ``fill_mask`` needs that."""
+        if mask.dtype.kind == "f":
+            return mask.copy()
+        fills = (getattr(step, "fill_mask", None) for step in steps_in(self.compose))
+        values = [value for fill in fills for value in (fill if isinstance(fill, tuple | list) else [fill])]
+        needed = [int(mask.min()), int(mask.max()), *(int(value) for value in values if value is not None)]
+        stored = np.dtype(self.mask_dtype if mask.dtype in (np.int64, bool) else mask.dtype)
+        if stored.kind == "f":
+            return mask.astype(stored)
+        limits: list[Any] = [np.iinfo(dtype) for dtype in (stored, *_ID_TYPES)]
+        return mask.astype(next(each.dtype for each in limits if each.min <= min(needed) and max(needed) <= each.max))
 
     def _image(self, result: Any) -> Any:
         if isinstance(result, np.ndarray):
@@ -122,10 +142,26 @@ def is_bare(transform: Any) -> bool:
 
 
 def adapted(transform: Any) -> Any:
+    """A bare pipeline as a step that takes its pictures by position. Any other transform is returned as it is."""
     return Part(transform, bare=True) if is_bare(transform) else transform
 
 
-def as_floats(ids: NDArray[Any]) -> NDArray[Any]:
-    """Some OpenCV functions refuse wide integers, and uint8 can't hold a fill of -1. All of them take float32."""
-    exact = ids.dtype.kind == "f" or max(-int(ids.min()), int(ids.max())) <= _EXACT_IN_FLOAT32
-    return ids.astype(np.float32 if exact else np.int32)
+def prepare_seeds(transform: Any) -> None:
+    """Let the ``seed=`` of each pipeline in ``transform`` cover the workers that start from now on."""
+    for step in filter(is_bare, steps_in(transform)):
+        start_counting(step)
+
+
+def with_steps(compose: Any, steps: list[Any]) -> Any:
+    """A new ``Compose`` of ``steps``, with the options and the sequence of seeds of ``compose``.
+
+    A copy with other ``transforms`` won't do: AlbumentationsX runs the steps that its constructor was given.
+    """
+    # mask_interpolation was written into the steps when the whole was made, and they may have been edited since.
+    names = inspect.signature(type(compose)).parameters.keys() - {"transforms", "mask_interpolation"}
+    options = {name: getattr(compose, name) for name in names if hasattr(compose, name)}
+    if "telemetry" in options:
+        options["telemetry"] = False  # Or each worker would report its parts to the library's makers.
+    part = type(compose)(steps, **options)
+    share_counter(compose, part)
+    return part

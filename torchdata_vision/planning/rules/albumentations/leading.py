@@ -1,6 +1,7 @@
 """Steps that give the same pixels every time. The library runs them, so only their sizes are worked out here."""
 
 import copy
+import random
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,11 +12,10 @@ import numpy as np
 from ....kernels.parameters import Bytes, Integers
 from ....ops.library import LibraryCall
 from ....ops.op import OpList
-from ....transforms.albumentations import as_floats
 from ...rule import qualified_name
 
 _NEAREST = 0, 6  # OpenCV's INTER_NEAREST and INTER_NEAREST_EXACT.
-_NO_SETTINGS = "p", "params", "processors", "seed", "random_generator", "py_random", "invalid_args"
+_NO_SETTINGS = "p", "params", "processors", "seed", "random_generator", "py_random", "invalid_args", "invocation_key"
 _ID_DTYPES = {1: "u1", 2: "<u2", 4: "<i4"}  # By a mask's bytes a pixel.
 
 
@@ -49,7 +49,8 @@ SIZES: dict[str, Callable[[Any, Integers], Integers]] = {
 class FixedStep:
     def __init__(self, step: Any) -> None:
         self._step = copy.copy(step)
-        self._step.set_random_state(None, None)  # So that the probe fails if the step draws.
+        self._generators = np.random.default_rng(0), random.Random(0)
+        self._step.set_random_state(*self._generators)
         self._sizes = partial(SIZES[qualified_name(type(step))], step)
 
     @classmethod
@@ -71,7 +72,11 @@ class FixedStep:
             fixed._image(np.zeros((*size, 3), np.uint8), *fixed._sizes(np.array([size]))[0].tolist())
         except Exception:  # Other settings, or another version. The step itself may well be right.
             return None
-        return fixed
+        return None if fixed._has_drawn() else fixed
+
+    def _has_drawn(self) -> bool:
+        of_numpy, of_python = self._generators
+        return (of_numpy.random(), of_python.random()) != (np.random.default_rng(0).random(), random.Random(0).random())
 
     @property
     def key(self) -> str:
@@ -92,7 +97,7 @@ class FixedStep:
 
     def _mask(self, pixels: Bytes, height: int, width: int) -> Bytes:
         ids = pixels.view(_ID_DTYPES[pixels.shape[2]])[:, :, 0]
-        result = self._step(image=np.zeros(ids.shape, np.uint8), mask=as_floats(ids))["mask"]
+        result = self._step(image=np.zeros(ids.shape, np.uint8), mask=ids.copy())["mask"]
         return self._checked(result.astype(ids.dtype)[:, :, None].view(np.uint8), (height, width, pixels.shape[2]))
 
     def _checked(self, result: Bytes, shape: tuple[int, int, int]) -> Bytes:

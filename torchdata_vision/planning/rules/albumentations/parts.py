@@ -9,7 +9,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from ....ops.form import IMAGE, Fields, Form, Interleaved, Stage
-from ....transforms.albumentations import Albumentations, Part
+from ....transforms.albumentations import Albumentations, Part, with_steps
 from ...rule import SETTINGS, Fused, Unfusable, is_hooked, qualified_name, rule
 from ..torchvision.options import per_channel
 from .leading import SIZES, FixedStep
@@ -58,7 +58,8 @@ def split(steps: list[Any], fields: Fields) -> tuple[list[Any], int]:
 
 
 def _is_plain(compose: Any) -> bool:
-    return qualified_name(type(compose)) == _COMPOSE and compose.p >= 1 and not compose.processors
+    relabels = getattr(compose, "semantic_mask_label_mappings", None)  # AlbumentationsX can, at any step.
+    return qualified_name(type(compose)) == _COMPOSE and compose.p >= 1 and not (compose.processors or relabels)
 
 
 def _parts(whole: Albumentations, masked: bool, first: bool, last: bool) -> tuple[list[Any], list[Any]]:
@@ -66,9 +67,8 @@ def _parts(whole: Albumentations, masked: bool, first: bool, last: bool) -> tupl
 
     def compose(members: list[Any]) -> Any:
         # Running a step edits it, and an edit of one whose settings we watch would outdate the plan.
-        shorter = copy.copy(whole.compose)
-        shorter.transforms = [copy.copy(each) if qualified_name(type(each)) in SETTINGS else each for each in members]
-        return shorter
+        members = [copy.copy(each) if qualified_name(type(each)) in SETTINGS else each for each in members]
+        return with_steps(whole.compose, members)
 
     before: list[Any] = []
     while first and steps and (fixed := FixedStep.of(steps[0], masked)):
@@ -83,6 +83,7 @@ def _parts(whole: Albumentations, masked: bool, first: bool, last: bool) -> tupl
     if steps or not (first and closing):
         before += [_ToArrays()] if first else []
         after.insert(0, Part(compose(steps), bare=bare and not closing, from_pil=first, followed=bool(closing)))
+        after[0].mask_dtype = whole.mask_dtype
     return before, after
 
 

@@ -1,0 +1,64 @@
+"""Checks for steps that would spoil a mask without any error."""
+
+from typing import Any
+
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from ..transforms.albumentations import is_bare
+from ..transforms.nested import steps_in
+
+_FLIPS = "RandomHorizontalFlip", "RandomVerticalFlip"
+_WARPS = "RandomRotation", "RandomAffine", "RandomPerspective", "ElasticTransform"
+_RANDOM_MOVES = tuple(
+    getattr(module, name)
+    for name in (
+        *(*_FLIPS, *_WARPS, "RandomCrop", "RandomResizedCrop", "RandomZoomOut", "RandomResize", "ScaleJitter"),
+        *("RandomShortestSize", "AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"),
+    )
+    for module in (v1, v2)
+    if hasattr(module, name)
+)
+_FIXED_IN_ALBUMENTATIONS = "Resize", "SmallestMaxSize", "LongestMaxSize", "CenterCrop", "Crop", "PadIfNeeded", "Pad"
+_FILLING = tuple(getattr(v2, name) for name in (*_WARPS, "Pad", "RandomCrop", "RandomZoomOut"))
+_CONSTANT_BORDER = 0  # OpenCV's BORDER_CONSTANT.
+
+
+def moves_masks(step: Any) -> bool:
+    """Whether it is one of Albumentations' steps that change a mask along with its image."""
+    return is_bare(step) and any(kind.__name__ == "DualTransform" for kind in type(step).__mro__)
+
+
+def random_move_in(transform: Any) -> Any:
+    """The first step of torchvision or Albumentations in ``transform`` that moves pixels at random, or None."""
+
+    def moves_at_random(step: Any) -> bool:
+        name, chance = type(step).__name__, getattr(step, "p", None)
+        if moves_masks(step):
+            return chance != 0 and not (name in _FIXED_IN_ALBUMENTATIONS and chance == 1)
+        return isinstance(step, _RANDOM_MOVES) and chance != 0 and not (name in _FLIPS and chance == 1)
+
+    return next(filter(moves_at_random, steps_in(transform)), None)
+
+
+def zero_padding_in(transform: Any) -> Any:
+    """The first step of v2 or Albumentations in ``transform`` that can fill new pixels of a mask with 0, or None."""
+
+    def pads_with_zero(step: Any) -> bool:
+        if moves_masks(step):
+            pads = getattr(step, "border_mode", None) == _CONSTANT_BORDER and getattr(step, "pad_if_needed", True)
+            return pads and _is_zero(getattr(step, "fill_mask", 1))
+        if not isinstance(step, _FILLING) or getattr(step, "padding_mode", "constant") != "constant":
+            return False
+        if isinstance(step, v2.RandomCrop) and not (step.pad_if_needed or any(step.padding or ())):
+            return False
+        if isinstance(step.fill, dict):  # A fill that names masks is meant.
+            return tv_tensors.Mask not in step.fill and _is_zero(step.fill.get("others"))
+        return _is_zero(step.fill)
+
+    return next(filter(pads_with_zero, steps_in(transform)), None)
+
+
+def _is_zero(fill: Any) -> bool:
+    return not (any(fill) if isinstance(fill, list | tuple) else fill)
