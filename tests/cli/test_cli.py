@@ -265,10 +265,11 @@ def test_a_cleaned_list_of_cityscapes_says_how_to_read_it(folder):
     assert listed[0][1].equal(CityscapesMultiScale("city", "val")[0][1])
 
 
-def test_check_warns_where_a_cleaned_list_would_be_read_differently():
+def test_check_writes_no_list_that_would_shift_class_ids():
     Path("names.list").write_text("gone.jpg ant\nplain.png bee\n")
-    warned = run("check names.list --write-list photos/clean.list", 1).stderr
-    assert "No sample of 'ant' is left" in warned and "Give that as its root" in warned
+    command = "check names.list --write-list photos/clean.list"
+    assert "No sample of 'ant' can be read" in run(command, 2).stderr and not Path("photos/clean.list").exists()
+    assert "Give that as its root" in run(f"{command} --set 'classes=[ant, bee]'", 1).stderr
 
 
 def test_check_finds_faulty_masks_and_counts_pixels(folder):

@@ -203,16 +203,31 @@ def replace_imgs(dataset):
     dataset.imgs = dataset.imgs[:3]
 
 
-@pytest.mark.parametrize("edit", [relabel_targets, replace_targets_and_reverse_samples, replace_imgs])
-def test_edits_that_torchvision_ignores_are_ignored_with_a_warning(root, edit):
-    ours, theirs = (each(root, CROP) for each in BOTH)
-    edit(ours)
-    edit(theirs)
-    with pytest.warns(UserWarning, match="as in torchvision"):
-        assert_same(ours, theirs)
+def relabel_a_copy_of_imgs(dataset):
+    dataset.imgs = [(path, label + 1) for path, label in dataset.imgs]
 
 
-def test_the_warnings_remedy_relabels(root):
+@pytest.mark.parametrize(
+    "edit", [relabel_targets, replace_targets_and_reverse_samples, replace_imgs, relabel_a_copy_of_imgs]
+)
+def test_edits_that_torchvision_ignores_raise(root, edit):
+    dataset = ImageFolder(root, CROP)
+    edit(dataset)
+    with pytest.raises(ValueError, match=r"as in torchvision.*dataset\.samples = "):
+        served(dataset)
+
+
+def test_targets_may_follow_target_transform_or_serve_a_subclass(root):
+    class Relabelled(ImageFolder):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0], self.targets[index]
+
+    for dataset in Relabelled(root, CROP), ImageFolder(root, CROP, lambda label: label + 10):
+        dataset.targets = [label + 10 for label in dataset.targets]
+        assert [label for _, label in served(dataset)] == dataset.targets
+
+
+def test_the_errors_remedy_relabels(root):
     dataset = ImageFolder(root, CROP)
     relabel_targets(dataset)
     dataset.samples = list(zip(dataset.paths, dataset.targets))

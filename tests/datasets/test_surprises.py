@@ -57,10 +57,16 @@ def test_where_that_meaning_is_unclear_they_raise(streets):
 
 @pytest.mark.parametrize("cache", [False, True])
 def test_raw_ids_can_be_padded_with_unlabelled(streets, cache):
-    CityscapesMultiScale(streets, transforms=v2.Pad(2), cache=cache)[0]  # Its entry must not be served for raw ids.
+    CityscapesMultiScale(streets, transforms=v2.Pad(2), labels="train", cache=cache)[0]  # Not an entry for raw ids.
     dataset = CityscapesMultiScale(streets, transforms=v2.Pad(2), labels="raw", cache=cache)
     assert np.array_equal(dataset[0][1], np.pad(first_pair(dataset)[1], 2))
     assert (dataset.classes[0], dataset.classes[7], dataset.num_classes) == ("unlabeled", "road", 34)
+
+
+def test_raw_ids_come_from_the_raw_files(tmp_path):
+    raw = next(fake_cityscapes(tmp_path).glob("gtFine/val/frankfurt/*000000_000019*"))
+    Image.new("L", (128, 64), 3).save(str(raw).replace("labelIds", "labelTrainIds"))
+    assert np.array_equal(CityscapesMultiScale(tmp_path, "val", labels="raw")[0][1], Image.open(raw))
 
 
 class Preset:
@@ -69,6 +75,52 @@ class Preset:
 
     def __call__(self, image, target):
         return self.transforms(image, target)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        v2.Pad(2),
+        v2.RandomCrop(80, pad_if_needed=True),
+        v2.RandomCrop(8, padding=2, fill={tv_tensors.Image: 9, "others": 0}),
+        v2.RandomApply([v2.RandomRotation(10)]),
+        Preset(v2.RandomZoomOut()),
+    ],
+)
+def test_padding_that_would_make_road_is_refused(streets, step):
+    with pytest.raises(ValueError, match=r'pads the mask with 0.*"road".*255'):
+        CityscapesMultiScale(streets, transforms=step)
+    with pytest.raises(ValueError, match="pads the mask with 0"):
+        CityscapesMultiScale(streets).with_transform(step)
+    assert CityscapesMultiScale(streets, "test", transforms=step)[0][1] == -1
+
+
+def test_padding_that_makes_no_road_is_accepted(streets):
+    steps = v2.RandomCrop(8), v2.Pad(1, padding_mode="edge"), v2.Pad(1, {tv_tensors.Mask: 255, "others": 0})
+    assert (CityscapesMultiScale(streets, transforms=v2.Compose(steps))[0][1][0] == 255).all()
+
+
+@pytest.mark.parametrize("keyword", ["transform", "target_transform"])
+@pytest.mark.parametrize(
+    "step", [torchvision.transforms.RandomHorizontalFlip(), v2.Compose([v2.RandomResizedCrop(9)]), v2.RandAugment()]
+)
+def test_a_random_move_of_only_the_image_or_the_mask_is_refused(streets, keyword, step):
+    with pytest.raises(ValueError, match=r"Rand\w+ would move one and not the other.*transforms="):
+        ListFileSegmentation(streets / "pairs.txt", **{keyword: step})
+
+
+@pytest.mark.parametrize("base", [ImageFolder, ImageFiles])
+def test_no_sample_is_replaced_where_a_subclass_keeps_its_own_records(tmp_path, base):
+    class Captioned(base):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0], index
+
+    root = fake_photos(tmp_path)
+    dataset = Captioned(root if base is ImageFolder else sorted(root.glob("*/*.jpg")), on_error="replace")
+    assert dataset[2][1] == 2
+    dataset.captions = ["a bird"] * len(dataset)
+    with pytest.raises(ValueError, match=r"Captioned\.captions would not follow.*verify"):
+        dataset[2]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +196,8 @@ def test_a_mask_in_a_lossy_format_needs_a_label_map(tmp_path, kind):
     (tmp_path / "pairs.txt").write_text("a.png b.png\n")
     with pytest.raises(ValueError, match=r"b\.png is a mask in a lossy format.*PNG.*label_map"):
         ListFileSegmentation(tmp_path / "pairs.txt")[0]
-    assert np.array_equal(ListFileSegmentation(tmp_path / "pairs.txt", label_map=[0] * 128 + [1] * 128)[0][1], ids)
+    if kind == "JPEG":  # WebP has no grey, and tints it.
+        assert np.array_equal(ListFileSegmentation(tmp_path / "pairs.txt", label_map=[0] * 128 + [1] * 128)[0][1], ids)
 
 
 @pytest.mark.parametrize("padding", [b"\0", b" "])

@@ -10,12 +10,13 @@ from ..decoding.masks import LabelMap, MaskRule
 from ..pipeline.pipeline import Transform
 from ..sources.files import Files
 from ..sources.lists.reader import read_mask_list
-from ..sources.paths import PathLike
+from ..sources.paths import PackedPaths, PathLike
 from ..sources.published import cityscapes
 from ..sources.stores.store import Store
 from ..sources.urls import is_url
 from .base import DEFAULT, Default
 from .options import FileOptions, check_choice, check_options
+from .paired_steps import zero_padding_in
 from .segmentation import MaskedFiles
 
 _FROM_IDS = LabelMap(cityscapes.TRAIN_IDS, "A labelIds file holds 0 to 33. Fetch it again.")
@@ -31,12 +32,14 @@ class CityscapesMultiScale(MaskedFiles):
     With the default ``presets.cityscapes``, a "train" sample is ``(image, (label4, label8, label16))`` and a
     "val" sample is the full image and its label, in int64 train ids. "test", or a list of images alone,
     gives the image and -1. Other ``transforms`` are called as in `ListFileSegmentation`. They get train
-    ids, in which 0 is "road", unless ``labels`` is "raw".
+    ids, in which 0 is "road", unless ``labels`` is "raw". So a step that pads masks with 0 is refused, unless
+    ``labels`` is given.
     """
 
     num_classes = len(cityscapes.CLASSES)
     ignore_index = cityscapes.IGNORE_INDEX
     palette = cityscapes.PALETTE
+    _labels_chosen = False
 
     def __init__(
         self,
@@ -63,6 +66,7 @@ class CityscapesMultiScale(MaskedFiles):
                 f"{type(self).__name__} gives train ids, where torchvision gives target_transform the raw ids. "
                 'Pass labels="raw" or labels="train", whichever it expects.'
             )
+        self._labels_chosen = labels is not None
         if transforms is DEFAULT:
             transforms = presets.cityscapes(split == "train") if transform is target_transform is None else None
         rule = MaskRule() if labels == "raw" else MaskRule(_FROM_TRAIN_IDS, "labelIds", _FROM_IDS)
@@ -75,6 +79,10 @@ class CityscapesMultiScale(MaskedFiles):
                     "which describe a list. Pass list_file= too."
                 )
             frames, masks = cityscapes.find_frames(root, split, store)
+            if labels == "raw" and masks is not None:
+                masks = PackedPaths.of(
+                    path.replace(cityscapes.TRAIN_IDS_SUFFIX, cityscapes.IDS_SUFFIX) for path in masks
+                )
             super().__init__(Files(frames, store), masks, *how, **options)
         else:
             if not (is_url(list_file) or os.path.exists(list_file)) and store.is_file(
@@ -98,3 +106,13 @@ class CityscapesMultiScale(MaskedFiles):
             known = [each for each in Cityscapes.classes if each.id >= 0]
             self.classes, self.num_classes = [each.name for each in known], len(known)
             self.palette = tuple(each.color for each in known)
+
+    def _accept(self, transforms: Transform | None) -> None:
+        step = None if self._labels_chosen or self.targets is None else zero_padding_in(transforms)
+        if step is not None:
+            raise ValueError(
+                f'{type(step).__name__} pads the mask with 0, which is the train id of "road". Pad with 255, which is '
+                'ignored: fill={tv_tensors.Mask: 255, "others": 0} in v2, or fill_mask=255 in Albumentations. For raw '
+                'ids, where 0 is "unlabeled", pass labels="raw". To pad with "road", pass labels="train".'
+            )
+        super()._accept(transforms)

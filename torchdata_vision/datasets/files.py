@@ -7,16 +7,19 @@ from typing import Any, Literal
 
 import torch
 
-from ..pipeline.pipeline import Settings, Transform
+from ..pipeline.pipeline import Pipeline, Settings, Transform
 from ..reading.reader import Caching, Reader
 from ..sources.files import Files
-from ..sources.labels import pack
+from ..sources.labels import has_rows, pack
 from ..sources.paths import PackedPaths, PathLike, Paths
 from ..sources.records.rows import Records
 from ..sources.stores.store import Store
 from ..sources.table import Table
-from .base import ImageSource
+from .base import ImageSource, is_subclassed
 from .options import check_choice, delivery
+
+# Attributes of ours that may be as long as the data set.
+_OWN_LISTS = "classes", "class_to_idx", "targets", "samples", "imgs", "_found_rows"
 
 
 class ImageFiles(ImageSource):
@@ -67,6 +70,22 @@ class ImageFiles(ImageSource):
         reader = Reader(image_mode, bool(exif), draft, Caching.of(cache, cache_limit, table, cache_form))
         settings = Settings(reader, fuse, threads, on_error == "replace", delivery(dtype, memory_format))
         super().__init__(table, transform, target_transform, settings)
+
+    def _make_pipeline(self) -> Pipeline:
+        self._check_replacing()
+        return super()._make_pipeline()
+
+    def _check_replacing(self) -> None:
+        """Raise for a subclass that would pair a replacement's image with its own record of the bad sample."""
+        if not (self._pipeline_settings.replacing and is_subclassed(self)):
+            return
+        for name, value in vars(self).items():
+            if name not in _OWN_LISTS and has_rows(value, len(self)):
+                raise ValueError(
+                    f'on_error="replace" serves another image under a bad one\'s index, which {type(self).__name__}.'
+                    f"{name} would not follow. Leave it out, and pass over the samples that verify() lists with "
+                    "torch.utils.data.Subset."
+                )
 
     @property
     def paths(self) -> Sequence[str]:

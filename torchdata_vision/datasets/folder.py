@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +20,7 @@ from ..sources.stores.store import Store
 from ..sources.stores.trees import Tree
 from ..sources.table import Table
 from ..sources.urls import shown
+from .base import is_subclassed
 from .class_folders import class_folders, is_leftover, list_tree
 from .files import ImageFiles, paths_of, store_of
 from .options import FileOptions, check_options
@@ -41,28 +41,40 @@ class _ListedPaths(Paths):
 
 @dataclass
 class _ListedLabels:
-    """The labels in ``samples``. As in torchvision, an edit of ``targets`` relabels nothing; here it warns."""
+    """The labels in ``samples``. Reading one raises if an edit of ``targets`` or ``imgs`` disagrees with it.
+
+    torchvision ignores such edits, and so trains on other labels than their author meant.
+    """
 
     samples: Samples | None  # None while they are as found.
     found: Sequence[Any]
-    targets: Any  # torchvision never reads it, so it may be anything.
+    targets: Any = None  # torchvision never reads it, so it may be anything.
+    target_transform: Transform | None = None
+    imgs: Samples | None = None  # Only if it was replaced, and ``samples`` was not.
 
     def __len__(self) -> int:
         return len(self.found if self.samples is None else self.samples)
 
     def __getitem__(self, index: int) -> Any:
         label = self.found[index] if self.samples is None else self.samples[index][1]
+        if self.imgs is not None and not (len(self.imgs) == len(self) and _same(self.imgs[index][1], label)):
+            raise ValueError(
+                "imgs was replaced, but an ImageFolder serves samples, here as in torchvision. Assign "
+                "dataset.samples = dataset.imgs too."
+            )
         try:
             target, found = getattr(self.targets, "iloc", self.targets)[index], self.found[index]
         except (LookupError, TypeError):
             return label
-        if not (_same(target, found) or _same(target, label)):
-            warnings.warn(
-                "targets was edited, but as in torchvision the labels in samples are served. To relabel, assign "
-                "dataset.samples = list(zip(dataset.paths, dataset.targets)).",
-                stacklevel=1,
-            )
-        return label
+        if _same(target, found) or _same(target, label):
+            return label
+        if self.target_transform is not None and _same(target, self.target_transform(label)):
+            return label  # targets was brought in line with what is served, as for a weighted sampler.
+        raise ValueError(
+            f"targets[{index}] was changed to {target!r}, but an ImageFolder serves the label in samples, {label!r}, "
+            "here as in torchvision. To relabel, assign dataset.samples = list(zip(dataset.paths, dataset.targets)). "
+            "To serve the old labels, keep the new ones under another name."
+        )
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -201,10 +213,13 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
 
     def _make_pipeline(self) -> Pipeline:
         own, rows, paths = vars(self), self._served_rows(), self._served_paths()
-        if rows is own.get("_found_rows") and len(own.get("imgs", paths)) != len(paths):
-            warnings.warn("imgs was replaced, but as in torchvision samples is served. Assign it too.", stacklevel=1)
-        images = Files(paths, store_of(self._sample_table.images))
-        table = Table(images, _ListedLabels(rows, self._sample_table.labels, self.targets))
+        labels = _ListedLabels(rows, self._sample_table.labels)
+        if not is_subclassed(self):  # A __getitem__ of the user's may well read targets or imgs itself.
+            labels.targets, labels.target_transform = self.targets, self.target_transform
+            if rows is own.get("_found_rows") and own.get("imgs") is not rows:
+                labels.imgs = own.get("imgs")
+        self._check_replacing()
+        table = Table(Files(paths, store_of(self._sample_table.images)), labels)
         loader = getattr(self, "loader", folder.default_loader)
 
         def load(index: int) -> Any:

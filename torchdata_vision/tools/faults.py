@@ -85,7 +85,8 @@ def _write_list(selection: Selection, dataset: ImageFiles, sound: list[int], pat
             given.get("image_pattern"),
         )
         content = source.without(dropped, given.get("delimiter"), paths=2 if isinstance(dataset, MaskedFiles) else 1)
-        _warn_of_changes(selection, dataset, sound, original, path)
+        _check_class_ids(selection, dataset, sound, path)
+        _warn_of_new_root(selection, original, path)
     else:
         sound = _listable(dataset, sound, path)
         text, targets = io.StringIO(), dataset.targets
@@ -119,14 +120,21 @@ def _classes_in(targets: Any) -> set[int]:
     return set((labels[labels >= 0] if labels.ndim == 1 else np.flatnonzero(labels.any(0))).tolist())
 
 
-def _warn_of_changes(selection: Selection, dataset: ImageFiles, sound: list[int], original: str, path: Path) -> None:
+def _check_class_ids(selection: Selection, dataset: ImageFiles, sound: list[int], path: Path) -> None:
+    """Raise if a list of only the ``sound`` samples would give its classes other ids."""
+    numbered_by_name = dataset.classes and selection.takes("classes") and not selection.split.dataset.get("classes")
+    if not numbered_by_name:
+        return
+    kept = _classes_in(np.asarray(dataset.targets)[sound])
+    if (lost := _classes_in(dataset.targets) - kept) and min(lost) < max(kept, default=-1):
+        raise ValueError(
+            f"No sample of {class_name(dataset, min(lost))!r} can be read, so {path} would number the later classes "
+            "differently. Mend one of its files, or give the original's names as classes=, both here with --set and "
+            "wherever the new list is read."
+        )
+
+
+def _warn_of_new_root(selection: Selection, original: str, path: Path) -> None:
     folder = os.path.dirname(shown(original)) or "."
     if selection.split.root is None and not (os.path.isdir(folder) and path.parent.samefile(folder)):
         warnings.warn(f"The paths in {path} start from {folder}. Give that as its root.", stacklevel=1)
-    numbered_by_name = dataset.classes and selection.takes("classes") and not selection.split.dataset.get("classes")
-    if numbered_by_name and (lost := _classes_in(dataset.targets) - _classes_in(np.asarray(dataset.targets)[sound])):
-        warnings.warn(
-            f"No sample of {class_name(dataset, min(lost))!r} is left, so {path} numbers the classes differently. "
-            "Give the original's names as classes= to keep their ids.",
-            stacklevel=1,
-        )
