@@ -12,10 +12,12 @@ import numpy as np
 import PIL.Image
 import psutil
 
-from torchdata_vision import ListFileImages, presets
+from torchdata_vision import ImageFiles, ListFileImages, presets
 from torchdata_vision.cache.listing import list_caches
 from torchdata_vision.datasets.base import pipeline_of
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader
+
+from .large_cache import distinct_photographs
 
 CLASSES, BATCH = 1000, 64
 
@@ -76,9 +78,10 @@ def report_lists(scratch: Path, lengths: list[int]) -> None:
 
 
 def report_small_cache(scratch: Path, listing: Path, options: argparse.Namespace) -> None:
-    def dataset(**cache) -> ListFileImages:
-        source = ListFileImages(listing, transform=presets.resize_crop(train=True), **cache)
-        return source.subset(np.arange(options.samples) % len(source))  # Repeats share their path's entry.
+    paths = distinct_photographs(scratch, listing, options.samples)
+
+    def dataset(**cache) -> ImageFiles:
+        return ImageFiles(paths, None, presets.resize_crop(train=True), **cache)
 
     def held(name: str) -> tuple[int, int]:
         found = list_caches(scratch / name)
@@ -87,7 +90,9 @@ def report_small_cache(scratch: Path, listing: Path, options: argparse.Namespace
     full = dataset(cache=scratch / "full")
     full.prepare()
     images, needed = held("full")
-    datasets = {"none": dataset(), "a third": dataset(cache=scratch / "a third", cache_limit=needed // 3), "full": full}
+    limits = {f"{percent}%": needed * percent // 100 for percent in options.shares}
+    small = {name: dataset(cache=scratch / name, cache_limit=limit) for name, limit in limits.items()}
+    datasets = {"none": dataset(), **small, "full": full}
     consumers = {name: Consumer(standard_loader(each, BATCH, options.workers)) for name, each in datasets.items()}
     rates = {name: timing.rate for name, timing in measure(consumers, options.rounds, options.seconds).items()}
     print(f"\nresize-crop, {images:,} images, {needed / 1e6:,.0f} MB when all are cached, {options.workers} workers\n")
@@ -101,8 +106,11 @@ def report_small_cache(scratch: Path, listing: Path, options: argparse.Namespace
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds imagenet/list.txt")
-    parser.add_argument("--lines", type=int, nargs="+", default=[1_280_000, 12_800_000], help="lengths of the lists")
-    parser.add_argument("--samples", type=int, default=8000, help="length of a timed epoch")
+    parser.add_argument("--lines", type=int, nargs="*", default=[1_280_000, 12_800_000], help="lengths of the lists")
+    parser.add_argument("--shares", type=int, nargs="+", default=[5, 33], help="percentages that a small cache holds")
+    parser.add_argument(
+        "--samples", type=int, default=8000, help="photographs, of which a full cache takes 0.3 MB each"
+    )
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3.0, help="least time of a round")
@@ -110,7 +118,8 @@ def main() -> None:
     if not (listing := options.data / "imagenet" / "list.txt").is_file():
         parser.error(f"{listing} does not exist. Pass a folder that holds imagenet/list.txt.")
     with tempfile.TemporaryDirectory() as scratch:
-        report_lists(Path(scratch), options.lines)
+        if options.lines:
+            report_lists(Path(scratch), options.lines)
         report_small_cache(Path(scratch), listing, options)
 
 

@@ -234,7 +234,8 @@ def test_the_files_are_as_documented_and_hold_no_pickles(listing, tmp_path):
         struct.pack("<2Q2q", status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) + bytes(source)
     )
     records = [
-        struct.pack("<3Q8I", *keys, *where) for keys in [(key | 1, seal), (digest(bytes(source), salt) & ~1, identity)]
+        struct.pack("<3Q8I", *keys, *where)
+        for keys in [(key | 1, seal), (digest(bytes(source), salt) & ~1, identity ^ 1)]
     ]
     assert log.read_bytes() == b"".join(record + xxhash.xxh3_64_digest(record) for record in records)
 

@@ -39,7 +39,9 @@ def root(tmp_path_factory):
         picture(np.random.default_rng(0), 64, 128).save(path, "JPEG", exif=exif)
     for path in root / "photos/tern/2.jpg", root / "flowers-102/jpg/image_00014.jpg", frames[-1]:
         path.write_bytes(b"")
-    pairs = zip(frames, sorted(root.glob("gtFine/train/*/*")))
+    masks = sorted(root.glob("gtFine/train/*/*"))
+    Image.open(masks[0]).copy().save(masks[0], exif=exif)
+    pairs = zip(frames, masks)
     (root / "pairs.txt").write_text(
         "".join(" ".join(str(path.relative_to(root)) for path in pair) + "\n" for pair in pairs)
     )

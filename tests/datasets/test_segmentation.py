@@ -124,7 +124,7 @@ def test_a_plain_callable_gets_a_palette_mask_as_one(pairs, cache):
     ("mask", "message"),
     [
         (IDS[:, 1:], r"is 29×19, but its image .*image1.jpg is 30×19"),
-        (IDS.T, r"is 19×30.*exif=False"),
+        (IDS.T, r"is 19×30.*the same size"),
         (IDS + 2, r"holds ids that are not in the table: 21, 22\. Add them to label_map"),
         (np.dstack([IDS, IDS, IDS // 2]), "holds colours"),
         (np.dstack([IDS * 0] * 3 + [IDS]), "has shapes in its alpha channel"),
@@ -147,18 +147,6 @@ def test_a_bad_mask_is_named(pairs, tmp_path, route, mask, message):
     with pytest.warns(UserWarning, match="mask1.png"):
         image, _ = ListFileSegmentation(path, on_error="replace", **options)[1]
     assert torch.equal(image, dataset[0][0]) or torch.equal(image, dataset[2][0])
-
-
-def test_exif_turns_each_file_by_its_own_tag(pairs, tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    path = pairs(np.rot90(IDS), exif=exif)
-    assert np.array_equal(ListFileSegmentation(path)[0][1], IDS)
-    pairs(IDS)
-    Image.open(tmp_path / "image0.jpg").copy().save(tmp_path / "image0.jpg", exif=exif)
-    with pytest.raises(OSError, match="exif=False"):
-        ListFileSegmentation(path)[0]
-    assert np.array_equal(ListFileSegmentation(path, exif=False)[0][1], IDS)
 
 
 def test_subsets_and_edits_keep_masks_with_their_images(pairs):

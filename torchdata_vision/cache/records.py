@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_digest, xxh3_128_digest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_digest
 
 # A key's lowest bit. A name's record says what was last seen there; a content's record finds it under any name.
 NAME, CONTENT = 0, 1
@@ -21,7 +21,7 @@ class Record(NamedTuple):
     """Where a picture's entry lies and what shape it has, under the key of a file's name or of its content."""
 
     key: int
-    fingerprint: int  # The hash of the source's identity, or the other half of the content's hash.
+    fingerprint: int  # For a name, the hash of the file's identity XOR its orientation. Else half the content's hash.
     content_id: int = 0  # The content's fingerprint. It seeds the entry's checksums, which no other entry passes.
     pack: int = 0  # Zero withdraws the key.
     offset: int = 0
@@ -64,6 +64,8 @@ class Sighting(NamedTuple):
     name: str
     identity: bytes  # Empty if the file may have changed during the read.
     variant: int = 0  # Tells apart the ways in which one recipe reads a file: as an image, or as some kind of mask.
+    revision: int = 0  # The file's `PictureFile.revision`.
+    orientation: int = 0  # The file's `PictureFile.total_orientation`, or 0 if its header wasn't read.
 
 
 Records = NDArray[Any]  # Of RECORD, or one of its fields.
@@ -78,3 +80,8 @@ def content_record(encoded: bytes, salt: int) -> Record:
     """The key and fingerprint for these bytes, with no entry yet."""
     key, fingerprint = struct.unpack(">2Q", xxh3_128_digest(encoded, salt))
     return Record(key | CONTENT, fingerprint, content_id=fingerprint)
+
+
+def orientation_in(record: Record, identity: bytes) -> int:
+    """The `Sighting.orientation` in a name's record. It is above 8 if the record was made for another identity."""
+    return record.fingerprint ^ xxh3_64_intdigest(identity)

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +20,7 @@ from .compaction import compact, may_have_dead_entries, merge
 from .index import Index
 from .marks import RENEWAL_SECONDS, sole_compactor
 from .packs import Packs
-from .records import Record, Sighting, content_record
+from .records import Record, Sighting, content_record, orientation_in
 from .usage import VERSION, Usage, cache_paths, files_in, numbered
 from .writer import PACK_BYTES, Writer
 
@@ -27,6 +28,7 @@ Examples = Callable[[], Iterable[tuple[bytes, int]]]  # The bytes and variants o
 
 _REFRESH_SECONDS = 10
 _PAUSE_SECONDS = 10
+_FRUITLESS_HASHES = 32
 _MERGE_SECONDS = 1  # Between attempts, for someone else may be at it.
 # A miss makes a process reread the index. Where that is slow, as on a network, it gets a twentieth of the time.
 _QUICK_SECONDS, _REST_FACTOR = 0.002, 20
@@ -60,6 +62,7 @@ class Cache:
         self._refresh_at = self._catch_up_at = self._renew_at = self._merge_at = self._paused_until = 0.0
         self._refused, self._refused_until, self._no_records_until, self._has_withdrawn = 0, 0.0, 0.0, False
         self._refreshes = [0.0]  # The seconds that the latest refreshes took.
+        self._unknown_in_a_row = 0  # The files that were last hashed, and had no entry under any name.
         self._pid = os.getpid()
 
     @property
@@ -70,6 +73,27 @@ class Cache:
     def limit(self) -> int:
         """The bytes that all caches in this one's root may take together."""
         return min(self.budget.limits(self.budget.measure()))
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether a miss brings nothing at present: there is no room for it, and hashing finds no renamed entries."""
+        return self._unknown_in_a_row >= _FRUITLESS_HASHES and self.full
+
+    def room(self) -> int:
+        """The part of the `limit` that isn't taken by caches of other recipes that can't be evicted."""
+        caches = self.budget.measure()
+        others = (cache for cache in caches if not (cache.idle or cache.path.name.startswith(self._family)))
+        return max(min(self.budget.limits(caches)) - sum(cache.claimed for cache in others), 0)
+
+    def try_writing(self) -> None:
+        """Raise the OSError that adding an entry would meet, if any. Nothing is left on the disk."""
+        folder = next(folder for folder in (self.path, *self.path.parents) if os.path.lexists(folder))
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"\0")
+
+    def are_named(self, names: Sequence[str]) -> list[bool]:
+        """Whether each image had an entry when the index was last read. The files aren't looked at."""
+        return [Record.decode(self._index.get(self._key(name, 0))).pack != 0 for name in names]
 
     def _key(self, name: str, variant: int) -> int:
         return digest(name.encode(errors="surrogatepass"), self._salt ^ variant) & ~1
@@ -92,7 +116,7 @@ class Cache:
 
     def _find(self, name: str, identity: bytes, variant: int) -> Record | None:
         record = Record.decode(self._index.get(self._key(name, variant)))
-        return record if identity and record.fingerprint == digest(identity) and self.packs.holds(record) else None
+        return record if identity and orientation_in(record, identity) <= 8 and self.packs.holds(record) else None
 
     def catch_up(self) -> bool:
         """Learn what other processes have added, unless it is too soon to ask again."""
@@ -124,14 +148,18 @@ class Cache:
 
     def recognise(self, seen: Sighting, encoded: bytes) -> Record:
         """The record for these bytes, which were just read from the source. It has a pack if there is an entry."""
-        content, key = content_record(encoded, self._salt ^ seen.variant), self._key(seen.name, seen.variant)
+        content, key = self._content(seen, encoded), self._key(seen.name, seen.variant)
         held = self._find_content(content)
+        self._unknown_in_a_row = 0 if held else self._unknown_in_a_row + 1
         with self._writing():
             if held:
                 self._record_name(seen, held)
             elif Record.decode(self._index.get(key)).pack:
                 self._withdraw(self._index, key)  # Even if the new picture finds no room, the old one is dead.
         return held or content
+
+    def _content(self, seen: Sighting, encoded: bytes) -> Record:
+        return content_record(encoded, self._salt ^ seen.variant ^ seen.revision << 8)
 
     def _find_content(self, content: Record) -> Record | None:
         for index in self._indexes.values():
@@ -141,7 +169,7 @@ class Cache:
         return None
 
     def _record_name(self, seen: Sighting, entry: Record, reserved: bool = False) -> None:
-        fingerprint = digest(seen.identity) if seen.identity else 0
+        fingerprint = digest(seen.identity) ^ seen.orientation if seen.identity else 0
         record = entry._replace(key=self._key(seen.name, seen.variant), fingerprint=fingerprint)
         if Record.decode(self._index.get(record.key))[:-1] != record[:-1] and (reserved or self._reserve_record()):
             self._index.put(record)
@@ -156,7 +184,7 @@ class Cache:
     def discard(self, seen: Sighting, encoded: bytes, damaged: Record) -> None:
         """Forget an entry that failed its check. If it has only moved, `recognise` then finds it."""
         self._refresh()
-        key = content_record(encoded, self._salt ^ seen.variant).key
+        key = self._content(seen, encoded).key
         with self._writing():
             for index in self._indexes.values():
                 record = Record.decode(index.get(key))

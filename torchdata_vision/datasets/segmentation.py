@@ -54,7 +54,8 @@ class MaskedFiles(ImageFiles):
             warnings.warn(f"{type(self).__name__} can't shrink masks, so draft=True has no effect.", stacklevel=3)
         super().__init__(paths, **options)
         settings = self._pipeline_settings
-        self._pipeline_settings = replace(settings, reader=replace(settings.reader, mask_rule=rule))
+        reader = replace(settings.reader, mask_rule=rule, exif_given="exif" in options)
+        self._pipeline_settings = replace(settings, reader=reader)
         if transform is not None or target_transform is not None:
             if transforms is not None:
                 raise ValueError(
@@ -129,6 +130,7 @@ class ListFileSegmentation(MaskedFiles):
     pipeline, arrays of the stored type; any other callable, two PIL images.
     ``label_map``, a dict or a list, maps every stored id to the id that is served.
     As in torchvision, ``transform`` and ``target_transform`` take one PIL image each, in place of ``transforms``.
+    Where an EXIF tag turns only a photograph, its mask's size tells how it was drawn, or else ``exif`` must.
     """
 
     def __init__(

@@ -4,11 +4,13 @@ import contextlib
 from collections import Counter
 from typing import NamedTuple
 
+from ..cache.listing import summarise
 from ..cache.store import Cache
 from ..decoding.images import PictureFile
 from ..ops.op import UnfitError
 from ..reading import surveys
 from ..reading.files import FilePixels
+from ..reading.reader import WORTHWHILE_SHARE, is_dear
 from .pipeline import Pipeline
 
 
@@ -30,7 +32,7 @@ def reading_notes(pipeline: Pipeline, decoded: Cache | None, encoded: Cache | No
         lines += [
             f"draft=True would decode about {shrunk:.0%} of the images faster, at reduced size, with a small error."
         ]
-    return ReadingNotes(lines, *_cache_note(decoded or encoded, needed))
+    return ReadingNotes(lines, *_cache_note(decoded or encoded, needed, local=not is_dear(pipeline.table.images)))
 
 
 def _amount(nbytes: float) -> str:
@@ -60,12 +62,17 @@ def _decoder_note(decoders: Counter[str]) -> str:
     return f"Files are read {', '.join(shares)}."
 
 
-def _cache_note(folder: Cache | None, needed: float) -> tuple[str, str]:
+def _cache_note(folder: Cache | None, needed: float, local: bool) -> tuple[str, str]:
     if folder is None:
         return "No cache. With cache=True, decoding and the leading fixed steps are done once.", ""
     try:
-        limit = folder.limit()
+        folder.try_writing()
+        room = folder.room()
     except OSError as error:
-        return f"Cache: {folder.path} can't be used: {error.strerror}.", ""
-    share = "all" if needed <= limit else f"about {limit / needed:.0%}"
-    return f"Cache: can hold {share} of the data (about {_amount(needed)}, limit {_amount(limit)})", str(folder.path)
+        held = summarise(folder.path).entries
+        return f"Cache: can't be written ({error.strerror}), so it stays at {held:,} files", str(folder.path)
+    share = "all" if needed <= room else f"about {room / needed:.0%}"
+    note = f"Cache: can hold {share} of the data (about {_amount(needed)}, limit {_amount(room)})"
+    if local and room < WORTHWHILE_SHARE * needed:
+        note += ", too little to speed up a shuffled epoch"
+    return note, str(folder.path)

@@ -1,6 +1,7 @@
 """A chunk's pictures after the fixed steps: from the cache, or decoded and put there."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..cache.bands import stored_size
-from ..cache.records import HEIGHT, WIDTH, Record, Sighting, as_rows
+from ..cache.records import HEIGHT, WIDTH, Record, Sighting, as_rows, orientation_in
 from ..cache.store import Cache
 from ..cache.writer import RECORD_CHARGE
 from ..decoding.images import PictureFile
+from ..decoding.masks import MaskFile
 from ..decoding.windows import Failures
 from ..engine.outputs import Levels
 from ..engine.realize import realize
@@ -24,7 +26,8 @@ from ..ops.op import OpList, UnfitError
 from ..planning.plan import Segment
 from . import surveys
 from .encoded import KeptEncoded
-from .files import DecodedColumn, FilePixels
+from .files import DecodedColumn, FilePixels, Opener
+from .fixed import after_opening
 
 
 class Wanted(NamedTuple):
@@ -33,6 +36,8 @@ class Wanted(NamedTuple):
     row: int
     record: Record
     size: tuple[int, int]
+    total_orientation: int
+    followed: int = 0  # For a mask that is turned with its image, that image's orientation.
     data: bytes = b""
     file: PictureFile | None = None
     seen: Sighting | None = None
@@ -43,6 +48,7 @@ class Prefix:
     """How files become entries: decoding, then the leading fixed actions of a segment."""
 
     decoded: DecodedColumn
+    open_header: Opener  # Unlike ``decoded.opener``, it runs none of the user's fixed steps.
     segment: Segment
     # For masks, given a file's name: a number for the way it is read. The same bytes have an entry for each way.
     mask_variant: Callable[[str], int] | None = None
@@ -55,8 +61,8 @@ class Prefix:
     def only_decodes(self) -> bool:
         return not self.segment.keys and not self.decoded.headroom
 
-    def variants(self, names: Sequence[str]) -> list[int]:
-        return list(map(self.mask_variant, names)) if self.mask_variant else [0] * len(names)
+    def variants(self, names: Sequence[str], followed: int = 0) -> list[int]:
+        return [self.mask_variant(name) + 4 * followed for name in names] if self.mask_variant else [0] * len(names)
 
     def ops(self, files: FilePixels) -> OpList:
         """The ops that make entries of these files."""
@@ -91,39 +97,62 @@ class CachedColumn:
     cache: Cache
     for_info: Cache | None = None  # Keeps the files whose `info` is asked for, where they are dear to read again.
 
-    def open(self, indices: Integers, threads: int) -> Iterator[Wanted | UnreadableError]:
+    def open(self, indices: Integers, threads: int, followed: int = 0) -> Iterator[Wanted | UnreadableError]:
         source = self.prefix.decoded.source
         names, identities = source.names(indices), source.identities(indices)
-        variants = self.prefix.variants(names)
-        records = self.cache.find(names, [each if isinstance(each, bytes) else b"" for each in identities], variants)
-        if all(records):
-            yield from (
-                Wanted(row, record, record.source_size) for row, record in zip(indices.tolist(), records) if record
-            )
+        variants, rows = self.prefix.variants(names, followed), indices.tolist()
+        known = [each if isinstance(each, bytes) else b"" for each in identities]
+        records = self.cache.find(names, known, variants)
+        hits = list(map(self._hit, records, rows, names, known, itertools.repeat(followed)))
+        if all(hits):
+            yield from filter(None, hits)
             return
-        missed = [not record and isinstance(identity, bytes) for record, identity in zip(records, identities)]
+        missed = [not hit and isinstance(identity, bytes) for hit, identity in zip(hits, identities)]
         files = source.read_many(indices[missed], threads)
-        for row, record, name, identity, variant in zip(indices.tolist(), records, names, identities, variants):
-            if record:
-                yield Wanted(row, record, record.source_size)
+        for row, hit, name, identity, variant in zip(rows, hits, names, identities, variants):
+            if hit:
+                yield hit
             elif isinstance(identity, bytes):
-                yield self._recognise(row, Sighting(name, identity, variant), next(files))
+                yield self._recognise(row, Sighting(name, identity, variant), next(files), followed)
             else:
                 yield identity
         self.cache.publish()
 
-    def _recognise(self, row: int, seen: Sighting, data: bytes | UnreadableError) -> Wanted | UnreadableError:
+    def _hit(self, record: Record | None, row: int, name: str, identity: bytes, followed: int) -> Wanted | None:
+        """None if there is no record, or if it was made without the file's header and that may matter."""
+        if record is None:
+            return None
+        orientation = orientation_in(record, identity)
+        # A pair needs its orientations, and any file but a JPEG may have a revision.
+        if orientation or (name.lower().endswith((".jpg", ".jpeg")) and not self.prefix.segment.form.mask):
+            return Wanted(row, record, record.source_size, orientation, followed)
+        return None
+
+    def _recognise(
+        self, row: int, seen: Sighting, data: bytes | UnreadableError, followed: int, damaged: Record | None = None
+    ) -> Wanted | UnreadableError:
+        """Look up a file's bytes, after forgetting its ``damaged`` entry."""
         if not isinstance(data, bytes):
             return data
-        if self.prefix.decoded.source.identities(np.array([row]))[0] != seen.identity:
-            seen = seen._replace(identity=b"")  # These bytes may not be that file's, and that file may come back.
-        if (record := self.cache.recognise(seen, data)).pack:
-            return Wanted(row, record, record.source_size)
+        unchanged = self.prefix.decoded.source.identities(np.array([row]))[0] == seen.identity
+        identity = seen.identity if unchanged else b""  # These bytes may not be that file's, which may come back.
         try:
-            file = self.prefix.decoded.opener(seen.name, data)
+            file = self.prefix.open_header(seen.name, data)
+            seen = Sighting(seen.name, identity, seen.variant, file.revision, file.total_orientation)
+            if damaged:
+                self.cache.discard(seen, data, damaged)
+            if (record := self.cache.recognise(seen, data)).pack:
+                return Wanted(row, record, record.source_size, seen.orientation, followed)
+            if followed and isinstance(file, MaskFile):
+                file.follow(followed)
+            file = after_opening(file, self.prefix.segment.opening)
         except UnreadableError as error:
             return error
-        return Wanted(row, record, file.size, data, file, seen)
+        return Wanted(row, record, file.size, seen.orientation, followed, data, file, seen)
+
+    def follow(self, mask: Wanted, orientation: int) -> Wanted | UnreadableError:
+        (followed,) = self.open(np.array([mask.row]), 1, orientation)
+        return followed
 
     def reopen(self, wanted: Wanted) -> Wanted | UnreadableError:
         """After its entry has failed a check."""
@@ -131,10 +160,8 @@ class CachedColumn:
         names, (identity,), (data,) = source.names(index), source.identities(index), source.read_many(index)
         if not isinstance(identity, bytes):
             return identity
-        seen = Sighting(names[0], identity, self.prefix.variants(names)[0])
-        if isinstance(data, bytes):
-            self.cache.discard(seen, data, wanted.record)
-        return self._recognise(wanted.row, seen, data)
+        seen = Sighting(names[0], identity, self.prefix.variants(names, wanted.followed)[0])
+        return self._recognise(wanted.row, seen, data, wanted.followed, damaged=wanted.record)
 
     def info(self, wanted: Wanted) -> dict[Any, Any]:
         """An entry holds only pixels, so this takes the file."""

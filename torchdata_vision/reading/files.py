@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..decoding.images import PictureFile
+from ..decoding.masks import MaskFile
 from ..decoding.windows import Failures, decode_windows
 from ..engine.source import PixelSource
 from ..errors import UnreadableError
@@ -27,6 +28,10 @@ class Opened(Protocol):
         """Of the file, upright."""
 
     @property
+    def total_orientation(self) -> int:
+        """The EXIF orientation by which it is turned."""
+
+    @property
     def data(self) -> bytes:
         """What it holds in memory meanwhile."""
 
@@ -36,6 +41,9 @@ class Column(Protocol):
 
     def open(self, indices: Integers, threads: int) -> Iterator[Opened | UnreadableError]:
         """Learn the size of each of these samples, without reading its pixels."""
+
+    def follow(self, mask: Any, orientation: int) -> Opened | UnreadableError:
+        """A mask that `open` gave, turned by its image's ``orientation`` in place of its own."""
 
     def pixels(self, opened: Sequence[Any]) -> PixelSource:
         """A source of the pixels of some of what `open` gave."""
@@ -94,6 +102,10 @@ class DecodedColumn:
                 yield self.opener(name, data) if isinstance(data, bytes) else data
             except UnreadableError as error:
                 yield error
+
+    def follow(self, mask: MaskFile, orientation: int) -> MaskFile:
+        mask.follow(orientation)
+        return mask
 
     def pixels(self, opened: Sequence[PictureFile]) -> FilePixels:
         return FilePixels(opened, self.headroom)

@@ -33,5 +33,11 @@ class _FixedFile(PictureFile):
         return dict(self._info)
 
 
+def after_opening(file: PictureFile, opening: Opening | None) -> PictureFile:
+    """The file as it is after these fixed steps, which run now."""
+    return _FixedFile(file, opening) if opening else file
+
+
 def through(opener: Opener, opening: Opening | None) -> Opener:
+    """An opener whose files have been through these fixed steps."""
     return (lambda name, data: _FixedFile(opener(name, data), opening)) if opening else opener

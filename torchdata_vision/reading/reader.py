@@ -23,7 +23,7 @@ from ..sources.paths import PackedPaths, PathLike
 from ..sources.records.rows import Records
 from ..sources.source import Source
 from ..sources.table import Table
-from . import surveys
+from . import pairing, surveys
 from .cached import CachedColumn, Prefix
 from .encoded import KeptEncoded
 from .files import Column, DecodedColumn
@@ -32,6 +32,9 @@ from .fixed import through
 Fail = Callable[[int, UnreadableError], None]
 
 _LOOKED_AT = 32
+_PROBED = 16  # The samples of a batch whose entries are counted.
+# The least share of hits for which a full cache saves more than it costs: in a divided batch, and in a whole one.
+WORTHWHILE_SHARE, _WORTHWHILE_IN_ORDER = 0.15, 0.5
 _CHUNK_BYTES = 48 << 20  # Files wait for the rest of their chunk up to this total.
 
 
@@ -43,11 +46,28 @@ class Chunk(NamedTuple):
     cached_actions: int  # How many of the segment's actions the pictures have behind them.
 
 
-def _is_dear(source: Source) -> bool:
+def is_dear(source: Source) -> bool:
     """Whether reading it costs much more than reading the same bytes from the cache."""
     if isinstance(source, Records):
         return source.is_remote or source.is_grouped
     return isinstance(source, Files) and isinstance(source.paths, PackedPaths) and source.paths.has_urls
+
+
+def _routes(cache: Cache, images: Source, indices: Integers, in_order: bool) -> list[tuple[Integers, Cache | None]]:
+    """Divide a batch for a cache that takes no more entries: the places of each part, and the cache for it or None.
+
+    A miss costs more than a read with no cache, so the samples that have no entry go past it. ``in_order`` forbids
+    parting them from the rest.
+    """
+    everything = np.arange(len(indices))
+    named = cache.are_named(images.names(indices[:_PROBED]))
+    share = sum(named) / max(len(named), 1)
+    if share < (_WORTHWHILE_IN_ORDER if in_order else WORTHWHILE_SHARE):
+        return [(everything, None)]
+    if in_order:
+        return [(everything, cache)]
+    held = np.array(named + cache.are_named(images.names(indices[_PROBED:])))
+    return [(places, route) for places, route in ((everything[held], cache), (everything[~held], None)) if len(places)]
 
 
 @dataclass(frozen=True)
@@ -69,7 +89,7 @@ class Caching:
             warnings.warn("The cache needs Linux or macOS. Images are decoded each time.", stacklevel=4)
         elif cache:
             root = default_root() if cache is True else Path(cache).expanduser().absolute()
-            local = form == "auto" and not _is_dear(table.images)
+            local = form == "auto" and not is_dear(table.images)
             return cls(Budget(root, nbytes), table.images.home, "decoded" if local else form)
         return None
 
@@ -88,6 +108,7 @@ class Reader:
     draft: bool = False
     cache: Caching | None = None
     mask_rule: MaskRule = field(default_factory=MaskRule)
+    exif_given: bool = True  # If not, the sizes of a turned photograph and its mask decide how the mask lies.
     verifying: bool = False  # Then only libraries judge a JPEG.
 
     def _open_image(self, name: str, data: bytes) -> ImageFile:
@@ -142,13 +163,35 @@ class Reader:
         opener = through(self._open_image, segment.opening)
         images = DecodedColumn(kept(table.images), opener, segment.headroom if self.draft else None)
         masks = [] if table.masks is None else [DecodedColumn(kept(table.masks), self._open_mask)]
-        return [Prefix(images, segment), *(Prefix(column, segment, self._mask_variant) for column in masks)]
+        return [
+            Prefix(images, self._open_image, segment),
+            *(Prefix(column, self._open_mask, segment, self._mask_variant) for column in masks),
+        ]
 
     def chunks(
         self, table: Table, segment: Segment, indices: Integers, fail: Fail, threads: int = 1
     ) -> Iterator[Chunk]:
         """Open these samples, without reading their pixels. ``fail`` hears the place of each that can't be opened."""
         folder, encoded = self.caches(table, segment)
+        routes: list[tuple[Integers, Cache | None]] = [(np.arange(len(indices)), folder)]
+        if folder and folder.exhausted and not is_dear(table.images):
+            # Steps that run as written must meet the samples in the batch's order.
+            routes = _routes(folder, table.images, indices, in_order=bool(segment.then or segment.opening))
+        for places, route in routes:
+            yield from self._chunks(table, segment, indices, places, fail, threads, route, encoded)
+
+    def _chunks(
+        self,
+        table: Table,
+        segment: Segment,
+        indices: Integers,
+        places: Integers,
+        fail: Fail,
+        threads: int,
+        folder: Cache | None,
+        encoded: Cache | None,
+    ) -> Iterator[Chunk]:
+        """`chunks` for the samples at these places, through these caches of pixels and of files."""
         for_info = self.cache.encoded if self.cache and self.cache.form == "auto" and not encoded else None
         columns: list[Column] = [
             CachedColumn(prefix, folder, for_info) if folder else prefix.decoded
@@ -163,15 +206,15 @@ class Reader:
 
         rows: dict[int, Sequence[Any]] = {}
         held = 0
-        row: Sequence[Any]
-        for place, row in enumerate(zip(*(column.open(indices, threads) for column in columns))):
+        opened: Iterator[Sequence[Any]] = zip(*(column.open(indices[places], threads) for column in columns))
+        for place, row in zip(places.tolist(), opened, strict=True):
             image, mask = row[0], row[-1]
+            if mask is not image:
+                mask = self._fit_mask(table, indices, place, columns[1], image, mask)
             if isinstance(image, UnreadableError) or isinstance(mask, UnreadableError):
                 fail(place, image if isinstance(image, UnreadableError) else mask)
-            elif image.size != mask.size:
-                fail(place, self._mismatch(table, indices[place : place + 1], image.size, mask.size))
             else:
-                rows[place] = row
+                rows[place] = image, mask
                 held += len(image.data) + (mask is not image and len(mask.data))
                 if held > _CHUNK_BYTES:
                     yield chunk(rows)
@@ -179,11 +222,16 @@ class Reader:
         if rows:
             yield chunk(rows)
 
-    def _mismatch(self, table: Table, index: Integers, image: Sequence[int], mask: Sequence[int]) -> UnreadableError:
+    def _fit_mask(self, table: Table, indices: Integers, place: int, masks: Column, image: Any, mask: Any) -> Any:
+        """The opened mask, turned so that it lies on the opened image, or else an `UnreadableError`."""
+        if isinstance(image, UnreadableError) or isinstance(mask, UnreadableError):
+            return mask
+        if follows := pairing.mask_follows(image, mask, self.exif if self.exif_given else None):
+            mask = masks.follow(mask, image.total_orientation)
+        if isinstance(mask, UnreadableError) or (follows is not None and image.size == mask.size):
+            return mask
         assert table.masks
-        turned = self.exif and tuple(mask) == tuple(image[::-1])
-        return UnreadableError.of(
-            table.masks.names(index)[0],
-            f"is {mask[1]}×{mask[0]}, but its image {table.images.names(index)[0]} is {image[1]}×{image[0]}. "
-            + ("If EXIF turns only the image, pass exif=False." if turned else "Give both the same size."),
-        )
+        (image_name,), (mask_name,) = (source.names(indices[[place]]) for source in (table.images, table.masks))
+        if follows is None:
+            return pairing.unknown_orientation(image_name, mask_name, image)
+        return pairing.different_sizes(image_name, mask_name, image, mask)
