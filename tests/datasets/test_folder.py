@@ -81,6 +81,7 @@ def leave_litter(root):
 def test_names_may_start_with_a_dot_and_only_what_tools_leave_is_passed_over(root, tmp_path, packing):
     shutil.copytree(root / "9", root / ".38 calibre/deeper")
     shutil.copytree(root / "10", root / "tern/.young")
+    shutil.copy(root / "9/0.jpg", root / "Auk/.22.jpg")
     theirs = BOTH[1](root, CROP)
     leave_litter(root)
     if packing == "zip of the folder":

@@ -18,9 +18,10 @@ _LEFTOVER_FOLDER = re.compile(r"\.ipynb_checkpoints|__MACOSX|\.AppleDouble|\.git
 def is_leftover(path: str) -> bool:
     """Whether a tool left this file behind. ``path`` is relative to the data's root, which may itself be hidden."""
     if not path.startswith((".", "_")) and "/." not in path and "/_" not in path and os.sep == "/":
-        return False  # Nearly all of a million paths, at a tenth of the cost.
+        return False  # The quick answer for nearly all paths.
     *folders, name = path.replace(os.sep, "/").split("/")
-    return name.startswith(".") or any(map(_LEFTOVER_FOLDER.fullmatch, folders))
+    is_marker = name.rfind(".") == 0 and not is_image_file(name)  # Such as .DS_Store and .gitkeep.
+    return is_marker or name.startswith("._") or any(map(_LEFTOVER_FOLDER.fullmatch, folders))
 
 
 def class_folders(
