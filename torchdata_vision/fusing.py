@@ -3,15 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import PIL.Image
+import torch
 from torchvision.transforms import v2
 
+from .engine.outputs import as_array
+from .engine.values import as_tensor
 from .hooks import recording_with
+from .lazy.composing import run_steps
+from .lazy.conversions import Closing
 from .lazy.finishing import finish
 from .lazy.images import image_of, info_as_now, trace_of, trace_of_any
 from .lazy.recording import Recording, current, is_small
 from .lazy.trace import raise_it
-from .planning.rule import SEQUENCES
+from .planning.rule import SEQUENCES, flatten
 from .transforms.albumentations import adapted
 
 
@@ -20,21 +26,33 @@ class FusedCompose(v2.Compose):
         whole = adapted(self.transforms[0]) if len(self.transforms) == 1 else super().forward
         if current.get():  # It joins the batch that is being made.
             return whole(*map(_as_lazy, inputs))
-        with recording_with(recording := Recording()):
+        if not any(map(_is_large_image, inputs)):
+            return run_steps(flatten(whole), inputs[0], _close_now) if len(inputs) == 1 else whole(*inputs)
+        with recording_with(recording := Recording(stock_strides=True)):
             result = whole(*map(_as_lazy, inputs))
         finish(recording, raise_it)
         return result
 
 
+def _is_large_image(value: Any) -> bool:
+    return isinstance(value, PIL.Image.Image) and value.mode in ("RGB", "L") and not is_small(value.size)
+
+
 def _as_lazy(value: Any) -> Any:
-    if (
-        not isinstance(value, PIL.Image.Image)
-        or value.mode not in ("RGB", "L")
-        or is_small(value.size)
-        or trace_of(value)
-    ):
-        return value
-    return image_of(trace_of_any(value), info_as_now(value))
+    return (
+        image_of(trace_of_any(value), info_as_now(value)) if _is_large_image(value) and not trace_of(value) else value
+    )
+
+
+def _close_now(image: PIL.Image.Image, closing: Closing) -> Any:
+    """A small picture is left to Pillow, and its conversions to one look-up in their table."""
+    if not closing.conversion.form.image.floating or not is_small(image.size):
+        return None
+    table, levels = closing.conversion.table, np.atleast_3d(np.asarray(image))
+    places = levels + np.arange(0, 256 * len(table), 256)
+    tensor = as_tensor(as_array(table).take(places), table.dtype).permute(2, 0, 1)
+    tensor = tensor if closing.interleaved else tensor.contiguous()
+    return tensor if closing.container is torch.Tensor else tensor.as_subclass(closing.container)
 
 
 SEQUENCES.add(FusedCompose)

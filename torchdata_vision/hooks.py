@@ -22,6 +22,7 @@ import numpy as np
 import PIL.Image
 import torch
 from PIL import ImageEnhance, ImageOps
+from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import functional, v2
 
@@ -29,7 +30,7 @@ from ._compat import fetchers, tensor_objects
 from ._compat import torchvision_functions as torchvisions
 from ._compat.assumptions import assumption
 from .kernels import parameters as p
-from .lazy import conversions, finishing, functions, images, masks, tensors
+from .lazy import composing, conversions, finishing, functions, images, masks, tensors
 from .lazy.recording import Recording, current
 from .lazy.trace import Trace
 from .reading.open_image import fixed_through_cache
@@ -39,6 +40,7 @@ from .transforms.fixed import Fixed
 Example = Callable[[Any], Sequence[Any]]  # From a PIL image to the arguments of a function's self-test.
 
 _MISSING = object()
+_MOST_TABLES = 64
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A worker that is forked while another thread holds it would wait for ever.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -197,6 +199,51 @@ def _enhancer(code: int, kind: type) -> Hook:
     return Hook(kind, "__init__", wrap)
 
 
+def _compose(kind: type, method: str, example: Callable[[], Any]) -> Hook:
+    """``example`` makes a ``Compose`` that draws nothing, for the self-test."""
+
+    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+        @assumption("torchvision", "the short cut through Compose")
+        def agrees() -> bool:
+            ours = functools.partial(composing.run_steps, (compose := example()).transforms)
+            return Context().run(_agree, ours, functools.partial(original, compose), lambda image: [image])
+
+        def call(compose: Any, *inputs: Any, **keywords: Any) -> Any:
+            lone = len(inputs) == 1 and not keywords and type(compose.transforms) in (list, tuple)
+            if not torch.compiler.is_compiling() and lone and current.get() and agrees():
+                return composing.run_steps(compose.transforms, inputs[0])
+            return original(compose, *inputs, **keywords)
+
+        return call
+
+    return Hook(kind, method, wrap)
+
+
+def _v1_example() -> Any:
+    return v1.Compose([v1.ToTensor(), v1.Normalize([0.1, 0.2, 0.3], [0.4, 0.5, 0.6])])
+
+
+def _v2_example() -> Any:
+    closing = v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.1], [0.4]), v2.ToPureTensor()
+    return v2.Compose([v2.CenterCrop(9), v2.Resize((5, 7)), *closing])
+
+
+def _remembering(kind: type, original: Callable[..., Any]) -> Callable[..., Any]:
+    """v1's policies work out their table of magnitudes for each picture, which costs more than CIFAR's pixels."""
+    tables: dict[str, Any] = {}
+
+    def table(step: Any, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or type(step) is not kind or not current.get():
+            return original(step, *arguments)
+        if (key := repr((arguments, torch.get_default_dtype()))) not in tables:
+            if len(tables) >= _MOST_TABLES:
+                tables.clear()
+            tables[key] = original(step, *arguments)
+        return tables.get(key) or original(step, *arguments)
+
+    return table
+
+
 def _our_method(record: Callable[[Any, Any], Any], original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def method(step: Any, value: Any) -> Any:
         result = record(step, value)
@@ -271,6 +318,9 @@ def _for_recording() -> list[Hook]:
         _enhancer(p.CONTRAST, ImageEnhance.Contrast),
         _enhancer(p.SATURATION, ImageEnhance.Color),
         _enhancer(p.SHARPNESS, ImageEnhance.Sharpness),
+        _compose(v1.Compose, "__call__", _v1_example),
+        _compose(v2.Compose, "forward", _v2_example),
+        *(Hook(kind, name, functools.partial(_remembering, kind)) for kind, name in torchvisions.magnitude_tables()),
         Hook(Fixed, "__call__", functools.partial(_our_method, fixed_through_cache)),
         Hook(Delivery, "converted", functools.partial(_our_method, conversions.deliver)),
         *(_guarding_lazy_tensors() if tensor_objects.can_be_lazy() else ()),

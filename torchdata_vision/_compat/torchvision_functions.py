@@ -8,6 +8,7 @@ import importlib
 from typing import Any
 
 import torchvision
+from torchvision import transforms as v1
 from torchvision.transforms.v2 import functional
 
 from .assumptions import assumption
@@ -43,6 +44,12 @@ def for_pil_images(name: str) -> list[Site]:
 def for_tensors(name: str) -> list[Site]:
     """v1's function of this name for a tensor."""
     return _existing(_namespace("_functional_tensor"), name) if _are_in_place() else []
+
+
+def magnitude_tables() -> list[tuple[type, str]]:
+    """v1's policies, each with its method that makes a table from its arguments alone."""
+    policies, name = (v1.AutoAugment, v1.RandAugment, v1.TrivialAugmentWide), "_augmentation_space"
+    return [(kind, name) for kind in policies if name in vars(kind)]
 
 
 def in_v2(name: str, *kinds: type) -> list[Site]:

@@ -90,13 +90,13 @@ class FusedDataset(BatchDataset):
                 return self._fused[index]
             finally:
                 outer.opener = before
-        recording = Recording(self._fused_opener, self._fused_threads)
+        recording = self._new_recording()
         (sample,) = self._record(with_keys([index]), recording, together=False)
         finishing.finish(recording, _blame)
         return sample
 
     def _read_batch(self, indices: Sequence[Any], collated: bool) -> list[Any]:
-        recording, jobs = Recording(self._fused_opener, self._fused_threads), list[finishing.Job]()
+        recording, jobs = self._new_recording(), list[finishing.Job]()
         samples = self._record(with_keys(indices), recording)
         if len(indices) > 1:
             self._fused_first.advise(_advice(recording))
@@ -104,6 +104,9 @@ class FusedDataset(BatchDataset):
             samples = [Collated(finishing.collate(samples, jobs))]
         finishing.finish(recording, _blame, jobs)
         return samples
+
+    def _new_recording(self) -> Recording:
+        return Recording(self._fused_opener, self._fused_threads, stock_strides=True)
 
     def _record(self, indices: Sequence[Any], recording: Recording, together: bool = True) -> list[Any]:
         """Run the user's code. Only a `ReproducibleSampler`'s indices make us touch the generators."""

@@ -63,6 +63,8 @@ def finish(recording: Recording, blame: Blame, jobs: Sequence[Job] = ()) -> None
 
     ``blame`` hears once of each sample that can't be read. Its values stay lazy, and raise when they are used.
     """
+    if not (jobs or recording.tensors or recording.images):
+        return
     failed = []  # Not a set: a user's index may be a list.
 
     def fail(sample: Any, error: UnreadableError) -> None:
@@ -71,7 +73,7 @@ def finish(recording: Recording, blame: Blame, jobs: Sequence[Job] = ()) -> None
             blame(sample, error)
 
     kept = [contents for reference in recording.tensors if (contents := reference()) and _is_in_use(contents)]
-    kept_jobs = _jobs_for(kept, as_torchvision=recording.opener is not None) if kept else {}
+    kept_jobs = _jobs_for(kept, recording.stock_strides) if kept else {}
     for some in _decoding_once([*jobs, *kept_jobs.values()], fail):
         _run(some, fail, recording.threads)
     for contents, job in kept_jobs.items():
@@ -95,14 +97,11 @@ def _is_in_use(contents: Contents) -> bool:
     return any(contents_of(view()) for view in contents.views)
 
 
-def _jobs_for(kept: list[Contents], as_torchvision: bool) -> dict[Contents, Job]:
-    """Memory for them all, in one piece. In a worker it is the pool's: a ``collate_fn`` may send them on as they are.
-
-    Under `fuse_dataset` they get torchvision's strides, by which noise is drawn. Our own data sets' are contiguous.
-    """
+def _jobs_for(kept: list[Contents], stock_strides: bool) -> dict[Contents, Job]:
+    """Memory for them all, in one piece. In a worker it is the pool's, as a ``collate_fn`` may send them on."""
     alike: dict[tuple[Layout, bool], list[tuple[Contents, Convert]]] = {}
     for contents in kept:
-        conversion = contents.conversion_as_torchvisions() if as_torchvision else contents.conversion
+        conversion = contents.conversion_as_torchvisions() if stock_strides else contents.conversion
         alike.setdefault((contents.layout, conversion.form.output.channels_last), []).append((contents, conversion))
     layouts = [((len(group), *shape), dtype) for ((shape, dtype), _), group in alike.items()]
     blanks = buffers.allocate(layouts, outgoing=len(kept) > 1 and buffers.may_lend())
@@ -124,6 +123,8 @@ def _decoding_once(jobs: list[Job], blame: Blame) -> Iterator[list[Job]]:
     for job in jobs:
         shared.get(job.trace.origin, lone).append(job)
     yield lone
+    if not shared:
+        return
     runs: dict[int, list[Origin]] = {}
     for origin, spent in zip(shared, np.cumsum([origin.size[0] * origin.size[1] for origin in shared]).tolist()):
         runs.setdefault(spent // _SHARED_PIXELS, []).append(origin)

@@ -16,12 +16,14 @@ class Recording:
 
     Attributes:
         opener: How `open_image` reads files. It is set only where the user's own code opens them.
+        stock_strides: Give kept tensors torchvision's strides, by which noise is drawn, and not contiguous ones.
         report: Hears of each call that is recorded or needs pixels, for ``explain()``.
         sample: What errors call the sample that is being made.
     """
 
     opener: Any = None
     threads: int = 1
+    stock_strides: bool = False
     report: Report | None = None
     sample: Any = None
     samples: int = 0  # How many have been begun.

@@ -11,6 +11,7 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from .._compat import step_settings
 from ..kernels.parameters import Floats, Integers
 from ..ops.form import IMAGE, Fields, Form, Stage
 from ..ops.op import OpList
@@ -88,9 +89,8 @@ def is_v2(step: Any) -> bool:
 
 def is_hooked(step: Any) -> bool:
     """Whether calling ``step`` runs code of the user's besides its class's."""
-    own = vars(step)
-    patched = not own.keys().isdisjoint(("forward", "transform", "make_params", "get_params"))
-    return patched or bool(own.get("_forward_hooks") or own.get("_forward_pre_hooks"))
+    patched = not vars(step).keys().isdisjoint(("forward", "transform", "make_params", "get_params"))
+    return patched or step_settings.may_have_hooks(step)
 
 
 def is_known(step: Any) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._compat.step_settings import INERT_ATTRIBUTES
+
 _LARGEST = 1024  # Larger containers and arrays are data, not settings, and are watched only for being replaced.
-# The containers that every Module has, less those that decide what a call does.
-_INERT = vars(torch.nn.Module()).keys() - {"_modules", "_buffers", "_forward_hooks", "_forward_pre_hooks"}
 
 
 class Snapshot:
@@ -42,7 +42,7 @@ class Snapshot:
             self._arrays += [value] if value.size <= _LARGEST else []
         elif opens(value) and type(attributes := getattr(value, "__dict__", None)) is dict:
             self._live.append(attributes)
-            return [each for name, each in attributes.items() if name not in _INERT]
+            return [each for name, each in attributes.items() if name not in INERT_ATTRIBUTES]
         return []
 
     def unchanged(self, transform: Any) -> bool:

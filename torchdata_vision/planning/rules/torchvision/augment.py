@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...._compat import step_settings
 from ....kernels import parameters as p
 from ....kernels.parameters import Flags, Floats, Integers
 from ....ops.effects import Effect, Mix
@@ -51,24 +52,18 @@ class _Space:
         warp, self._fill = warp_of(step, form) if form.image.pil else _tensor_warp_of(step, form)
         self._step, self._bins, self._pil, self._grey = step, bins, form.image.pil, grey_of(form)
         self._amounts = lru_cache(4096)(self._find_amounts)
-        self.names = list(self._table(1, 1))
+        self.names = list(step_settings.magnitudes(step, bins, 1, 1))
         if unknown := set(self.names) - {*_CODES, *_MOVES}:
             raise Unfusable(f"{', '.join(unknown)} has no kernel")
         self._codes = np.array([_CODES.get(name, warp) for name in self.names])
         self._places = np.array([_MOVES.get(name, STILL) for name in self.names])
 
-    def _table(self, height: int, width: int) -> dict[str, tuple[Any, bool]]:
-        step, bins = self._step, self._bins
-        if is_v2(step):
-            space = step._AUGMENTATION_SPACE if getattr(step, "all_ops", True) else step._PARTIAL_AUGMENTATION_SPACE
-            return {name: (ramp(bins, height, width), sign) for name, (ramp, sign) in space.items()}
-        sized = type(step).__name__ != "TrivialAugmentWide"
-        return dict(step._augmentation_space(*((bins, (height, width)) if sized else (bins,))))
-
     def _find_amounts(self, height: int, width: int) -> Floats:
         """By operation, by magnitude bin, and by whether it is negated."""
         amounts = np.zeros((len(self.names), self._bins, 2))
-        for row, (name, (ramp, signed)) in zip(amounts, self._table(height, width).items()):
+        for row, (name, (ramp, signed)) in zip(
+            amounts, step_settings.magnitudes(self._step, self._bins, height, width).items()
+        ):
             if ramp is not None and ramp.ndim:
                 row[:] = ramp.numpy()[:, None]
                 row[:, 1] *= -1 if signed else 1
@@ -115,7 +110,7 @@ def _operate(ops: OpList, draws: Draws, space: _Space, count: int, bins: int, le
 
 @rule("AutoAugment")
 def auto_augment(step: Any, form: Form) -> Fused:
-    space, policies = _Space(step, form, _POLICY_BINS), step._policies if is_v2(step) else step.policies
+    space, policies = _Space(step, form, _POLICY_BINS), step_settings.policies(step)
     if any(
         level is None and name not in ("Invert", "Equalize", "AutoContrast") for name, _, level in sum(policies, ())
     ):
@@ -138,7 +133,7 @@ def _follow_policy(ops: OpList, draws: Draws, space: _Space, policies: Integers,
 
 @rule("AugMix")
 def aug_mix(step: Any, form: Form) -> Fused:
-    bins, alpha = step._PARAMETER_MAX, float(step.alpha)
+    bins, alpha = step_settings.magnitude_bins(step), float(step.alpha)
     severity, chains, depth = whole_numbers((step.severity, step.mixture_width, max(step.chain_depth, 0)))
     if not (1 <= severity <= bins and alpha > 0 and chains > 0):
         raise Unfusable("torchvision refuses these settings")

@@ -5,6 +5,7 @@ from typing import Any
 
 from torchvision import tv_tensors
 
+from ...._compat import step_settings
 from ....kernels import parameters as p
 from ....ops.form import Form, Stage, Value
 from ....ops.geometry import BORDERS, Padding, Resampling
@@ -58,7 +59,7 @@ def resampling_of(step: Any, form: Form, mask_backend: str = "mask") -> Resampli
 
 
 def given_fill(step: Any, container: type) -> Any:
-    return step._fill.get(container, step._fill.get("others")) if is_v2(step) else step.fill
+    return step_settings.fill(step, container) if is_v2(step) else step.fill
 
 
 def fill_of(step: Any, container: type) -> Any:

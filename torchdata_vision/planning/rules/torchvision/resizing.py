@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 from torchvision.transforms import v2
-from torchvision.transforms._presets import ImageClassification
 
+from ...._compat import step_settings
 from ....kernels.parameters import ALIASED, Floats, Integers
 from ....ops.form import Form
 from ....ops.geometry import Crop, Resampling, Resize
 from ....ops.op import OpList, spelled
 from ...choices import Range, resized_crop_boxes
 from ...draws import Draws
-from ...rule import Fused, Headroom, Unfusable, is_v2, rule
+from ...rule import Fused, Headroom, Unfusable, is_v2, named_rule, rule
 from .conversion import normalize, to_float
 from .geometry import Pair, centre_cropping
 from .options import resampling_of, size_of, whole_numbers
@@ -70,8 +70,7 @@ def _resize(ops: OpList, size: tuple[int, ...], max_size: int | None, resampling
 
 
 def log_ratio_of(step: Any) -> tuple[float, ...]:
-    """v2 takes the logarithm once, so editing its ``ratio`` changes nothing."""
-    return tuple(step._log_ratio.tolist() if is_v2(step) else map(math.log, step.ratio))
+    return step_settings.log_ratio(step) if is_v2(step) else tuple(map(math.log, step.ratio))
 
 
 @rule("RandomResizedCrop")
@@ -145,7 +144,7 @@ def _shortest_size(ops: OpList, draws: Draws, shorts: Integers, longest: float, 
     ops.add(Resize((sizes * factors).astype(np.int64), resampling))
 
 
-@rule(ImageClassification)
+@named_rule(step_settings.CLASSIFICATION_PRESET)
 def classification_preset(step: Any, form: Form) -> Fused:
     """What ``weights.transforms()`` returns for a classifier."""
     if not form.image.pil:

@@ -1,0 +1,74 @@
+"""``Compose`` on one PIL image, with less of torchvision's overhead and the same draws.
+
+Once the kernels make the pixels, most of a sample's time goes to the steps' own Python. v2 looks through its input
+anew in each step, and each closing step would make a tensor for the next one to replace.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import PIL.Image
+import torch
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from ..planning.rule import is_hooked
+from . import conversions, stock_draws
+from .conversions import Closing
+
+# For a lone PIL image, the ``forward`` of these comes down to ``make_params`` and ``transform``.
+_PLAIN = {v2.Resize, v2.CenterCrop, v2.RandomCrop, v2.Pad, v2.RandomRotation, v2.RandomAffine, v2.ColorJitter}
+# Steps that make a tensor of a PIL image: the step of v1 that does the same, and the type of the result.
+_FIRST_CLOSING = {
+    v1.ToTensor: (v1.ToTensor, torch.Tensor),
+    v2.ToTensor: (v1.ToTensor, torch.Tensor),
+    v1.PILToTensor: (v1.PILToTensor, torch.Tensor),
+    v2.PILToTensor: (v1.PILToTensor, torch.Tensor),
+    v2.ToImage: (v1.PILToTensor, tv_tensors.Image),
+}
+
+Close = Callable[[PIL.Image.Image, Closing], Any]  # Makes the tensor, or gives None to leave it to the steps.
+
+
+def run_steps(steps: Sequence[Any], value: Any, close: Close = conversions.close_lazily) -> Any:
+    """What calling each step on the result of the one before gives."""
+    position = 0
+    while position < len(steps):
+        step, taken = steps[position], 1
+        if not isinstance(value, PIL.Image.Image):
+            value = step(value)
+        elif type(step) in stock_draws.QUICK and not is_hooked(step) and stock_draws.are_torchvisions():
+            value = stock_draws.QUICK[type(step)](step, value)
+        elif type(step) in _PLAIN and not is_hooked(step):
+            value = step.transform(value, step.make_params([value]))
+        elif (found := _closing_run(steps[position:], value.mode)) and (tensor := close(value, found[0])) is not None:
+            value, taken = tensor, found[1]
+        else:
+            value = step(value)
+        position += taken
+    return value
+
+
+def _closing_run(steps: Sequence[Any], mode: str) -> tuple[Closing, int] | None:
+    """What the leading steps make of an image of this mode if they only convert it, and how many of them do."""
+    if type(steps[0]) not in _FIRST_CLOSING or is_hooked(steps[0]):
+        return None
+    if (closing := conversions.first_closing(mode, *_FIRST_CLOSING[type(steps[0])])) is None:
+        return None
+    for taken, step in enumerate(steps[1:], 1):
+        if (following := _after(closing, step)) is None:
+            return closing, taken
+        closing = following
+    return closing, len(steps)
+
+
+def _after(closing: Closing, step: Any) -> Closing | None:
+    kind, conversion = type(step), None
+    if kind is v2.ToPureTensor and not is_hooked(step):
+        return closing._replace(container=torch.Tensor)
+    if kind is v2.ToDtype and type(step.dtype) is torch.dtype:
+        conversion = conversions.then(closing.conversion, v2.ToDtype, step.dtype, step.scale)
+    elif kind is v2.Normalize or (kind is v1.Normalize and closing.container is torch.Tensor):
+        conversion = conversions.normalized(closing.conversion, step.mean, step.std)
+    return Closing(conversion, closing.interleaved, closing.container) if conversion and not is_hooked(step) else None
