@@ -232,3 +232,23 @@ def test_explain_folds_repeated_views_and_says_when_samples_take_turns(photos):
     assert text.count("RandomResizedCrop") == 2 and "1-2: " in text and "3-10: " in text and "one at a time" not in text
     for dataset in ImageFolder(photos, CROP, fuse=False), ImageFolder(photos, os.fspath, abs):
         assert "Samples run one at a time" in dataset.explain()
+
+
+@pytest.mark.parametrize("between", [[], [v2.Resize((8, 8))], [v2.RandomCrop(9), v2.PILToTensor()]], ids=len)
+@pytest.mark.parametrize("last", ["a step", "in a container", "target_transform"])
+def test_steps_that_share_state_see_one_sample_at_a_time_in_order(photos, between, last):
+    calls = []
+
+    def remember(image):
+        calls.append(("remember", image.size))
+        return image
+
+    def recall(value):
+        calls.append(("recall", calls[-1][1]))
+        return value
+
+    ending = {"a step": [recall], "in a container": [v2.RandomApply([recall], 1)], "target_transform": []}[last]
+    steps = v2.Compose([remember, *between, *ending, v2.Resize((5, 5)), v2.PILToTensor()])
+    dataset = ImageFolder(photos, steps, None if ending else recall)
+    list(DataLoader(dataset, 12))
+    assert calls == [(name, Image.open(path).size) for path in dataset.paths for name in ("remember", "recall")]
