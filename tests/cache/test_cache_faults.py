@@ -439,13 +439,22 @@ def test_a_replaced_source_is_never_served_even_with_its_size_and_date(tmp_path,
         assert torch.equal(dataset[0][0], torch.full((3, *size[::-1]), 2, dtype=torch.uint8))
 
 
-def test_a_file_system_that_keeps_no_times_has_its_files_hashed(tmp_path, cache):
-    """Two reproducible builds of a disk image give twins the same inode and size, and the time zero."""
+@pytest.mark.parametrize("built", [0, 1_700_000_000 * 10**9])
+def test_a_disk_images_files_are_hashed(tmp_path, cache, built, monkeypatch):
+    """Two reproducible builds of a disk image give twins the same inode and size, and the same time."""
+    monkeypatch.setattr("torchdata_vision.sources.files._read_only", {})
+    flags, statvfs = os.ST_RDONLY * bool(built), os.statvfs
+    read_only = lambda path: mock.Mock(f_flag=flags) if str(path).endswith(".bmp") else statvfs(path)  # noqa: E731
+    monkeypatch.setattr(os, "statvfs", read_only)
     path, stat = tmp_path / "a.bmp", os.stat
 
     def timeless(path, **options):
         status = stat(path, **options)
-        return os.stat_result(status, {"st_mtime_ns": 0, "st_ctime_ns": 0}) if str(path).endswith(".bmp") else status
+        return (
+            os.stat_result(status, {"st_mtime_ns": built, "st_ctime_ns": built})
+            if str(path).endswith(".bmp")
+            else status
+        )
 
     with mock.patch("os.stat", timeless):
         for level in 1, 2, 1:

@@ -234,6 +234,12 @@ def test_check_reports_faults_and_rotation_and_cleans_a_list():
     assert (list(cleaned.paths), cleaned.targets) == (whole.paths[1:], whole.targets[1:])
 
 
+def test_a_folder_of_class_tars_is_checked():
+    for name in ImageFolder("photos").classes:
+        shutil.make_archive(f"tars/{name}", "tar", f"photos/{name}")
+    assert counts(result_of("check tars")) == counts(result_of("check photos"))
+
+
 @pytest.mark.parametrize("faulty", ['gone.jpg,1,says "stop\n', 'gone.jpg,1,"5"" by\n\n7"\n', 'gone.jpg,1,a;"b\r'])
 def test_a_cleaned_list_lacks_exactly_the_faulty_rows(faulty):
     header, kept = "file,label,note\n", 'plain.png,0,5" wide\nplain.png,1,\n'

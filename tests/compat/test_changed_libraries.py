@@ -1,6 +1,7 @@
 """Where torch, torchvision or Pillow is not as a shortcut assumes, that shortcut is off and the results stay right."""
 
 import importlib
+import inspect
 import sys
 import warnings
 
@@ -101,7 +102,6 @@ def another_fetcher(patch):
     kinds = torch.utils.data.dataloader._DatasetKind
     stock = module._MapDatasetFetcher
     patch.setattr(kinds, "create_fetcher", lambda _, *arguments: type("Fetcher", (stock,), {})(*arguments))
-    patch.setattr(stock, "fetch", getattr(stock.fetch, "__wrapped__", stock.fetch))
 
 
 def hooks_kept_elsewhere(patch):
@@ -109,6 +109,8 @@ def hooks_kept_elsewhere(patch):
 
 
 def imported_anew():
+    fetcher = torch.utils.data._utils.fetch._MapDatasetFetcher
+    fetcher.fetch = inspect.unwrap(fetcher.fetch)
     for name in [
         name for name in sys.modules if name.partition(".")[0] == "torchdata_vision" and ".kernels" not in name
     ]:

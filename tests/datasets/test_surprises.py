@@ -142,11 +142,12 @@ def test_a_v2_pipeline_inside_an_object_treats_the_mask_as_one(streets, steps):
 
 
 @pytest.mark.parametrize("fuse", [True, False])
-def test_a_copy_or_flip_of_the_mask_is_a_mask_too(streets, fuse):
+@pytest.mark.parametrize("again", [Image.Image.copy, lambda mask: Image.fromarray(np.array(mask))])
+def test_a_flipped_copy_of_the_mask_or_a_rebuilt_one_is_a_mask_too(streets, fuse, again):
     steps = Preset(v2.Resize(20), *FLOATS)
 
     def paired(image, mask):
-        return steps(image, mask.copy().transpose(Image.Transpose.FLIP_TOP_BOTTOM))
+        return steps(image, again(mask).transpose(Image.Transpose.FLIP_TOP_BOTTOM))
 
     dataset = ListFileSegmentation(streets / "pairs.txt", transforms=paired, fuse=fuse)
     image, mask = first_pair(dataset)

@@ -26,6 +26,7 @@ from torchvision.transforms.functional import normalize
 from torchvision.transforms.v2 import functional as functional2
 
 from torchdata_vision import ImageFiles, ListFileSegmentation, ReproducibleSampler, fuse_dataset, open_image
+from torchdata_vision._compat.storages import attached
 from torchdata_vision.engine import passes
 from torchdata_vision.memory.buffers import pool_obstacle
 from torchdata_vision.transforms import Fixed
@@ -262,7 +263,7 @@ def test_tensors_of_many_sizes_leave_a_worker_through_the_pool(paths):
     batches = epoch(fuse_dataset(Mine(paths, steps)), **options)
     assert_same(batches, epoch(Mine(paths, steps, Image.open), **options))
     if pool_obstacle() is None:
-        assert len({id(sample["pixels"].untyped_storage()._place[0]) for sample in batches[0][0]}) == 1
+        assert len({id(attached(sample["pixels"].untyped_storage()).region) for sample in batches[0][0]}) == 1
 
 
 class Reseeding(Mine):

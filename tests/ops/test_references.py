@@ -52,7 +52,8 @@ def warp(code):
     def make(rng, sizes):
         matrix = [1, 0, 0, 0, 1, 0] + rng.uniform(-1, 1, (COUNT, 6)) * [0.3, 0.3, 4, 0.3, 0.3, 4]
         perspective = rng.uniform(-0.003, 0.003, (COUNT, 2)) * (code != p.WARP_ON_BLACK and rng.random() < 0.3)
-        return Effect(code, matrix=matrix, perspective=perspective, fill=rng.integers(256, size=(COUNT, 3)))
+        fill = rng.integers(256, size=(COUNT, 3)) * (code != p.WARP_ON_BLACK)
+        return Effect(code, matrix=matrix, perspective=perspective, fill=fill)
 
     return make
 

@@ -63,7 +63,7 @@ PACKERS = {
 @pytest.mark.parametrize("packing", PACKERS)
 def test_an_archive_is_its_folder(photos, packing):
     dataset = ImageFolder(PACKERS[packing](photos), CROP, cache=True)
-    theirs = torchvision.datasets.ImageFolder(photos, is_valid_file=lambda path: "/." not in path)
+    theirs = torchvision.datasets.ImageFolder(photos)
     assert (dataset.classes, dataset.targets) == (theirs.classes, theirs.targets)
     assert all(ours.endswith(path[len(str(photos)) :]) for ours, (path, _) in zip(dataset.paths, theirs.samples))
     for each in dataset, dataset, pickle.loads(pickle.dumps(dataset)), copy.deepcopy(dataset):
@@ -184,6 +184,11 @@ def test_a_zip_whose_names_are_in_a_code_page(photos, tmp_path, name, in_zip, in
     (tmp_path / "list.txt").write_text(f"{name}.jpg 3", in_list)
     image, label = ListFileImages(tmp_path / "list.txt", path, None, encoding=in_list)[0]
     assert np.array_equal(image, Image.open(photos / "auk/0.jpg")) and label == 3
+    with zipfile.ZipFile(path := tmp_path / "classes.zip", "w") as archive:
+        for folder in stand_in, "auk":
+            archive.write(photos / "auk/0.jpg", f"{folder}/0.jpg")
+    path.write_bytes(path.read_bytes().replace(f"{stand_in}/0".encode(), written + b"/0"))
+    assert set(ImageFolder(path, encoding=in_zip).classes) == {"auk", name}
 
 
 def test_a_folder_named_like_an_archive_is_a_folder(photos):

@@ -289,9 +289,9 @@ def test_options_in_configs_and_commands(rows, options):
         run(f"{command} clean.list {settings}")
 
 
-def test_check_warns_of_a_lost_tag():
+def test_check_refuses_to_lose_a_tag():
     read("x.jpg,b c\ngone.jpg,a b\n", **TAGS)
-    assert "No sample of 'a'" in run("check list.txt --set label_type=tags --write-list clean.list", 1).stderr
+    assert "No sample of 'a'" in run("check list.txt --set label_type=tags --write-list clean.list", 2).stderr
 
 
 def test_check_writes_a_json_array_without_its_bad_rows():

@@ -48,7 +48,7 @@ class _Loader(Keys):
     pad: bool = True
     drop_last: bool = False
     pin_memory: bool = False
-    persistent_workers: bool = True
+    persistent_workers: bool = False
 
 
 @dataclass(frozen=True)

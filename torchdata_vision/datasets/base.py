@@ -22,6 +22,7 @@ from ..sampling.keys import current_rank
 from ..sampling.requests import with_keys
 from ..sources import labels, urls
 from ..sources.table import Table, state_to_pickle
+from ..transforms.albumentations import prepare_seeds
 from .fetching import BatchDataset
 from .options import checked
 
@@ -53,6 +54,11 @@ class ImageSource(BatchDataset):
         self.target_transform = checked("target_transform", target_transform)
         self._numbering = labels.Numbering()
         self._pool = process_pool()  # Made before any worker starts, and kept while any dataset lives.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("transform", "transforms"):
+            prepare_seeds(value)  # Before any worker gets a copy.
+        super().__setattr__(name, value)
 
     def _make_pipeline(self) -> Pipeline:
         self._sample_table.check()

@@ -65,7 +65,7 @@ class ImageFiles(ImageSource):
         check_choice("image_mode", image_mode, "RGB", "L")
         images = paths if isinstance(paths, Files | Records) else Files(PackedPaths.of(paths), Store(storage_options))
         if isinstance(images, Files):
-            images.store.meet(PackedPaths.of(images.paths), bool(cache))
+            images.store.prepare(PackedPaths.of(images.paths), bool(cache))
         table = Table(images, None if targets is None else pack(targets))
         reader = Reader(image_mode, bool(exif), draft, Caching.of(cache, cache_limit, table, cache_form))
         settings = Settings(reader, fuse, threads, on_error == "replace", delivery(dtype, memory_format))
@@ -98,7 +98,7 @@ class ImageFiles(ImageSource):
 
     def _files_at(self, paths: Iterable[PathLike]) -> Files:
         packed, store = PackedPaths.of(paths), store_of(self._sample_table.images)
-        store.meet(packed, self._pipeline_settings.reader.cache is not None)
+        store.prepare(packed, self._pipeline_settings.reader.cache is not None)
         return Files(packed, store)
 
     def filename(self, index: int, basename: bool = False, absolute: bool = False) -> str:

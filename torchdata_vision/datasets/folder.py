@@ -113,12 +113,14 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         loader: Callable[[str], Any] = folder.default_loader,
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
+        *,
+        encoding: str | None = None,
         **options: Unpack[FileOptions],
     ) -> None:
         check_options(self, options)
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.loader, self.extensions = loader, None if is_valid_file else folder.IMG_EXTENSIONS
-        store = Store(options.get("storage_options"))
+        store = Store(options.get("storage_options"), encoding)
         directory = list_tree(os.fspath(self.root), store) or self.root
         self._is_valid_file, self._allow_empty = is_valid_file, allow_empty
         self.classes, self.class_to_idx = self.find_classes(directory)

@@ -7,7 +7,6 @@ import torch
 
 from ..pipeline.pipeline import Transform
 from ..sources.paths import PathLike
-from ..transforms.albumentations import prepare_seeds
 from ..transforms.delivery import HALVES, Delivery
 
 
@@ -47,8 +46,7 @@ def delivery(dtype: torch.dtype | None, memory_format: torch.memory_format | Non
 
 
 def checked(name: str, transform: Transform | None) -> Transform | None:
-    """Return the argument ``name`` of a data set, ready for its workers. Raises TypeError unless it is callable."""
+    """Return the argument ``name`` of a data set. Raises TypeError unless it is callable."""
     if not (transform is None or callable(transform)):
         raise TypeError(f"{name} is a {type(transform).__name__}. Pass a callable, such as v2.Compose([...]).")
-    prepare_seeds(transform)
     return transform

@@ -21,6 +21,7 @@ _FILES_A_TASK = 4  # Handing a task to a thread costs as much as reading one.
 _STATUS = struct.Struct("<2Q2q")
 _TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # Of a file system's clock, in nanoseconds, at most.
 _EARLIEST = 10**18  # September 2001. File systems that keep no times give 1970 or 1980.
+_read_only: dict[int, bool] = {}  # By device.
 
 
 def _read(store: Store, path: str) -> bytes | UnreadableError:
@@ -52,9 +53,15 @@ def identity_of(path: str, status: os.stat_result) -> bytes:
     changed = status.st_ctime_ns
     if abs(time.time_ns() - changed) < (_TICK if changed % 1_000_000_000 else _COARSE_TICK):
         return b""
-    if changed < _EARLIEST:
+    if changed < _EARLIEST or (changed % 1_000_000_000 == 0 and _is_read_only(path, status.st_dev)):
         return b""  # Another build of this disk image may hold a twin, with the same inode and size.
     return _STATUS.pack(status.st_ino, status.st_size, status.st_mtime_ns, changed) + os.fsencode(path)
+
+
+def _is_read_only(path: str, device: int) -> bool:
+    if device not in _read_only:
+        _read_only[device] = hasattr(os, "statvfs") and bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+    return _read_only[device]
 
 
 @dataclass(frozen=True)

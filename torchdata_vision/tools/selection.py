@@ -162,9 +162,10 @@ def _folder_config(path: Path) -> tuple[config.Config, dict[str, Any]]:
     for mark, name in _LAYOUTS.items():
         if (path / mark).exists() and (mark != "meta" or (path / "train").is_file()):
             return config.load_config(name, root=path), {}
-    if not class_folders(path):
+    root = list_tree(str(path), Store()) or str(path)  # Its classes may be archives.
+    if not class_folders(root):
         raise ValueError(f"{path} has no folder in it. Give a folder that holds one for each class, or a list file.")
-    return _split_config(str(path))
+    return _split_config(root)
 
 
 def _split_config(root: str) -> tuple[config.Config, dict[str, Any]]:

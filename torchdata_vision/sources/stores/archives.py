@@ -26,7 +26,7 @@ def _is_zip(blob: Blob) -> bool:
 def _nested_members(blob: Blob) -> Iterator[tuple[str, Span]]:
     file = BlobFile(blob, LARGEST_HEADER)
     for name, span in tar_members(blob, file):
-        if name.lower().endswith(".tar") and span.size > 0 and "/." not in f"/{name}":
+        if name.lower().endswith(".tar") and span.size > 0 and "/._" not in f"/{name}":
             yield f"{name[:-4]}/", NOWHERE
             for inner, inner_span in tar_members(blob, file, span.end - span.size, span.end):
                 yield f"{name[:-4]}/{inner}", inner_span

@@ -152,7 +152,7 @@ class Store:
             return place + version.to_bytes(8, "little")
         return place if is_web(path) and not self._feeds_cache else os.urandom(16)
 
-    def meet(self, paths: PackedPaths, cached: bool) -> None:
+    def prepare(self, paths: PackedPaths, cached: bool) -> None:
         """Get ready to serve ``paths``, before workers start: open any archive and, for a cache, list any buckets."""
         self._feeds_cache |= cached
         if paths:
