@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 from benchmarks import paddle_readers as readers
 from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, ImageFiles, ListFileImages, paddle
-from torchdata_vision.planning.draws import Draws
+from torchdata_vision.sampling.draws import Draws
 from torchdata_vision.sampling.keys import draw_keys
 from torchdata_vision.transforms.geometry import RandomScale, RandomWholeRotation
 

@@ -176,7 +176,7 @@ def fuzz_case(rng):
         assert np.array_equal(result, pillows(other.data, *place))
     with warnings.catch_warnings(action="error"), contextlib.closing(PIL.Image.open(io.BytesIO(data))) as image:
         assert (image.format, image.height, image.width, len(image.mode)) == ("JPEG", *header[2:5])
-        assert header.annotated or not image.getexif()
+        assert header.has_metadata or not image.getexif()
     if pixels is None:
         return "scan declined"
     assert np.array_equal(pixels, pillows(data, *job[1:]))

@@ -146,7 +146,7 @@ def by_v2s_functions(image):
 
 TIMMS = ["AutoContrast", "Equalize", "Rotate", "SolarizeAdd", "Color", "Contrast", "Brightness", "Sharpness", "ShearX"]
 JITTER = 0.4, 0.4, 0.4
-DEFERRED = {
+RECORDED = {
     "v2": recipe,
     "v1": lambda: v1.Compose([v1.Resize(50), v1.CenterCrop(40), v1.ToTensor(), v1.Normalize(MEAN, STD, inplace=True)]),
     "preset": lambda: Preset(recipe(), v2.ToPureTensor()),
@@ -181,9 +181,9 @@ FORCED = {
 }
 
 
-@pytest.mark.parametrize("name", DEFERRED | FORCED)
+@pytest.mark.parametrize("name", RECORDED | FORCED)
 def test_one_seed_gives_the_batches_of_the_unwrapped_code(paths, name, tmp_path):
-    transform = (DEFERRED | FORCED)[name]()
+    transform = (RECORDED | FORCED)[name]()
     expected, fused = epoch(Mine(paths, transform, Image.open)), fuse_dataset(Mine(paths, transform), cache=tmp_path)
     with counting_decodes() as decodes:
         assert_same(epoch(fused), expected)
@@ -204,13 +204,13 @@ def test_a_smooth_warp_is_within_a_level(paths, interpolation):
 
 @pytest.mark.parametrize("name", ["v2", "a filter", "a v1 policy", "views"])
 def test_small_pictures_give_the_same_batches_whoever_does_the_work(paths, name, tmp_path):
-    small, transform = [tmp_path / path.name for path in paths], (DEFERRED | FORCED)[name]()
+    small, transform = [tmp_path / path.name for path in paths], (RECORDED | FORCED)[name]()
     for path, target in zip(paths, small):
         Image.open(path).convert("RGB").resize((50, 40)).save(target)
     expected = epoch(Mine(small, transform, Image.open))
     with counting_decodes() as decodes:
         assert_same(epoch(fuse_dataset(Mine(small, transform))), expected)
-    assert (decodes.value == COUNT) == (name in DEFERRED)
+    assert (decodes.value == COUNT) == (name in RECORDED)
     assert_same([epoch(fuse_dataset(Mine(small, transform), cache=tmp_path / "cache")) for _ in "12"], [expected] * 2)
 
 
@@ -377,7 +377,7 @@ def test_a_collate_fn_draws_the_same_noise(paths, name):
     def noisy(samples):
         return [v2.GaussianNoise(clip=False)(sample["pixels"]) for sample in samples]
 
-    ours, theirs = fuse_dataset(Mine(paths, DEFERRED[name]())), Mine(paths, DEFERRED[name](), Image.open)
+    ours, theirs = fuse_dataset(Mine(paths, RECORDED[name]())), Mine(paths, RECORDED[name](), Image.open)
     assert_same(epoch(ours, collate_fn=noisy), epoch(theirs, collate_fn=noisy))
 
 
@@ -522,9 +522,9 @@ def test_only_a_data_set_of_the_users_is_wrapped(paths):
             fuse_dataset(wrong)
 
 
-@pytest.mark.parametrize("name", DEFERRED | FORCED)
+@pytest.mark.parametrize("name", RECORDED | FORCED)
 def test_our_data_sets_see_through_wrappers(paths, name, tmp_path):
-    preset = Preset((DEFERRED | FORCED)[name](), compose=v1.Compose)
+    preset = Preset((RECORDED | FORCED)[name](), compose=v1.Compose)
     sampler = lambda: ReproducibleSampler(paths, seed=1)  # noqa: E731
     expected = epoch(ImageFiles(paths, transform=preset, fuse=False), sampler=sampler())[0]
     for cache in False, tmp_path, tmp_path:
@@ -550,7 +550,7 @@ def test_steps_behind_a_wrapper_go_on_from_its_lazy_tensor(paths):
     assert "needs pixels" not in ours.explain() and ours.explain().count("as written") == 1
 
 
-def test_a_step_between_fused_ones_is_deferred_with_them(paths):
+def test_a_step_between_fused_ones_is_recorded_with_them(paths):
     def steps(middle):
         return v2.Compose([v2.RandomCrop(100), middle, v2.RandomResizedCrop(30), middle, v2.RandomCrop(9), *closing()])
 

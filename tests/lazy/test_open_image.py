@@ -18,7 +18,7 @@ from torchdata_vision.lazy import recording
 
 
 @pytest.fixture(autouse=True)
-def no_picture_is_too_small_to_defer(monkeypatch):
+def no_picture_is_too_small_to_be_lazy(monkeypatch):
     monkeypatch.setattr(recording, "SMALL_PIXELS", 0)
 
 

@@ -411,7 +411,7 @@ def test_where_torchs_fetcher_has_moved_batches_and_samples_stay_right():
             images, labels = map(torch.cat, zip(*loader))
             assert sorted(labels.tolist()) == list(range(COUNT))
             assert_intact(images, labels)
-        assert torch.equal(v2.RandomHorizontalFlip(1)(dataset.__getitems__([3])[0])[0], EXPECTED[3].flip(-1))
+        assert torch.equal(v2.RandomHorizontalFlip(1)(dataset[3])[0], EXPECTED[3].flip(-1))
 
     in_child(load)
 

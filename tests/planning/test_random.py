@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 from torchdata_vision import ImageArrays, fuse
 from torchdata_vision.planning import choices
-from torchdata_vision.planning.draws import Draws
+from torchdata_vision.sampling.draws import Draws
 from torchdata_vision.sampling.keys import draw_keys
 from torchdata_vision.transforms.geometry import RandomScale, RandomWholeRotation
 

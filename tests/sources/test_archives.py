@@ -188,7 +188,7 @@ def test_a_zip_whose_names_are_in_a_code_page(photos, tmp_path, name, in_zip, in
         for folder in stand_in, "auk":
             archive.write(photos / "auk/0.jpg", f"{folder}/0.jpg")
     path.write_bytes(path.read_bytes().replace(f"{stand_in}/0".encode(), written + b"/0"))
-    assert set(ImageFolder(path, encoding=in_zip).classes) == {"auk", name}
+    assert set(ImageFolder(path, encoding=in_zip).classes) == {"auk", name.partition("/")[0]}
 
 
 def test_a_folder_named_like_an_archive_is_a_folder(photos):

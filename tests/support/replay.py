@@ -16,8 +16,8 @@ from torchvision.transforms.v2 import functional
 from tests.support.replay_timm import replay_timm
 from torchdata_vision.ops.form import IMAGE, IMAGE_AND_MASK
 from torchdata_vision.planning import choices
-from torchdata_vision.planning.draws import Draws, derive
 from torchdata_vision.planning.rule import flatten
+from torchdata_vision.sampling.draws import Draws, derive
 from torchdata_vision.sampling.keys import KeyedIndex, draw_keys
 from torchdata_vision.transforms import MultiView
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..kernels.parameters import Integers
 from ..memory.collation import keeping_layout
-from ..planning.draws import Keys
+from ..sampling.draws import Keys
 from ..sampling.seeding import Seeder
 from .batch import Batch
 from .pipeline import Pipeline

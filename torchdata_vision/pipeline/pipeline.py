@@ -20,10 +20,10 @@ from ..kernels.parameters import Integers
 from ..lazy.report import NOTHING_FUSED
 from ..ops.form import Form, ImageField, MaskField
 from ..ops.op import UnfitError
-from ..planning.draws import Keys, derive
 from ..planning.plan import Planner, Segment
 from ..reading import surveys
 from ..reading.reader import Reader
+from ..sampling.draws import Keys, derive
 from ..sampling.keys import draw_keys, own_rank
 from ..sampling.seeding import Seeder
 from ..sources.arrays import Arrays

@@ -18,8 +18,8 @@ from ..lazy.tensors import contents_of
 from ..lazy.trace import raise_it
 from ..ops.form import IMAGE, Form
 from ..ops.op import UnfitError
-from ..planning.draws import Keys, derive
 from ..planning.plan import AsWritten, Branch, Node, Plan, Segment
+from ..sampling.draws import Keys, derive
 from ..sampling.seeding import Seeder
 from .batch import Batch
 from .handing import InfoOf, handed

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..kernels.parameters import Flags, Floats, Integers, Singles
-from .draws import Draws
+from ..sampling.draws import Draws
 
 TRIES = 10
 Range = Sequence[float]

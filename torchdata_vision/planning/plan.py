@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from ..ops.form import IMAGE, Fields, Form, Interleaved, Output
 from ..ops.op import OpList
 from ..ops.tensors import Convert
+from ..sampling.draws import Draws, Keys
 from ..transforms.albumentations import adapted
 from ..transforms.delivery import Delivery
 from ..transforms.fixed import Fixed
 from . import rules  # noqa: F401
-from .draws import Draws, Keys
 from .rule import Fused, Headroom, Unfusable, branches_of, flatten, fuse_step, is_known, may_be_users
 from .rules.albumentations import split
 from .snapshot import Snapshot

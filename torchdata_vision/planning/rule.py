@@ -15,7 +15,7 @@ from .._compat import step_settings
 from ..kernels.parameters import Floats, Integers
 from ..ops.form import IMAGE, Fields, Form, Stage
 from ..ops.op import OpList
-from .draws import Draws
+from ..sampling.draws import Draws
 
 
 class Unfusable(Exception):

@@ -10,7 +10,7 @@ import xxhash
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from ..kernels.parameters import Integers
-from ..planning.draws import Keys, derive
+from .draws import Keys, derive
 
 _HALF = np.uint64(32)
 

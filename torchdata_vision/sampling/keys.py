@@ -7,8 +7,8 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 import torch
 
-from ..planning.draws import Keys, derive
 from . import generators
+from .draws import Keys, derive
 from .ranks import current_rank, launcher_number
 
 __all__ = ["InnerIndex", "KeyedIndex", "current_rank", "draw_keys", "own_rank", "peek_keys", "stream_of"]

@@ -11,9 +11,9 @@ from torch.utils.data import DistributedSampler
 
 from .._compat import frameworks, loader_iterators
 from ..kernels.parameters import Integers
-from ..planning.draws import derive
 from . import adapters, ranks, states
 from .blocks import Blocks, blocks_of
+from .draws import derive
 from .epochs import EpochCounter, Position, Series
 from .keys import KeyedIndex, stream_of
 from .worker_seeds import seeding_indices

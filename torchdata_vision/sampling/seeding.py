@@ -3,8 +3,8 @@
 import warnings
 from typing import Self
 
-from ..planning.draws import Keys, derive
 from . import generators
+from .draws import Keys, derive
 
 
 class Seeder:

@@ -11,9 +11,9 @@ from ...ops.form import Form, Stage
 from ...ops.geometry import Pad, Padding, Resampling, Resize
 from ...ops.library import LibraryCall
 from ...ops.op import OpList, spelled
+from ...sampling.draws import Draws
 from ...transforms import MultiView, geometry, layout, opencv
 from ..choices import Range
-from ..draws import Draws
 from ..matrices import rotation
 from ..rule import BRANCHING, Fused, Unfusable, rule
 from .torchvision.geometry import Pair, centre_cropping, unless_late

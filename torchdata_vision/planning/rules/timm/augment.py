@@ -12,8 +12,8 @@ from ....kernels.parameters import Floats, Integers
 from ....ops.effects import LARGEST_BLUR, WARPS, Effect, Mix
 from ....ops.form import Form
 from ....ops.op import OpList
+from ....sampling.draws import Draws
 from ... import choices
-from ...draws import Draws
 from ...matrices import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
 from ...rule import SETTINGS, Fused, Unfusable, is_hooked, named_rule, qualified_name
 from ..torchvision.options import PILLOW_MODES, levels_of, whole_numbers

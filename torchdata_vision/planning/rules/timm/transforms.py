@@ -12,9 +12,9 @@ from ....ops.form import Form, Stage, Value
 from ....ops.geometry import Crop, Pad, Padding, Resampling, Resize
 from ....ops.op import OpList, spelled
 from ....ops.tensors import Erase
+from ....sampling.draws import Draws
 from ... import choices
 from ...choices import Range
-from ...draws import Draws
 from ...rule import Fused, Unfusable, named_rule
 from ..torchvision.conversion import to_dtype
 from ..torchvision.geometry import Pair, centre_cropping, unless_late

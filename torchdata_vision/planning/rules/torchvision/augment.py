@@ -12,8 +12,8 @@ from ....kernels.parameters import Flags, Floats, Integers
 from ....ops.effects import Effect, Mix
 from ....ops.form import Form
 from ....ops.op import OpList
+from ....sampling.draws import Draws
 from ... import choices
-from ...draws import Draws
 from ...matrices import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
 from ...rule import Fused, Unfusable, is_v2, rule
 from .color import grey_of, stretch_of

@@ -12,9 +12,9 @@ from ....ops.effects import PILLOW_GREY, Blur, Channels, Effect
 from ....ops.form import Form, Stage, Value
 from ....ops.op import OpList, spelled
 from ....ops.tensors import Erase
+from ....sampling.draws import Draws
 from ... import choices
 from ...choices import Range
-from ...draws import Draws
 from ...rule import Fused, Unfusable, is_v2, rule
 from .geometry import Pair
 from .options import levels_of, per_channel, size_of

@@ -9,8 +9,8 @@ from torchvision.transforms import v2
 from ....kernels.parameters import Flags
 from ....ops.form import Form, Stage
 from ....ops.op import OpList
+from ....sampling.draws import Draws
 from ... import choices
-from ...draws import Draws
 from ...rule import Fused, Unfusable, flatten, fuse_step, rule
 
 

@@ -11,8 +11,8 @@ from ....kernels import parameters as p
 from ....ops.form import Form, Stage
 from ....ops.geometry import Crop, Flip, Pad, Padding
 from ....ops.op import OpList, spelled
+from ....sampling.draws import Draws
 from ... import choices
-from ...draws import Draws
 from ...rule import Fused, Unfusable, is_v2, rule
 from .options import fill_of, padding_of, size_of, step_padding, whole_numbers
 

@@ -13,8 +13,8 @@ from ....kernels.parameters import ALIASED, Floats, Integers
 from ....ops.form import Form
 from ....ops.geometry import Crop, Resampling, Resize
 from ....ops.op import OpList, spelled
+from ....sampling.draws import Draws
 from ...choices import Range, resized_crop_boxes
-from ...draws import Draws
 from ...rule import Fused, Headroom, Unfusable, is_v2, named_rule, rule
 from .conversion import normalize, to_float
 from .geometry import Pair, centre_cropping

@@ -14,9 +14,9 @@ from ....ops.effects import WARPS, Effect
 from ....ops.form import Form
 from ....ops.library import LibraryCall
 from ....ops.op import OpList
+from ....sampling.draws import Draws
 from ... import choices, matrices
 from ...choices import Range
-from ...draws import Draws
 from ...rule import Fused, Unfusable, rule
 from .options import fill_of, interpolation_of, levels_of, mask_fill_of
 
