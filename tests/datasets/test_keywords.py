@@ -120,6 +120,7 @@ PARTICULAR = {
     ("Cifar100Augmented", "labels"): "coarse",
     ("Cifar100Augmented", "train"): False,
     ("CityscapesMultiScale", "labels"): "raw",
+    ("ImageFolder", "encoding"): "no such code page",  # Only a zip shows a real one.
     ("ListFileImages", "train"): True,
     **{(name, "exif"): name == "ImageFolder" for name in CLASSES},
 }

@@ -11,7 +11,7 @@ from torch.utils.data import ConcatDataset, Dataset, StackDataset, Subset, get_w
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ReproducibleSampler, fuse, make_loader
-from torchdata_vision.sampling.keys import draw_keys, peek_keys
+from torchdata_vision.sampling.keys import draw_keys, keys_of, peek_key_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "error:Steps")
 NOISE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
@@ -109,7 +109,7 @@ def test_a_step_that_reads_a_data_set_repeats_too():
 def test_peeking_at_keys_consumes_nothing():
     first, second = ReproducibleSampler(range(2), seed=0)
     for indices in [4, 4, 5], [first, second, first], [first, 3, first, 3]:
-        assert peek_keys(indices).tolist() == [draw_keys([index])[0].item() for index in indices]
+        assert keys_of(peek_key_parts(indices, 0)).tolist() == [draw_keys([index])[0].item() for index in indices]
 
 
 def test_fuse_within_a_step_gives_the_same_pixels_on_every_rank(monkeypatch):

@@ -18,7 +18,7 @@ from ..pipeline.ahead import Ahead
 from ..pipeline.explanation import Explanation, explain
 from ..pipeline.pipeline import Fault, Pipeline, Settings, Transform, positions
 from ..sampling import requests
-from ..sampling.keys import current_rank
+from ..sampling.ranks import current_rank
 from ..sampling.requests import with_keys
 from ..sources import labels, urls
 from ..sources.table import Table, state_to_pickle

@@ -1,5 +1,6 @@
 """A stand-in for torchvision's ImageFolder."""
 
+import codecs
 import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -118,6 +119,12 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         **options: Unpack[FileOptions],
     ) -> None:
         check_options(self, options)
+        try:
+            codecs.lookup(encoding or "utf-8")
+        except LookupError as error:
+            raise ValueError(
+                f"encoding is {encoding!r}. Pass the code page of a zip's names, such as 'gbk'."
+            ) from error
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.loader, self.extensions = loader, None if is_valid_file else folder.IMG_EXTENSIONS
         store = Store(options.get("storage_options"), encoding)

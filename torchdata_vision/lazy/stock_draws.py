@@ -1,5 +1,6 @@
-"""The two steps that nearly every recipe has, with torchvision's very draws in half of its time."""
+"""The few steps that nearly every recipe has, with torchvision's very draws in half of its time."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,8 @@ import PIL.Image
 import torch
 import torchvision
 from torch.overrides import TorchFunctionMode
-from torchvision.transforms import v2
+from torchvision import transforms as v1
+from torchvision.transforms import functional, v2
 
 from .._compat import step_settings
 from .._compat.assumptions import assumption
@@ -18,11 +20,19 @@ from ..planning.choices import TRIES
 _FILTERS = {"nearest": 0, "bilinear": 2, "bicubic": 3}
 
 
+@functools.lru_cache(64, typed=True)
+def _logarithms(default_dtype: torch.dtype, *ratio: float) -> Any:
+    return torch.tensor(ratio).log().tolist()
+
+
 def _resized_crop(step: Any, image: PIL.Image.Image) -> Any:
     resample = _FILTERS.get(getattr(step.interpolation, "value", step.interpolation))
     if resample is None or len(step.size) != 2 or step.antialias is False:
         return step(image)
-    (width, height), number, log_ratio = image.size, torch.empty(1), step_settings.log_ratio(step)
+    (width, height), number = image.size, torch.empty(1)
+    log_ratio = (
+        step_settings.log_ratio(step) if isinstance(step, v2.Transform) else _logarithms(number.dtype, *step.ratio)
+    )
     for _ in range(TRIES):
         area = height * width * number.uniform_(*step.scale).item()
         ratio = number.uniform_(*log_ratio).exp_().item()
@@ -37,6 +47,17 @@ def _resized_crop(step: Any, image: PIL.Image.Image) -> Any:
     return image.crop((left, top, left + wide, top + high)).resize((step.size[1], step.size[0]), resample)
 
 
+def _v1_crop(step: Any, image: PIL.Image.Image) -> Any:
+    if step.pad_if_needed:
+        return step(image)
+    padded = image if step.padding is None else functional.pad(image, step.padding, step.fill, step.padding_mode)
+    (high, wide), (width, height) = step.size, padded.size
+    if high > height or wide > width or (high, wide) == (height, width):
+        return step(image)
+    top, left = torch.randint(height - high + 1, ()).item(), torch.randint(width - wide + 1, ()).item()
+    return padded.crop((left, top, left + wide, top + high))
+
+
 def _flip(step: Any, image: PIL.Image.Image) -> Any:
     if step.p != 0.5:  # torch rounds any other to the type of its draw before it compares them.
         return step(image)
@@ -46,6 +67,9 @@ def _flip(step: Any, image: PIL.Image.Image) -> Any:
 QUICK: dict[type, Callable[[Any, PIL.Image.Image], Any]] = {
     v2.RandomResizedCrop: _resized_crop,
     v2.RandomHorizontalFlip: _flip,
+    v1.RandomResizedCrop: _resized_crop,
+    v1.RandomHorizontalFlip: _flip,
+    v1.RandomCrop: _v1_crop,
 }
 
 
@@ -61,11 +85,13 @@ class _DrawingApart(TorchFunctionMode):
         return func(*args, **(kwargs or {}), **({"generator": self.generator} if draws else {}))
 
 
-@assumption(f"torchvision {torchvision.__version__}", "the quick form of RandomResizedCrop and RandomHorizontalFlip")
+@assumption(f"torchvision {torchvision.__version__}", "the quick form of RandomResizedCrop and its kin")
 def are_torchvisions() -> bool:
     """They give the installed steps' pictures, and leave the generator where those do."""
     image = PIL.Image.fromarray((np.arange(17 * 29).reshape(17, 29) ** 2 % 251).astype(np.uint8))
-    steps = [v2.RandomResizedCrop((5, 7)), v2.RandomHorizontalFlip()] * 4 + [v2.RandomResizedCrop(5, scale=(2, 3))]
+    steps = [v1.RandomCrop((9, 11), 2)]
+    for kind in v1, v2:
+        steps += [kind.RandomResizedCrop((5, 7)), kind.RandomHorizontalFlip()] * 3 + [kind.RandomResizedCrop(5, (2, 3))]
     results = []
     for quick in False, True:
         with _DrawingApart() as apart:

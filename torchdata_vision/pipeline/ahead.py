@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import UnreadableError
 from ..memory.collation import Sample
 from ..ops.op import UnfitError
-from ..sampling.keys import draw_keys, own_rank, peek_keys
+from ..sampling.keys import draw_key_parts, keys_of, own_rank, peek_key_parts
 from ..sampling.requests import are_whole
 from ..sampling.seeding import Seeder
 from .batch import Batch
@@ -41,22 +41,25 @@ class Ahead:
 
     def _make(self, pipeline: Pipeline, asked: Sequence[Any]) -> dict[tuple[Any, ...], Any]:
         try:
-            indices, keys = positions(asked, len(pipeline.table)), peek_keys(asked, self._rank)
+            indices, parts = positions(asked, len(pipeline.table)), peek_key_parts(asked, self._rank)
             identities, batch, threads = pipeline.identities(indices), Batch(len(indices)), pipeline.settings.threads
-            run = Run(pipeline.plan, batch, keys, Seeder(False), lambda slot, _: batch.put(slot, None), threads)
+            run = Run(
+                pipeline.plan, batch, keys_of(parts), Seeder(False), lambda slot, _: batch.put(slot, None), threads
+            )
             pipeline.feed(run, np.arange(len(indices)), indices)
         except (IndexError, UnfitError, UnreadableError):  # Raised when that sample's turn comes, if it does.
             return {}
-        return {(pipeline.plan, *guess): value for *guess, value in zip(keys.tolist(), identities, batch.values())}
+        return {(pipeline.plan, *guess): value for *guess, value in zip(parts, identities, batch.values())}
 
     def fetch(self, pipeline: Pipeline, asked: Any) -> Any:
         """One sample, as `Pipeline.fetch` would give it."""
-        index, (key, seeded) = positions([asked], len(pipeline.table)), draw_keys([asked], self._rank)
-        value = None
-        if self._ready:
-            value = self._ready.pop((pipeline.plan, key.item(), pipeline.identities(index)[0]), None)
+        index, (parts, seeded) = positions([asked], len(pipeline.table)), draw_key_parts(asked, self._rank)
+        value = self._ready.pop((pipeline.plan, parts, pipeline.identities(index)[0]), None) if self._ready else None
         if value is None:
-            return pipeline.serve(index, key, seeded)[0]
+            return pipeline.serve(index, keys_of([parts]), seeded)[0]
+        if pipeline.table.masks is not None:
+            return Sample(value)
+        if pipeline.target_transform is None:
+            return Sample((value, *pipeline.table.labels_at(index)))
         with Seeder(seeded) as seeder:
-            targets = pipeline.targets(index, key, seeder)
-        return Sample(value if targets is None else (value, *targets))
+            return Sample((value, *(pipeline.targets(index, keys_of([parts]), seeder) or ())))

@@ -11,8 +11,6 @@ from . import generators
 from .draws import Keys, derive
 from .ranks import current_rank, launcher_number
 
-__all__ = ["InnerIndex", "KeyedIndex", "current_rank", "draw_keys", "own_rank", "peek_keys", "stream_of"]
-
 
 class KeyedIndex(int):
     """An index that carries its (seed, epoch) to the dataset: workers hear of nothing else."""
@@ -80,33 +78,57 @@ def own_rank(parent_rank: int | None = None) -> int:
 def draw_keys(indices: Sequence[Any], rank: int | None = None) -> tuple[Keys, bool]:
     """A key for each sample, and whether steps that run as written must be seeded from it.
 
-    They must where the sampler fixes the key, and on ranks whose generators may be copies of rank 0's.
+    They must where the sampler fixes the key, and on ranks whose generators may be copies of rank 0's. Otherwise each
+    key takes one draw from torch's global generator.
     """
-    return _keys(indices, rank, None)
-
-
-def peek_keys(indices: Sequence[Any], rank: int | None = None) -> Keys:
-    """The keys that `draw_keys` would give for these indices, one after the other. Nothing is consumed."""
-    streams = [(index.outermost, index.outermost.stream) for index in indices if isinstance(index, KeyedIndex)]
-    generator = torch.default_generator.clone_state()
-    groups = [indices] if len(streams) in (0, len(indices)) else [[index] for index in indices]
-    keys = np.concatenate([_keys(group, rank, generator)[0] for group in groups])
-    for index, stream in streams:
-        index.stream = stream
-    return keys
-
-
-def _keys(indices: Sequence[Any], rank: int | None, generator: torch.Generator | None) -> tuple[Keys, bool]:
     keyed = [index.outermost for index in indices if isinstance(index, KeyedIndex)]
     if len(keyed) == len(indices):
         streams = np.array([index.next_stream() for index in keyed], np.uint64)
         return derive(streams, np.array(keyed, np.uint64)), True
-    if len(indices) == 1:
+    counter = _rank_counter(rank)
+    return derive(_random_bits(len(indices), None), counter), counter != 0
+
+
+def _random_bits(count: int, generator: torch.Generator | None) -> Keys:
+    if count == 1:
         bits, tensor = _one.bits, _one.tensor
     else:
-        bits = np.empty(len(indices), np.uint64)
+        bits = np.empty(count, np.uint64)
         tensor = torch.from_numpy(bits.view(np.int64))
     tensor.random_(-(2**63), None, generator=generator)
-    # A generator that was seeded from a sample's key already differs between ranks exactly where it should.
-    rank = 0 if generators.are_borrowed() else own_rank() if rank is None else rank
-    return derive(bits, rank << 48), rank != 0
+    return bits
+
+
+def _rank_counter(rank: int | None) -> int:
+    """A generator that was seeded from a sample's key already differs between ranks exactly where it should."""
+    return (0 if generators.are_borrowed() else own_rank() if rank is None else rank) << 48
+
+
+# The two numbers that `derive` mixes into a sample's key. Comparing them is cheaper than mixing them.
+KeyParts = tuple[int, int]
+
+
+def draw_key_parts(index: Any, rank: int) -> tuple[KeyParts, bool]:
+    """`draw_keys` for one index, before the mixing."""
+    if isinstance(index, KeyedIndex):
+        return (index.outermost.next_stream(), int(index.outermost)), True
+    counter = _rank_counter(rank)
+    return (_random_bits(1, None).item(), counter), counter != 0
+
+
+def peek_key_parts(indices: Sequence[Any], rank: int) -> list[KeyParts]:
+    """What `draw_key_parts` would give for these indices, one after the other. Nothing is consumed."""
+    keyed = [index.outermost for index in indices if isinstance(index, KeyedIndex)]
+    bits = iter(_random_bits(len(indices) - len(keyed), torch.default_generator.clone_state()).tolist())
+    streams, counter = [index.stream for index in keyed], _rank_counter(rank)
+    parts = [
+        draw_key_parts(each, rank)[0] if isinstance(each, KeyedIndex) else (next(bits), counter) for each in indices
+    ]
+    for index, stream in zip(keyed, streams):
+        index.stream = stream
+    return parts
+
+
+def keys_of(parts: Sequence[KeyParts]) -> Keys:
+    numbers, counters = np.array(parts, np.uint64).T
+    return derive(numbers, counters.copy())
