@@ -61,6 +61,17 @@ def test_a_loader_made_anew_goes_on_with_the_next_epoch(build):
     assert [flat(resumed), flat(build())] == [order(7), order(8)]
 
 
+def test_loaders_made_together_keep_in_step():
+    class Local(list):
+        pass
+
+    flat(make_loader(Local(DATA), 4, num_workers=0))
+    for epoch in range(2):
+        first, second = (make_loader(DATA, 4, num_workers=0) for _ in range(2))
+        assert flat(first) == flat(second) == order(epoch)
+    assert list(pickle.loads(pickle.dumps(second.sampler))) == order(2)
+
+
 def test_a_loader_with_a_seed_always_begins_at_the_first_epoch():
     flat(make_loader(DATA, 4, num_workers=0))
     assert [flat(make_loader(DATA, 4, seed=0, num_workers=0)) for _ in range(2)] == [order(0)] * 2

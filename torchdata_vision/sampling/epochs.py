@@ -51,6 +51,8 @@ class EpochCounter:
         self.latest: Pass | None = None
         self.ever_chosen = False
         self.read_ahead = 0
+        # As they are now, so that samplers made side by side serve the same epochs, as zip(images, depths) needs.
+        self._earlier_passes = dict(latest_passes)
 
     def choose(self, epoch: int, start: int | None = None) -> None:
         """Choose the next pass. Without ``start``, one that is pending for the same epoch is kept."""
@@ -66,7 +68,7 @@ class EpochCounter:
         """The pass that would begin now."""
         if self.chosen:
             return Pass(self.chosen)
-        previous = self.latest or latest_passes.get(series)
+        previous = self.latest or self._earlier_passes.get(series)
         return previous.successor() if previous else Pass(Position(0))
 
     def begin(self, series: Series) -> Pass:

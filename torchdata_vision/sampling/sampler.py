@@ -27,7 +27,8 @@ class ReproducibleSampler(DistributedSampler[int]):
 
     Args:
         seed: The same on every rank. By default what Lightning's ``seed_everything`` got, or else 0. A sampler with
-            a seed begins at epoch 0. One without goes on after the latest like it, so a loader may be made anew.
+            a seed begins at epoch 0. One without goes on after the latest like it that ran before it was made, so a
+            loader may be made anew.
         pad: Repeat a few samples so that every rank gets equally many, as training needs. With False, each sample is
             served exactly once across the ranks.
         rank, num_replicas: By default those of the process group at the time of use, or one rank if there is none.
@@ -158,7 +159,8 @@ class ReproducibleSampler(DistributedSampler[int]):
         """What a sampler without ``seed=`` shares with one that is made anew, even over a data set made anew."""
         if self._seed_given:
             return None
-        return type(self.dataset), len(self.dataset), self.seed, self.shuffle, self._place()
+        kind = repr(type(self.dataset))  # Later samplers are pickled with it, and a local class can't be.
+        return kind, len(self.dataset), self.seed, self.shuffle, self._place()
 
     def _check_seed(self) -> None:
         divided = self._prepared or self.num_replicas > 1
