@@ -298,3 +298,35 @@ def test_check_writes_a_json_array_without_its_bad_rows():
     Path("dataset.json").write_text(json.dumps({"labels": [["x.jpg", 0.5], ["gone.jpg", 1], ["y.jpg", 2]], "v": 1}))
     assert "row 2" in run("check dataset.json --write-list clean.json", 1).output
     assert json.loads(Path("clean.json").read_text()) == {"labels": [["x.jpg", 0.5], ["y.jpg", 2]], "v": 1}
+
+
+@pytest.mark.parametrize("header", ["scan,diagnosis", "图片,类别"])
+def test_any_words_above_numbered_files_are_a_header(header):
+    for name in "a1.jpg", "a2.jpg":
+        Image.new("RGB", (8, 8)).save(name)
+    assert read(f"{header}\na1.jpg,cat\na2.jpg,dog\n").classes == ["cat", "dog"]
+    with pytest.raises(ValueError, match="names no image"):
+        read("a0,bird\na1.jpg,cat\na2.jpg,dog\n")
+
+
+@pytest.mark.parametrize("header", ["matte_image,image", "OutputMask,InputImage", "gtFine,leftImg8bit"])
+def test_a_header_says_which_column_is_the_mask(header):
+    assert read(f"{header}\ngt/x.png,img/x.jpg\n", ListFileSegmentation).paths[0].endswith("x.jpg")
+
+
+@pytest.mark.parametrize("options", [{}, {"classes": ["c", "b", "a"]}], ids=["edited", "classes"])
+def test_lists_that_are_opened_again_are_not_held_to_their_old_classes(options):
+    def classes(text, **options):
+        for name in "train.csv", "val.csv":
+            Path(name).write_text(text)
+        return [ListFileImages(name, **options).classes for name in ("train.csv", "val.csv")]
+
+    classes("x.jpg,b\ny.jpg,c\n")
+    assert classes("x.jpg,b\ny.jpg,c\nz.jpg,a\n", **options) == [options.get("classes", ["a", "b", "c"])] * 2
+
+
+def test_lists_are_not_compared_across_label_columns():
+    for name in "train.csv", "val.csv":
+        Path(name).write_text("file,hat,coat\nx.jpg,no,no\ny.jpg,yes,yes\nz.jpg,no,maybe\n")
+    assert ListFileImages("train.csv", label_column="hat").classes == ["no", "yes"]
+    assert ListFileImages("val.csv", label_column="coat").classes == ["maybe", "no", "yes"]

@@ -18,6 +18,7 @@ _MASK_NAME = re.compile(
 # Single words of a longer name, such as "fpath_img" or "segm_file".
 _MASK_WORD = re.compile(r"(mask|label|ann|anno|annotation|seg|segm|segmentation|gt|truth|target)s?")
 _IMAGE_WORD = re.compile(r"(image|img|photo|picture|rgb|input)s?(file)?(name|path|id)?")
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _NOTE_NAME = re.compile(r"(note|remark|comment)s?")
 _TAGS_NAME = re.compile(r"tags?")
 _UNNAMED = re.compile(r"|unnamed0")
@@ -67,11 +68,8 @@ class Layout:
 
     def _worded(self, pattern: re.Pattern[str], columns: list[int]) -> list[int]:
         """Those of the columns whose name has a word that matches."""
-        return [
-            at
-            for at in columns
-            if self.header and any(map(pattern.fullmatch, re.split(r"[\W_]+", self.header[at].casefold())))
-        ]
+        words = {at: _BETWEEN_WORDS.split(self.header[at]) for at in columns if self.header}
+        return [at for at in words if any(pattern.fullmatch(word.casefold()) for word in words[at])]
 
     def title(self, column: int) -> Column:
         return (self.header and self.header[column]) or column
@@ -175,7 +173,7 @@ class Layout:
         columns = self._image_columns() or [0]
         masks = self._named(_MASK_NAME, columns) or self._worded(_MASK_WORD, columns)
         images = [at for at in columns if at not in masks]
-        pictures = self._worded(_IMAGE_WORD, images)
+        pictures = self._named(_IMAGE_WORD, images) or self._worded(_IMAGE_WORD, images)
         if len(masks) == 1 and len(images) > 1:
             images = self._named(PATH_NAME, images) or pictures or images
         elif not masks:

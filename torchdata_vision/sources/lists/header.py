@@ -25,6 +25,10 @@ def _has_known_name(cells: list[str]) -> bool:
     return any(known.fullmatch(plain(cell)) for cell in cells for known in (PATH_NAME, LABEL_NAME))
 
 
+def _is_numbered(path: str) -> bool:
+    return has_extension(path) and re.search(r"\d", path) is not None
+
+
 class LeadingRows:
     """The first rows of a list. ``names`` are columns that the user asked for, and so mark the header."""
 
@@ -115,6 +119,10 @@ class LeadingRows:
         if filled == list(map(str, range(len(filled)))) or (len(cells) == 1 and cells[0].isdigit()):
             return True  # pandas' own names, or the count of the rows.
         if sum(map(self._text.names_image, first)) > 1:  # Data would need a mistake in each of its paths.
+            return True
+        # A word that lacks both the extension and the digits of every path below it is more than one slip away.
+        paths = (self._rows[each][1][column : column + 1] for each in self._images)
+        if not re.search(r"\d", cells[column]) and all(_is_numbered(path) for each in paths for path in each):
             return True
         above_numbers = (cells[each] for each in numeric if cells[each].lower() not in ("", *NO_NUMBER))
         return not all(map(NUMBER.fullmatch, above_numbers)) or bool(_PATH_WORD.search(plain(cells[column])))

@@ -97,7 +97,8 @@ def read_image_list(
     text = ListText(file, root, suffix, encoding, store)
     rows = _read_rows(text, *options, number, check_root=True)
     if rows.classes is not None:
-        remember(ClassOrder(file, text.root, list(rows.classes), given=classes is not None))
+        column = None if label_column is None else str(label_column)
+        remember(ClassOrder(file, text.root, list(rows.classes), classes is not None, column))
     for message in text.warnings:
         warnings.warn(message, stacklevel=3)  # The caller of the dataset's constructor.
     return rows

@@ -21,6 +21,7 @@ class ClassOrder(NamedTuple):
     root: str
     names: list[str]
     given: bool  # By the user.
+    label_column: str | None = None  # The user's choice, if any.
 
 
 _opened: dict[str, ClassOrder] = {}  # By file: the lists with class names that this process has read.
@@ -67,8 +68,12 @@ def check_against(order: ClassOrder, other: ClassOrder) -> None:
 def remember(order: ClassOrder) -> None:
     """Check a list against those from the same folder or root that this process has read, and add it to them."""
     order = order._replace(file=absolute(without_query(order.file)))
+    # A list that comes back changed, as when a notebook's cell is run again, leaves the others out of date too.
+    is_changed = _opened.get(order.file, order) != order
     for other in list(_opened.values()):
-        is_near = other.root == order.root or os.path.dirname(other.file) == os.path.dirname(order.file)
-        if is_near and other.file != order.file:
-            check_against(order, other)
+        if other.root == order.root or os.path.dirname(other.file) == os.path.dirname(order.file):
+            if is_changed:
+                _opened.pop(other.file, None)
+            elif order.label_column == other.label_column or None in (order.label_column, other.label_column):
+                check_against(order, other)
     _opened[order.file] = order
