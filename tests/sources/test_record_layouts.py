@@ -62,6 +62,8 @@ def written(path, records):
         ("a.png=1 a.jpg=2 b.png=3", {"image": "jpg;png"}, [(2, -1), (3, -1)]),
         ("a.jpg=1 b.png=3", {"image": "jpg"}, [(1, -1), None]),
         ("a.png=1 a.label=7 a.txt=x b.png=2 b.label=-8", {}, [(1, 7), (2, -8)]),
+        ("a.png=1 a.label.txt=tern a.caption.txt=x", {}, [(1, "tern")]),
+        ("a.png=1 a.labels.json=7 a.meta.json=8", {}, [(1, 7)]),
         ("a.png=1 a.label=tern", {}, [(1, "tern")]),
         ("a.png=1 a.score=0.5", {"label": "score"}, [(1, 0.5)]),
         ("a.png=1 a.cls=7 b.png=2 b.class=8", {"label": "cls;class"}, [(1, 7), (2, 8)]),

@@ -11,6 +11,7 @@ _LABEL_NAMES = (
     re.compile(r"cls2|(label|class|target|category)(e?s)?([ _-]?(id|idx|index|name)s?)?", re.IGNORECASE),
     re.compile(r"txt|text|captions?|transcript", re.IGNORECASE),
 )
+_FORMAT = re.compile(r"\.(json|npy|txt)$")
 
 
 def field_error(name: str, problem: str, fields: Collection[str], remedy: str) -> UnreadableError:
@@ -23,7 +24,9 @@ def label_remedy(candidates: Sequence[str]) -> str:
 
 
 def _matches(pattern: re.Pattern[str], field: str) -> bool:
-    return pattern.fullmatch(field.rpartition(".")[2]) is not None  # In a shard, "output.cls" is a class too.
+    """In a shard, the name may follow another, as in "output.cls", or precede a format, as in "labels.json"."""
+    field = field.removesuffix(".gz")
+    return any(pattern.fullmatch(name.rpartition(".")[2]) for name in (field, _FORMAT.sub("", field)))
 
 
 def is_label_name(field: str) -> bool:

@@ -49,7 +49,7 @@ def _split_off_name(pattern: str, remote: Remote) -> tuple[str, str]:
     """The longest start that exists as it is spelled, such as a working folder called "run[1]", and the rest."""
     if is_url(pattern):  # Only these could be misread, and asking about the others would cost requests.
         ends = [
-            found.end() for found in re.finditer(r"[[{][^/*]*(?=/|$)", pattern) if "*" not in pattern[: found.end()]
+            found.end() for found in re.finditer(r"[{[][^/*]*(?=/|$)", pattern) if "*" not in pattern[: found.end()]
         ]
         existing = [end for end in ends if remote.exists(pattern[:end])]
     else:

@@ -27,16 +27,15 @@ def _members(blob: Blob, labels: Sequence[str] | None) -> Iterator[Member]:
     """Labels are read as they pass, so that a remote shard is fetched once."""
     file = BlobFile(blob, LARGEST_VALUE)
     asked = {part for label in labels or () for each in _alternatives(label) for part in each.split(".")}
-    wanted: dict[str, bool] = {}  # By extension.
+    wanted: dict[str, bool] = {}  # By all that follows the first dot.
     for name, span in tar_members(blob, file):
         if name.endswith("/") or "/._" in f"/{name}" or name.startswith("__MACOSX/"):  # macOS adds the last two.
             continue
-        if (extension := name.rpartition(".")[2].lower()) not in wanted:
-            wanted[extension] = is_plain(extension) and (
-                is_label_name(extension) if labels is None else extension in asked
-            )
+        if (field := name.rpartition("/")[2].partition(".")[2].lower()) not in wanted:
+            is_label = is_label_name(field) if labels is None else field.rpartition(".")[2] in asked
+            wanted[field] = is_label and is_plain(field)
         content = b""
-        if wanted[extension] and span.size > 0:
+        if wanted[field] and span.size > 0:
             file.seek(span.end - span.size)
             content = file.read(span.size)
         yield Member(name, span, content)
