@@ -19,6 +19,7 @@ from torchvision.transforms import v2
 from torchdata_vision import ImageFiles, ImageRecords, ListFileImages
 from torchdata_vision.errors import MachineError
 from torchdata_vision.sources.stores import remote
+from torchdata_vision.sources.stores.replies import Version
 
 pytest.importorskip("aiohttp")
 
@@ -251,3 +252,16 @@ def test_the_hubs_api_is_not_asked_for_each_row_group(serve, monkeypatch):
     server.requests.clear()
     assert levels(dataset, "fork") == levels(dataset) == list(range(6))
     assert server.requests and not [path for _, path in server.requests if path.startswith("/api/")]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "differ"),
+    [
+        ('W/"a"', '"a"', False),
+        ('W/"a"', '"b"', True),
+        ('"a"', "Sun, 09 Sep 2001 01:46:40 GMT", False),
+        ("Sun, 09 Sep 2001 01:46:41 GMT", "Sun, 09 Sep 2001 01:46:40 GMT", True),
+    ],
+)
+def test_only_validators_of_one_kind_show_a_change(first, second, differ):
+    assert Version(9, first).contradicts(Version(9, second)) == differ

@@ -31,8 +31,12 @@ class Version(NamedTuple):
         return f"{self.size} {self.validator}" if self.validator else ""
 
     def contradicts(self, other: "Version") -> bool:
-        """Whether they differ in a field that both have."""
-        return any(ours != theirs and not {ours, theirs} & {None, ""} for ours, theirs in zip(self, other))
+        """Whether they differ in a field that both have. A date says nothing against an ETag."""
+        if self.size != other.size and None not in (self.size, other.size):
+            return True
+        # RFC 9110's weak comparison: a proxy may weaken the ETag of a whole file, and not that of a range.
+        ours, theirs = self.validator.removeprefix("W/"), other.validator.removeprefix("W/")
+        return ours != theirs and "" not in (ours, theirs) and bool(seconds_of(ours)) == bool(seconds_of(theirs))
 
 
 class RefusedError(MachineError):
