@@ -189,11 +189,14 @@ def test_no_sample_is_replaced_for_a_fault_of_the_machine(tmp_path, code):
         ImageFolder(fake_photos(tmp_path), loader=loader, on_error="replace")[0]
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "WEBP"])
-def test_a_mask_in_a_lossy_format_needs_a_label_map(tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("JPEG", {}), ("WEBP", {}), ("WEBP", {"icc_profile": bytes(200)}), ("TIFF", {"compression": "jpeg"})],
+)
+def test_a_mask_in_a_lossy_format_needs_a_label_map(tmp_path, kind, options):
     Image.new("RGB", (16, 16)).save(tmp_path / "a.png")
     ids = np.tri(16, dtype=np.uint8)
-    Image.fromarray(ids * 255).save(tmp_path / "b.png", kind)
+    Image.fromarray(ids * 255).save(tmp_path / "b.png", kind, **options)
     (tmp_path / "pairs.txt").write_text("a.png b.png\n")
     with pytest.raises(ValueError, match=r"b\.png is a mask in a lossy format.*PNG.*label_map"):
         ListFileSegmentation(tmp_path / "pairs.txt")[0]

@@ -79,12 +79,20 @@ class MaskFile(PictureFile):
         super().__init__(path, data, exif)
         self._label_map = label_map
         self.depth = 1 if self.stored_mode in ("L", "P") and (label_map is None or label_map.narrow) else 4
-        if label_map is None and (self.format in ("JPEG", "MPO") or (self.format == "WEBP" and b"VP8 " in data[:64])):
+        if label_map is None and self._is_lossy():
             raise UnreadableError.of(
                 path,
                 "is a mask in a lossy format, which invents ids along its edges. Save the masks as PNG, or give each "
                 "level its id with label_map=, such as [0] * 128 + [1] * 128 for black and white.",
             )
+
+    def _is_lossy(self) -> bool:
+        if self.format == "WEBP":  # A colour profile or an alpha channel may come before the pixels' chunk.
+            return b"VP8L" not in self.data.partition(b"VP8 ")[0]
+        if self.format == "TIFF":
+            with self._open() as image:
+                return image.info.get("compression") in ("jpeg", "tiff_jpeg")
+        return self.format in ("JPEG", "MPO")
 
     @property
     def revision(self) -> int:
