@@ -261,3 +261,11 @@ def test_cityscapes_list_files(streets):
     torch.testing.assert_close(list(CityscapesMultiScale(streets, "val", list_file="val.list")), [whole[2]])
     alone = CityscapesMultiScale(streets, "test", list_file=streets.parent / "infer.list")
     torch.testing.assert_close(list(alone), [(whole[2][0], -1)])
+
+
+@pytest.mark.skipif(".avif" not in Image.registered_extensions(), reason="Pillow lacks AVIF")
+def test_an_avif_mask_needs_a_label_map(pairs):
+    with pytest.raises(ValueError, match=r"lossy format.*label_map=range"):
+        ListFileSegmentation(pairs(IDS, suffix="avif"))[0]
+    dataset = ListFileSegmentation(pairs(IDS, suffix="avif", quality=100), label_map=range(256))
+    assert np.array_equal(dataset[0][1], IDS)

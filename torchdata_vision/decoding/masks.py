@@ -83,7 +83,9 @@ class MaskFile(PictureFile):
             raise UnreadableError.of(
                 path,
                 "is a mask in a lossy format, which invents ids along its edges. Save the masks as PNG, or give each "
-                "level its id with label_map=, such as [0] * 128 + [1] * 128 for black and white.",
+                "level its id with label_map=, such as [0] * 128 + [1] * 128 for black and white."
+                + " If this AVIF was saved without loss, pass label_map=range(256)."
+                * (self.format == "AVIF"),
             )
 
     def _is_lossy(self) -> bool:
@@ -92,7 +94,7 @@ class MaskFile(PictureFile):
         if self.format == "TIFF":
             with self._open() as image:
                 return image.info.get("compression") in ("jpeg", "tiff_jpeg")
-        return self.format in ("JPEG", "MPO")
+        return self.format in ("JPEG", "MPO", "AVIF")  # An AVIF's container doesn't say whether it is lossless.
 
     @property
     def revision(self) -> int:
