@@ -1,5 +1,6 @@
 """Checks for steps that would spoil a mask without any error."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torchvision import transforms as v1
@@ -48,7 +49,7 @@ def zero_padding_in(transform: Any) -> Any:
     def pads_with_zero(step: Any) -> bool:
         if moves_masks(step):
             pads = getattr(step, "border_mode", None) == _CONSTANT_BORDER and getattr(step, "pad_if_needed", True)
-            return pads and _is_zero(getattr(step, "fill_mask", 1))
+            return pads and not getattr(step, "crop_border", False) and _is_zero(getattr(step, "fill_mask", 1))
         if not isinstance(step, _FILLING) or getattr(step, "padding_mode", "constant") != "constant":
             return False
         if isinstance(step, v2.RandomCrop) and not (step.pad_if_needed or any(step.padding or ())):
@@ -57,7 +58,21 @@ def zero_padding_in(transform: Any) -> Any:
             return tv_tensors.Mask not in step.fill and _is_zero(step.fill.get("others"))
         return _is_zero(step.fill)
 
-    return next(filter(pads_with_zero, steps_in(transform)), None)
+    return next(filter(pads_with_zero, _steps_that_run(transform)), None)
+
+
+def _steps_that_run(transform: Any) -> Iterator[Any]:
+    """Yield `steps_in` a transform, less those that have ``p=0`` or lie only within one that has."""
+    steps = list(steps_in(transform))
+    if any(type(step).__name__ == "OneOrOther" for step in steps):  # It runs one of its two whatever any p is.
+        yield from steps
+        return
+    idle = [step for step in steps if isinstance(chance := getattr(step, "p", None), int | float) and chance == 0]
+    skipped = {id(inner) for inner in steps_in(idle)}
+    for step in steps:  # One object may be listed both in an idle step and in one that runs.
+        if id(step) not in skipped and isinstance(held := getattr(step, "transforms", None), list | tuple):
+            skipped -= {id(inner) for inner in held} - set(map(id, idle))
+    yield from (step for step in steps if id(step) not in skipped)
 
 
 def _is_zero(fill: Any) -> bool:
