@@ -281,3 +281,17 @@ def test_cityscapes_accepts_steps_that_never_pad(tmp_path):
     for step in albumentations.Compose([albumentations.Rotate()]), v2.Compose([v2.RandomApply([pad], p=0), pad]):
         with pytest.raises(ValueError, match="pads the mask with 0"):
             dataset.with_transform(step)
+
+
+def test_cityscapes_refuses_a_centre_crop_that_pads(tmp_path):
+    dataset, state = CityscapesMultiScale(fake_cityscapes(tmp_path)), torch.get_rng_state()
+    for steps in (
+        [v2.CenterCrop(65)],
+        [v2.Resize(32), v2.ToImage(), v2.CenterCrop(40)],
+        [v2.RandomResize(20, 60), v2.CenterCrop(50)],
+    ):
+        with pytest.raises(ValueError, match=r"larger than the picture.*road"):
+            dataset.with_transform(v2.Compose(steps))
+    assert torch.equal(state, torch.get_rng_state())
+    for steps in [v2.CenterCrop((64, 128))], [v2.Resize(80), v2.CenterCrop(80)], [v2.Pad(8, 255), v2.CenterCrop(80)]:
+        assert dataset.with_transform(v2.Compose(steps))[0][1].shape == steps[-1].size

@@ -1,13 +1,17 @@
 """Cityscapes, by Cordts and others, with labels at several strides as ICNet needs them."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any, Literal, Unpack
 
 from torchvision.datasets import Cityscapes
 
 from .. import presets
-from ..decoding.masks import LabelMap, MaskRule
+from ..decoding.masks import LabelMap, MaskFile, MaskRule
+from ..errors import UnreadableError
 from ..pipeline.pipeline import Transform
+from ..reading.surveys import spread
 from ..sources.files import Files
 from ..sources.lists.reader import read_mask_list
 from ..sources.paths import PackedPaths, PathLike
@@ -16,9 +20,10 @@ from ..sources.stores.store import Store
 from ..sources.urls import is_url
 from .base import DEFAULT, Default
 from .options import FileOptions, check_choice, check_options
-from .paired_steps import zero_padding_in
+from .paired_steps import oversized_crop_in, zero_padding_in
 from .segmentation import MaskedFiles
 
+_MASKS_MEASURED = 4
 _FROM_IDS = LabelMap(cityscapes.TRAIN_IDS, "A labelIds file holds 0 to 33. Fetch it again.")
 _FROM_TRAIN_IDS = LabelMap(
     {train_id: train_id for train_id in cityscapes.TRAIN_IDS.values()},
@@ -108,11 +113,25 @@ class CityscapesMultiScale(MaskedFiles):
             self.palette = tuple(each.color for each in known)
 
     def _accept(self, transforms: Transform | None) -> None:
-        step = None if self._labels_chosen or self.targets is None else zero_padding_in(transforms)
-        if step is not None:
+        checks = not self._labels_chosen and self.targets is not None
+        if checks and (step := zero_padding_in(transforms)) is not None:
             raise ValueError(
                 f'{type(step).__name__} pads the mask with 0, which is the train id of "road". Pad with 255, which is '
                 'ignored: fill={tv_tensors.Mask: 255, "others": 0} in v2, or fill_mask=255 in Albumentations. For raw '
                 'ids, where 0 is "unlabeled", pass labels="raw". To pad with "road", pass labels="train".'
             )
+        if checks and (step := oversized_crop_in(transforms, self._mask_sizes())) is not None:
+            raise ValueError(
+                f'{step} is larger than the picture, so it pads the mask with 0, which is the train id of "road". '
+                'Crop less, or pad first with v2.Pad(..., fill={tv_tensors.Mask: 255, "others": 0}). To pad with '
+                '"road", pass labels="train".'
+            )
         super()._accept(transforms)
+
+    def _mask_sizes(self) -> Iterator[tuple[int, int]]:
+        """Yield the height and width of a few of the masks. In the official files, all are alike."""
+        if (masks := self._sample_table.masks) is not None:
+            for data in masks.read_many(spread(len(masks))[:_MASKS_MEASURED]):
+                with contextlib.suppress(UnreadableError):  # Reading the sample will say so.
+                    if isinstance(data, bytes):
+                        yield MaskFile("", data, False, _FROM_IDS).size

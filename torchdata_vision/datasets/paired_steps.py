@@ -1,8 +1,9 @@
 """Checks for steps that would spoil a mask without any error."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -23,6 +24,11 @@ _RANDOM_MOVES = tuple(
 )
 _FIXED_IN_ALBUMENTATIONS = "Resize", "SmallestMaxSize", "LongestMaxSize", "CenterCrop", "Crop", "PadIfNeeded", "Pad"
 _FILLING = tuple(getattr(v2, name) for name in (*_WARPS, "Pad", "RandomCrop", "RandomZoomOut"))
+_RESIZING = (
+    *(v2.Resize, v2.RandomResize, v2.RandomShortestSize, v2.ScaleJitter, v2.RandomResizedCrop),
+    *(v2.CenterCrop, v2.RandomCrop, v2.Pad, v2.RandomZoomOut, v2.RandomRotation),
+)
+_DRAWS = 8  # Of the random sizes that may reach a crop.
 _CONSTANT_BORDER = 0  # OpenCV's BORDER_CONSTANT.
 
 
@@ -59,6 +65,37 @@ def zero_padding_in(transform: Any) -> Any:
         return _is_zero(step.fill)
 
     return next(filter(pads_with_zero, _steps_that_run(transform)), None)
+
+
+def oversized_crop_in(transform: Any, sizes: Iterable[tuple[int, int]]) -> Any:
+    """The first ``v2.CenterCrop`` that would pad a mask of one of these (height, width), or None.
+
+    A blank mask goes through torchvision's steps that change its size. The user's own steps are never run, so the
+    search ends at the first. ``sizes`` is read only if there is such a crop.
+    """
+    steps = list(_steps_that_run(transform))
+    while steps and not isinstance(steps[-1], v2.CenterCrop):
+        steps.pop()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        for size in sorted(set(sizes)) * _DRAWS if steps else ():
+            mask = tv_tensors.Mask(torch.zeros(size, dtype=torch.uint8))
+            for step in steps:
+                if isinstance(step, v2.CenterCrop) and (step.size[0] > mask.shape[0] or step.size[1] > mask.shape[1]):
+                    return step
+                if type(step) in _RESIZING:
+                    mask = step(mask)
+                elif _hides_size(step):
+                    break
+    return None
+
+
+def _hides_size(step: Any) -> bool:
+    """Whether the size of a mask is unknown after this step, even with the steps in it followed in order."""
+    if isinstance(step, v2.RandomChoice | v2.RandomOrder):
+        return any(isinstance(inner, _RESIZING) or _hides_size(inner) for inner in list(steps_in(step))[1:])
+    is_known = type(step).__module__.startswith("torchvision.") and not isinstance(step, v2.Lambda)
+    return not is_known and len(list(steps_in(step))) == 1
 
 
 def _steps_that_run(transform: Any) -> Iterator[Any]:
