@@ -234,3 +234,10 @@ def test_patterns_are_joined_as_in_webdataset(tmp_path):
     source = f"{tmp_path}/b.tar::{tmp_path}/a-{{0..1}}.tar"
     theirs = [Image.open(io.BytesIO(each["png"])) for each in webdataset.WebDataset(source, shardshuffle=False)]
     assert [level for level, _ in served(source)] == [image.getpixel((0, 0))[0] for image in theirs] == [2, 0, 1]
+
+
+def test_a_picture_under_an_unknown_extension_is_not_dropped(tmp_path):
+    members = {"a.png": PICTURES[1], "b.img": PICTURES[2], "README.md": b"Birds", "c.png": PICTURES[3]}
+    path = write_tar(tmp_path / "a.tar", members.items())
+    assert served(path) == [(1, -1), (2, -1), (3, -1)]
+    assert served(path, image="png") == [(1, -1), None, (3, -1)]

@@ -1,12 +1,15 @@
 """WebDataset's shards: tars in which the members that share a key are one record."""
 
+import io
 import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import PIL.Image
 
 from ...errors import UnreadableError
+from ..extensions import has_extension
 from ..paths import PackedPaths
 from ..stores.blobs import Blob, BlobFile
 from ..stores.members import NOWHERE
@@ -51,6 +54,22 @@ def _picture_in(blob: Blob, key: str, record: Record, images: Sequence[str]) -> 
     return found[0] if found else None
 
 
+def _holds_picture(blob: Blob, member: Member) -> bool:
+    """Whether a member's bytes are in a format of pictures, whatever its name."""
+    if member.span.size <= 0:
+        return False
+    start = member.span.end - member.span.size
+    end = min(member.span.end, start + LARGEST_VALUE)
+    with blob.reading(start, end) as read:
+        data = read(start, end)
+    formats = [kind for extension, kind in PIL.Image.registered_extensions().items() if has_extension(extension)]
+    try:
+        PIL.Image.open(io.BytesIO(data), formats=formats).close()
+    except Exception as error:  # Any other error is from a picture that is damaged or too large.
+        return not isinstance(error, PIL.UnidentifiedImageError)
+    return True
+
+
 def _value(record: Record, label: str) -> Any:
     """A field's value, or None if it is missing or damaged. ``label`` may end in a key of the field's dict."""
     for each in label.split(";"):
@@ -93,7 +112,13 @@ def scan_shard(blob: Blob, choice: Choice) -> Shard:
     if any(pictures):
         # A record without its picture is a bad sample. Something unlike any record, such as a README, is none.
         known = {*others, *filter(None, pictures)}
-        kept = [at for at, (_, record) in enumerate(records) if known & record.keys() or any(map(is_picture, record))]
+        kept = []
+        for at, (_, record) in enumerate(records):
+            if known & record.keys() or any(map(is_picture, record)):
+                kept.append(at)
+            elif found := [field for field, member in record.items() if _holds_picture(blob, member)]:
+                kept.append(at)
+                pictures[at] = found[0] if len(record) == 1 and not images else None
         records, pictures = [records[at] for at in kept], [pictures[at] for at in kept]
     label = choice.labels
     if label is None:
