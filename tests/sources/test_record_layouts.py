@@ -72,6 +72,8 @@ def written(path, records):
         ('a.png=1 a.json={"Caption":null} b.png=2 b.json={"Caption":"b"}', {"label": "json.Caption"}, [None, (2, "b")]),
         ("a.png=1 a.cls=7 b.png=2 b.cls=8 b.txt=b", {"label": ["cls", "txt"]}, [None, (2, (8, "b"))]),
         ("a.png=1 a.id=7", {"label": []}, [(1, -1)]),
+        ("a.png=1 a.url.txt=x a.caption.txt=y", {}, [(1, "y")]),
+        ("a.png=1 a.url.txt=x", {"label": "url.txt"}, [(1, "x")]),
     ],
 )
 def test_shard_layouts(tmp_path, names, options, expected):
@@ -87,6 +89,7 @@ def test_shard_layouts(tmp_path, names, options, expected):
         ("images/a.png=1 labels/a.cls=7", {}, "no label called 'cls'"),
         ("a.input.png=1 a.output.png=2", {}, r"2 pictures called a.*image="),
         ("a.left.png=1 a.right.png=2 a.cls=7", {"image": "png"}, r"no pictures called 'png'.*left\.png"),
+        ("a.png=1 a.url.txt=x", {}, r"no field whose name says.*url\.txt"),
         ("a.png=1 a.pyd=x", {"label": "pyd"}, "pickle"),
         ("a.mp4=x a.cls=7", {}, r"has no pictures.*'mp4'"),
     ],

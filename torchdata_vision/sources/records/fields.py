@@ -55,6 +55,8 @@ def find_label(name: str, fields: Sequence[str], candidates: Sequence[str], decl
         UnreadableError: There are ``fields``, and not exactly one says that it is the label.
     """
     plain, others, captions = ([field for field in candidates if _matches(each, field)] for each in _LABEL_NAMES)
+    # In "url.txt", "txt" is only the format, and the name before it must say "caption".
+    captions = [field for field in captions if is_label_name(field.removesuffix(".gz").removesuffix(".txt"))]
     named = plain or others
     found = [field for field in named if field in declared] or [*(plain if declared else named), *declared] or captions
     if len(found) > 1:
