@@ -72,6 +72,9 @@ def written(path, records):
         ('a.png=1 a.json={"Caption":null} b.png=2 b.json={"Caption":"b"}', {"label": "json.Caption"}, [None, (2, "b")]),
         ("a.png=1 a.cls=7 b.png=2 b.cls=8 b.txt=b", {"label": ["cls", "txt"]}, [None, (2, (8, "b"))]),
         ("a.png=1 a.id=7", {"label": []}, [(1, -1)]),
+        ("a.png=1 a.label=007 b.png=2 b.label=123", {}, [(1, "007"), (2, "123")]),
+        ("a.png=1 a.label=7 b.png=2 b.label=tern", {}, [(1, "7"), (2, "tern")]),
+        ("a.png=1 a.cls=007", {}, [(1, 7)]),
         ("a.png=1 a.url.txt=x a.caption.txt=y", {}, [(1, "y")]),
         ("a.png=1 a.url.txt=x", {"label": "url.txt"}, [(1, "x")]),
     ],
@@ -244,3 +247,8 @@ def test_a_picture_under_an_unknown_extension_is_not_dropped(tmp_path):
     path = write_tar(tmp_path / "a.tar", members.items())
     assert served(path) == [(1, -1), (2, -1), (3, -1)]
     assert served(path, image="png") == [(1, -1), None, (3, -1)]
+
+
+def test_a_label_is_text_in_every_shard_or_in_none(tmp_path):
+    shards = [shard(tmp_path / f"{at}.tar", f"a.png=1 a.label={text}") for at, text in enumerate(["1.50", "tern"])]
+    assert served(shards) == [(1, "1.50"), (1, "tern")]

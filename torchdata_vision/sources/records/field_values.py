@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,18 +12,33 @@ import numpy as np
 from ..extensions import has_extension
 
 LARGEST_VALUE = 16 << 20
+_ZERO_PADDED = re.compile(r"[-+]?0\d")
 _PICKLES = "pkl", "pickle", "pyd", "pth", "pt"
 
 
-def _number_or_text(data: bytes) -> Any:
-    text = data.decode("utf-8-sig").strip()
-    for number in int, float:
-        if "_" not in text and any(map(str.isdigit, text)):  # Python would read "1_0" and "nan".
-            try:
-                return number(text)
-            except ValueError:
-                continue
-    return text or None
+class _Untyped(str):
+    """The text of a field whose extension doesn't say whether it holds a number."""
+
+
+def _untyped(data: bytes) -> _Untyped | None:
+    return _Untyped(data.decode("utf-8-sig").strip()) or None
+
+
+def _number(text: str) -> int | float:
+    if "_" in text or not any(map(str.isdigit, text)) or _ZERO_PADDED.match(text):  # Python reads "1_0" and "nan".
+        raise ValueError(f"{text!r} is a name")
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def as_numbers(values: list[Any]) -> list[Any]:
+    """A field's decoded values, with those of no declared type as numbers if every one of them is a number."""
+    try:
+        return [_number(value) if isinstance(value, _Untyped) else value for value in values]
+    except ValueError:
+        return values
 
 
 def _arrays(data: bytes) -> Any:
@@ -56,9 +72,9 @@ def is_plain(field: str) -> bool:
 
 
 def decode(field: str, data: bytes) -> Any:
-    """What WebDataset's ``decode()`` gives. Where that would be bytes, this gives a number or text."""
+    """What WebDataset's ``decode()`` gives. Where that would be bytes, this gives text for `as_numbers`."""
     if field.endswith(".gz"):
         field, data = field[:-3], gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST_VALUE + 1)
         if len(data) > LARGEST_VALUE:
             raise ValueError(f"it unpacks to over {LARGEST_VALUE:,} bytes")
-    return _DECODERS.get(field.rpartition(".")[2], _number_or_text)(data)
+    return _DECODERS.get(field.rpartition(".")[2], _untyped)(data)

@@ -86,10 +86,19 @@ def _scan_all(
     return blobs, shards
 
 
+def _partly_text(shards: list[Shard]) -> tuple[str, ...]:
+    """The labels that are plain numbers in some shards and not in others."""
+    columns = zip(*(shard.labels for shard in shards))
+    kinds = ({bool(len(part.offsets)) for part in parts if len(part.values)} for parts in columns)
+    return tuple(label for label, found in zip(shards[0].label, kinds) if len(found) > 1)
+
+
 def _open_files(patterns: Iterable[Any], choice: Choice, remote: Remote) -> tuple[Records, list[Shard]]:
     locations = [location for pattern in patterns for location in expand(os.fspath(pattern), remote)]
     if (kind := _format_of(locations)) == "tar":
         blobs, shards = _scan_all(locations, [choice] * len(locations), scan_shard, remote)
+        if texts := _partly_text(shards):
+            blobs, shards = _scan_all(locations, [choice._replace(texts=texts)] * len(locations), scan_shard, remote)
         return ByteRanges(blobs, shards, read_tar_member), shards
     try:
         from . import arrow, parquet, row_groups, tables

@@ -19,6 +19,7 @@ class Choice(NamedTuple):
     image: str | None
     labels: list[str] | None
     partition: dict[str, Any]
+    texts: tuple[str, ...] = ()  # Labels that are text in other shards, so that digits are text here too.
 
 
 @dataclass

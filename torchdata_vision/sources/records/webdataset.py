@@ -14,7 +14,7 @@ from ..paths import PackedPaths
 from ..stores.blobs import Blob, BlobFile
 from ..stores.members import NOWHERE
 from ..stores.tars import tar_members
-from .field_values import LARGEST_VALUE, decode, is_plain
+from .field_values import LARGEST_VALUE, as_numbers, decode, is_plain
 from .fields import field_error, find_label, is_label_name
 from .grouping import Member, Record, group, is_picture
 from .shards import Choice, Shard
@@ -128,6 +128,7 @@ def scan_shard(blob: Blob, choice: Choice) -> Shard:
         for (_, record), picture in zip(records, pictures)
     ]
     values = [[_value(record, field) for _, record in records] for field in label]
+    values = [each if field in choice.texts else as_numbers(each) for field, each in zip(label, values)]
     unlabelled = {row for column in values for row, value in enumerate(column) if value is None}
     return Shard(
         image=choice.image or "",
