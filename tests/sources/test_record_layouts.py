@@ -72,6 +72,8 @@ def written(path, records):
         ('a.png=1 a.json={"Caption":null} b.png=2 b.json={"Caption":"b"}', {"label": "json.Caption"}, [None, (2, "b")]),
         ("a.png=1 a.cls=7 b.png=2 b.cls=8 b.txt=b", {"label": ["cls", "txt"]}, [None, (2, (8, "b"))]),
         ("a.png=1 a.id=7", {"label": []}, [(1, -1)]),
+        ("a.png=1 a.cls=7 b.png=2 b.cls=8 b.cls=5 a.cls=9", {}, [(1, 9), (2, 5)]),
+        ("a.png=1 a.cls=7 b.png=2 b.cls=8 a.cls=9 b.png=3 b.cls=5", {}, [(1, 7), (2, 8), None, (3, 5)]),
         ("a.png=1 a.label=007 b.png=2 b.label=123", {}, [(1, "007"), (2, "123")]),
         ("a.png=1 a.label=7 b.png=2 b.label=tern", {}, [(1, "7"), (2, "tern")]),
         ("a.png=1 a.cls=007", {}, [(1, 7)]),

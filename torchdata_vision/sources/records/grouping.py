@@ -28,7 +28,7 @@ def group(members: Iterable[Member], images: Sequence[str], labels: Sequence[str
     ``images`` and ``labels`` are the fields that the user named. They help to tell a dot in a key, as in
     "scan.v2.jpg", from a dot in a field, as in "0.mask.png".
     """
-    records = _merged(_neighbours(members))
+    records = _merged(_neighbours(members), images)
     counts = Counter(field for _, record in records for field in record)
     if not any("." in field for field in counts):
         return records
@@ -49,16 +49,20 @@ def _neighbours(members: Iterable[Member]) -> list[tuple[str, Record]]:
     return runs
 
 
-def _merged(runs: list[tuple[str, Record]]) -> list[tuple[str, Record]]:
-    """Join the runs of each key. Where a field repeats, as in shards joined end to end, only neighbours belong."""
+def _merged(runs: list[tuple[str, Record]], images: Sequence[str]) -> list[tuple[str, Record]]:
+    """Join the runs of each key. A label that comes again replaces the earlier one, as when tar unpacks it.
+
+    Where pictures repeat too, as in shards joined end to end, only neighbours belong together.
+    """
     whole: dict[str, Record] = {}
-    repeated = set()
+    repeated, is_joined = set(), False
     for key, run in runs:
         if (record := whole.setdefault(key, run)) is not run:
-            if record.keys() & run.keys():
+            if again := record.keys() & run.keys():
                 repeated.add(key)
+                is_joined |= any(is_picture(field) or field in images for field in again)
             whole[key] = record | run
-    return [(key, run if key in repeated else whole.pop(key)) for key, run in runs if key in whole]
+    return [(key, run if is_joined and key in repeated else whole.pop(key)) for key, run in runs if key in whole]
 
 
 def _split(
