@@ -193,6 +193,8 @@ def test_refusals(text, options, message):
     cases(
         count_among_flags=("", "x.jpg 1 {0}", "column 2 counts the rows"),
         serial_first=("serial,file", "{1},x.jpg", "column 'serial' has 12 different labels in 12 rows"),
+        dates=("file,uploadDate", "x.jpg,{1}", "column 'uploadDate' has 12 different"),
+        times=("file,time", "x.jpg,day{0}", "column 'time' has 12 different"),
         captions=("file,text", "x.jpg,photo no{0}", "column 'text' has 12 different"),
     ),
 )
@@ -330,3 +332,8 @@ def test_lists_are_not_compared_across_label_columns():
         Path(name).write_text("file,hat,coat\nx.jpg,no,no\ny.jpg,yes,yes\nz.jpg,no,maybe\n")
     assert ListFileImages("train.csv", label_column="hat").classes == ["no", "yes"]
     assert ListFileImages("val.csv", label_column="coat").classes == ["maybe", "no", "yes"]
+
+
+@pytest.mark.parametrize("name", ["time", "lifetime", "candidate", "survival_time"])
+def test_whole_numbers_that_all_differ_may_be_labels(name):
+    assert len(read("\n".join([f"file,{name}", *(f"x.jpg,{at * at + 5}" for at in range(12))]))) == 12

@@ -27,8 +27,9 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d{1,3})?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 # Columns that tell rows apart, and so hold no classes if their cells all differ.
 _NO_CLASS_NAME = re.compile(
-    r"(.*(serial|caption|description|title|comment|hash|url|date|time)|text|md5|sha\d*|key)s?(no|nr|number)?"
+    r"(.*(serial|caption|description|title|comment|hash|url|datetime)|text|md5|sha\d*|key)s?(no|nr|number)?"
 )
+_LAST_WORD = re.compile(r"([A-Z]?[a-z]+|[A-Z]+)[\W_]*$")
 _FEWEST_TO_JUDGE = 8  # In a shorter list, labels that all differ are no surprise.
 _MOST_FLAGS = 2**30  # 4 GiB of multi-hot rows.
 
@@ -136,7 +137,7 @@ class LabelCells:
             if len(columns) > 1 and values[0] in (0, 1) and (np.diff(values) == 1).all():
                 problem = "counts the rows"
             elif (
-                _NO_CLASS_NAME.fullmatch(plain(str(column)))
+                self._names_rows(str(column))
                 and (values % 1 == 0).all()
                 and (count := len(np.unique(values))) > 0.9 * len(values)
             ):
@@ -147,6 +148,11 @@ class LabelCells:
                 f"{self._text.file}: column {column!r} {problem}, so it hardly holds classes. Pass label_column= with "
                 "the right column, even if it is this one, or [] for none; or label_type='float' for scores."
             )
+
+    def _names_rows(self, column: str) -> bool:
+        """Whether a column's name speaks against labels. A time that is a number may be a duration to predict."""
+        word = found[1].lower().removesuffix("s") if (found := _LAST_WORD.search(column)) else ""
+        return bool(_NO_CLASS_NAME.fullmatch(plain(column)) or word == "date" or (word == "time" and self.classes))
 
     def _error(self, label: str, message: str) -> ValueError:
         cell = self._cells.index(self._codes[self._holders.get(label, label)])
