@@ -254,3 +254,17 @@ def test_a_picture_under_an_unknown_extension_is_not_dropped(tmp_path):
 def test_a_label_is_text_in_every_shard_or_in_none(tmp_path):
     shards = [shard(tmp_path / f"{at}.tar", f"a.png=1 a.label={text}") for at, text in enumerate(["1.50", "tern"])]
     assert served(shards) == [(1, "1.50"), (1, "tern")]
+
+
+def test_a_folder_above_all_files_gives_way_to_a_label_column(tmp_path):
+    def saved(folder, column):
+        (tmp_path / folder).mkdir()
+        pq.write_table(pa.table({"image": PICTURES[:1], column: [7]}), tmp_path / folder / "a.parquet")
+        return tmp_path / folder / "a.parquet"
+
+    path = saved("target=prod", "label")
+    assert served(path) == [(0, 7)]
+    assert served(path, label="target") == [(0, "prod")]
+    for source in [path, saved("target=test", "label")], saved("target=dev", "class_id"):
+        with pytest.raises(ValueError, match="several fields"):
+            ImageRecords(source)

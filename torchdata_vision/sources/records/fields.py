@@ -42,7 +42,13 @@ def choose_image(name: str, asked: str | None, pictures: Sequence[str], fields: 
     raise field_error(name, problem, fields, f"Pass image= with one of {list(pictures)}." if pictures else "")
 
 
-def find_label(name: str, fields: Sequence[str], candidates: Sequence[str], declared: Sequence[str] = ()) -> list[str]:
+def find_label(
+    name: str,
+    fields: Sequence[str],
+    candidates: Sequence[str],
+    declared: Sequence[str] = (),
+    above: Collection[str] = (),
+) -> list[str]:
     """The label's field where the user named none, or no field if a record holds only its picture.
 
     Args:
@@ -50,6 +56,7 @@ def find_label(name: str, fields: Sequence[str], candidates: Sequence[str], decl
         fields: All but the picture's.
         candidates: Those that can be read as a label.
         declared: Those whose type says that they hold classes. So may a split's, beside a plain column of labels.
+        above: Those that come from a folder above all of the files, such as "target=prod", and may be no column.
 
     Raises:
         UnreadableError: There are ``fields``, and not exactly one says that it is the label.
@@ -57,6 +64,10 @@ def find_label(name: str, fields: Sequence[str], candidates: Sequence[str], decl
     plain, others, captions = ([field for field in candidates if _matches(each, field)] for each in _LABEL_NAMES)
     # In "url.txt", "txt" is only the format, and the name before it must say "caption".
     captions = [field for field in captions if is_label_name(field.removesuffix(".gz").removesuffix(".txt"))]
+    if declared or set(plain) - set(above):
+        plain, others = ([field for field in some if field not in above] for some in (plain, others))
+    elif plain:  # A folder's name is too weak to outrank a column such as "class_id".
+        plain += [field for field in others if field not in above]
     named = plain or others
     found = [field for field in named if field in declared] or [*(plain if declared else named), *declared] or captions
     if len(found) > 1:

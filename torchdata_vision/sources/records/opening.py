@@ -104,7 +104,9 @@ def _open_files(patterns: Iterable[Any], choice: Choice, remote: Remote) -> tupl
         from . import arrow, parquet, row_groups, tables
     except ImportError as error:
         raise ImportError("Parquet and Arrow files need pyarrow. Run: pip install 'torchdata-vision[arrow]'") from error
-    choices = [choice._replace(partition=each) for each in tables.partitions(locations, choice.labels)]
+    partitions = tables.partitions(locations, choice.labels)
+    above = tuple(key for key, value in partitions[0].items() if all(each[key] == value for each in partitions))
+    choices = [choice._replace(partition=each, above=above) for each in partitions]
     blobs, shards = _scan_all(locations, choices, arrow.scan_arrow if kind == "arrow" else parquet.scan_parquet, remote)
     if not shards[0].grouped:
         return ByteRanges(blobs, shards, arrow.read_cell), shards

@@ -20,6 +20,7 @@ class Choice(NamedTuple):
     labels: list[str] | None
     partition: dict[str, Any]
     texts: tuple[str, ...] = ()  # Labels that are text in other shards, so that digits are text here too.
+    above: tuple[str, ...] = ()  # The keys of ``partition`` that have one value for all of the files.
 
 
 @dataclass

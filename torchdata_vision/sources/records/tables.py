@@ -60,7 +60,7 @@ def choose_columns(name: str, schema: Any, choice: Choice, features: Any = None)
         fields, candidates = (
             [each for each in some if not _BOOKKEEPING.fullmatch(each)] for some in (fields, candidates)
         )
-        labels = find_label(name, fields, candidates, declared)
+        labels = find_label(name, fields, candidates, declared, set(choice.above) - set(schema.names))
     elif unknown := [label for label in labels if label not in candidates]:
         raise field_error(name, f"has no label called {unknown[0]!r}", fields, label_remedy(candidates))
     return Columns(
