@@ -1,4 +1,4 @@
-"""The kernels alone, for anyone's own Dataset."""
+"""``fuse``: one transform, run on lazy images."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +11,12 @@ from torchvision.transforms import v2
 from .engine.outputs import as_array
 from .engine.values import as_tensor
 from .hooks import recording_with
-from .lazy.composing import run_steps
+from .lazy.composing import is_large_picture, lazy_if_large, run_steps
 from .lazy.conversions import Closing
 from .lazy.finishing import finish
-from .lazy.images import image_of, info_as_now, trace_of, trace_of_any
 from .lazy.recording import Recording, current, is_small
 from .lazy.trace import raise_it
-from .planning.rule import SEQUENCES, flatten
+from .planning.rule import SEQUENCES, flatten, may_be_users
 from .transforms.albumentations import adapted
 
 
@@ -25,23 +24,20 @@ class FusedCompose(v2.Compose):
     def forward(self, *inputs: Any) -> Any:
         whole = adapted(self.transforms[0]) if len(self.transforms) == 1 else super().forward
         if current.get():  # It joins the batch that is being made.
-            return whole(*map(_as_lazy, inputs))
-        if not any(map(_is_large_image, inputs)):
+            return _call(whole, inputs)
+        if not any(map(is_large_picture, inputs)):
             return run_steps(flatten(whole), inputs[0], _close_now) if len(inputs) == 1 else whole(*inputs)
         with recording_with(recording := Recording(stock_strides=True)):
-            result = whole(*map(_as_lazy, inputs))
+            result = _call(whole, inputs)
         finish(recording, raise_it)
         return result
 
 
-def _is_large_image(value: Any) -> bool:
-    return isinstance(value, PIL.Image.Image) and value.mode in ("RGB", "L") and not is_small(value.size)
-
-
-def _as_lazy(value: Any) -> Any:
-    return (
-        image_of(trace_of_any(value), info_as_now(value)) if _is_large_image(value) and not trace_of(value) else value
-    )
+def _call(whole: Any, inputs: tuple[Any, ...]) -> Any:
+    """A step of the user's gets the very images that were given: it may read their ``format``, say."""
+    if len(inputs) == 1:
+        return run_steps(flatten(whole), inputs[0])
+    return whole(*(inputs if may_be_users(whole) else map(lazy_if_large, inputs)))
 
 
 def _close_now(image: PIL.Image.Image, closing: Closing) -> Any:

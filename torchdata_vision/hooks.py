@@ -1,4 +1,4 @@
-"""Every hook that the package puts into another library.
+"""The hooks that record users' calls, keep masks' ids, and reach DataLoader's fetcher.
 
 A hook replaces a function in the place where its callers look it up, so it reaches a step wherever that is held or
 built. The one on DataLoader's fetcher stays. Any other is there only while some thread makes a batch, and for other
@@ -7,6 +7,9 @@ threads it does what the original does.
 Most of what steps do to a lazy image needs no hook, since they call its methods. The hooks are on the few functions
 that would read its pixels instead. Each is tried on a small picture when it is first used, and stays out of the way if
 the installed library gives another result than the ops.
+
+Elsewhere the package only registers its own types with torch (`_compat`), and follows the passes of loaders that have
+its sampler (`sampling.adapters`).
 """
 
 import contextlib
@@ -96,7 +99,7 @@ class Hooks:
 # Fetching
 
 
-def around_fetches(fetch: Callable[[Any, Any, Any], Any]) -> Hook:
+def around_fetches(fetch: Callable[[Any, Any, Any], Any]) -> None:
     """From now on, have every DataLoader of a map-style data set call ``fetch(original, fetcher, indices)``."""
 
     def wrap(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -104,9 +107,7 @@ def around_fetches(fetch: Callable[[Any, Any, Any], Any]) -> Hook:
             lambda fetcher, possibly_batched_index: fetch(original, fetcher, possibly_batched_index)
         )
 
-    hook = Hook(fetchers.fetcher_class(), "fetch", wrap)
-    hook.put_in()
-    return hook
+    Hook(fetchers.fetcher_class(), "fetch", wrap).put_in()
 
 
 # Recording
@@ -190,7 +191,8 @@ def _enhancer(code: int, kind: type) -> Hook:
                 and current.get()
                 and functions.recordable(image)
             ):
-                vars(enhancer).update(image=image, enhance=functools.partial(enhance, image.copy()))
+                enhancing = functools.partial(enhance, image.copy())
+                vars(enhancer).update(image=image, enhance=enhancing, degenerate=enhancing(0.0))
             else:
                 make(enhancer, image)
 
@@ -321,6 +323,7 @@ def _for_recording() -> list[Hook]:
         _compose(v1.Compose, "__call__", _v1_example),
         _compose(v2.Compose, "forward", _v2_example),
         *(Hook(kind, name, functools.partial(_remembering, kind)) for kind, name in torchvisions.magnitude_tables()),
+        # Our own steps are hooked too, since transforms/ lies below lazy/ and can't import it.
         Hook(Fixed, "__call__", functools.partial(_our_method, fixed_through_cache)),
         Hook(Delivery, "converted", functools.partial(_our_method, conversions.deliver)),
         *(_guarding_lazy_tensors() if tensor_objects.can_be_lazy() else ()),
@@ -361,7 +364,7 @@ def _minding_masks(call: Callable[..., Any]) -> Callable[..., Any]:
     return call_step
 
 
-_mask_hooks = Hooks(lambda: [Hook(v2.Transform, "__call__", _minding_masks)])
+_mask_hooks = Hooks(lambda: [Hook(kind, "forward", _minding_masks) for kind in masks.classes_with_a_forward()])
 
 
 @contextlib.contextmanager

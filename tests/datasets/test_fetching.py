@@ -108,3 +108,26 @@ def test_other_data_sets_are_asked_just_what_torch_asks(batch):
     next(iter(DataLoader(Subset(Noting(), names), batch_sampler=[batch])))
     expected = [*batch, *(names[index] for index in batch)]
     assert asked == expected and list(map(type, asked)) == list(map(type, expected))
+
+
+def test_a_stack_with_such_a_wrapper_draws_in_torchs_order():
+    batches = []
+    for first in Relabelled(Own()), Relabelled(fuse_dataset(Own())):
+        torch.manual_seed(0)
+        batches.append(list(DataLoader(StackDataset(a=first, b=Own()), 6)))
+    assert_same(*batches)
+
+
+@pytest.mark.parametrize("inner", [ours, Own])
+def test_a_patch_of_subset_is_obeyed(inner, monkeypatch):
+    monkeypatch.setattr(Subset, "__getitems__", lambda self, indices: [index + 50 for index in indices])
+    assert next(iter(DataLoader(whole(inner()), 2))).tolist() == [50, 51]
+
+
+def test_members_of_a_concatenation_are_not_asked_for_attributes():
+    class ByKey(Own):
+        def __getattr__(self, name):
+            return {}[name]
+
+    ((_, labels),) = DataLoader(ConcatDataset([ByKey(), Own()]), 24)
+    assert labels.tolist() == [*range(12)] * 2

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
-from torchdata_vision import CityscapesMultiScale, ImageArrays, ImageFiles, ImageFolder, ListFileSegmentation
+from torchdata_vision import CityscapesMultiScale, ImageArrays, ImageFiles, ImageFolder, ListFileSegmentation, fuse
 
 FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5] * 3, [0.2] * 3)]
 
@@ -141,17 +141,46 @@ def test_a_v2_pipeline_inside_an_object_treats_the_mask_as_one(streets, steps):
     assert torch.equal(masks[0], expected[1])
 
 
-@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("again", [Image.Image.copy, lambda mask: Image.fromarray(np.array(mask))])
-def test_a_flipped_copy_of_the_mask_or_a_rebuilt_one_is_a_mask_too(streets, fuse, again):
+def test_a_flipped_copy_of_the_mask_or_a_rebuilt_one_is_a_mask_too(streets, fused, again):
     steps = Preset(v2.Resize(20), *FLOATS)
 
     def paired(image, mask):
         return steps(image, again(mask).transpose(Image.Transpose.FLIP_TOP_BOTTOM))
 
-    dataset = ListFileSegmentation(streets / "pairs.txt", transforms=paired, fuse=fuse)
+    dataset = ListFileSegmentation(streets / "pairs.txt", transforms=paired, fuse=fused)
     image, mask = first_pair(dataset)
     assert_same(dataset[0], steps(image, tv_tensors.Mask(np.flipud(mask)[None].copy())), 1e-5)
+
+
+def rebuilt(mask):
+    return Image.fromarray(np.array(mask))
+
+
+SHRINK = v2.Resize(20)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize(
+    "paired",
+    [
+        lambda image, mask: SHRINK.forward(image, mask),
+        lambda image, mask: fuse(SHRINK)(image.resize((300, 300)), mask.resize((300, 300), 0).point(lambda id: id)),
+        lambda image, mask: SHRINK(v2.functional.to_image(image), rebuilt(mask)),
+        lambda image, mask: SHRINK(v2.functional.to_image(image), mask.rotate(10)),
+        lambda image, mask: SHRINK(image.convert("L"), rebuilt(mask)),
+        lambda image, mask: SHRINK({"mask": rebuilt(mask), "views": [image.convert("RGBA"), image]}),
+    ],
+)
+def test_no_way_to_a_v2_step_blends_the_ids(tmp_path, paired, fused):
+    ids = np.random.default_rng(0).choice(np.uint8([0, 90, 200]), (40, 50))
+    Image.fromarray(ids).save(tmp_path / "mask.png")
+    Image.new("RGB", (50, 40)).save(tmp_path / "image.png")
+    (tmp_path / "pairs.txt").write_text("image.png mask.png")
+    dataset = ListFileSegmentation(tmp_path / "pairs.txt", transforms=lambda *pair: paired(*pair), fuse=fused)
+    sample = dataset[0]
+    assert set(np.unique(sample["mask"] if isinstance(sample, dict) else sample[1])) == {0, 90, 200}
 
 
 def test_code_that_counts_on_a_pil_mask_keeps_it(streets):

@@ -106,6 +106,13 @@ def test_an_array_is_a_copy():
     assert_as_stock(sample, [encoded("JPEG")] * 2)
 
 
+@pytest.mark.parametrize(
+    "kind", [ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color, ImageEnhance.Sharpness]
+)
+def test_an_enhancer_has_its_degenerate_image(kind):
+    assert_as_stock(lambda open_file, _: functional.to_tensor(kind(open_file()).degenerate), [encoded("JPEG")] * 2)
+
+
 def test_an_enhancer_may_outlive_its_batch():
     kept = []
     fuse_dataset(
@@ -155,7 +162,7 @@ def test_kept_thumbnails_hold_no_files(in_a_batch, tmp_path):
 
 def hooked_places():
     places = ImageOps.equalize, ImageEnhance.Color.__init__, functional.to_tensor, v2.Compose.forward, torch.to_dlpack
-    return [*map(id, places), "data" in vars(torch.Tensor), "__call__" in vars(v2.Transform)]
+    return [*map(id, places), "data" in vars(torch.Tensor), id(v2.Transform.forward)]
 
 
 def test_libraries_are_as_they_were_after_a_batch_and_act_so_for_other_threads():

@@ -281,6 +281,16 @@ def test_an_image_and_its_mask_reseeded_alike(paths, tmp_path):
     assert_same([epoch(fused), epoch(fused)], [expected, expected])
 
 
+def standardized(x):
+    return (x - x.mean()) / x.std()
+
+
+def read_in_inference_mode(x):
+    with torch.inference_mode():
+        x.mean()
+    return x.sub_(0.5)
+
+
 USES = [
     torch.tensor,
     torch.as_tensor,
@@ -297,6 +307,9 @@ USES = [
     lambda x: (x.mul_(2), x)[1],
     lambda x: (x.numpy().fill(3), x)[1],
     lambda x: x.data,
+    lambda x: torch.jit.script(standardized)(x),
+    read_in_inference_mode,
+    lambda x: torch.func.grad(lambda own: (own * own).sum())(x),
     lambda x: (setattr(other := torch.zeros(1), "data", x), other)[1],
     lambda x: torch.utils.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(x)),
     lambda x: (x.as_subclass(torch.Tensor).add_(1), x)[1],
@@ -351,12 +364,12 @@ class ToldApartByIdentity:
 def what_remains_of_info(image):
     results = []
     for each in image.convert("L"), image:
-        each.info["note"] = 1
+        each.info.update(note=1, transparency=(1, 2, 3) if each.mode == "RGB" else 1)
         results += [functional.pad(each, 1), functional.equalize(each), functional.autocontrast(each)]
         results += [functional.rgb_to_grayscale(each, channels) for channels in (1, 3)]
         for name in "brightness", "contrast", "saturation", "sharpness", "hue":
             results.append(getattr(functional, f"adjust_{name}")(each, 0.3))
-    return ["note" in each.info for each in results]
+    return [[name in each.info for name in ("note", "transparency")] for each in results]
 
 
 @pytest.mark.parametrize(

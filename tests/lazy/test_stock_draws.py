@@ -37,4 +37,11 @@ def test_one_seed_gives_the_steps_own_picture_and_leaves_the_generator_alike(ste
             torch.manual_seed(seed)
             results.append((transform(image), torch.rand(1)))
         assert results[0] == results[1]
-    assert type(step) in stock_draws.QUICK and stock_draws.are_torchvisions()
+    assert stock_draws.is_quick(step)
+
+
+def test_a_class_that_is_patched_later_is_obeyed(monkeypatch):
+    quick, image = fuse(v2.RandomResizedCrop(4)), picture(np.random.default_rng(0), 30, 30)
+    quick(image)
+    monkeypatch.setattr(v2.RandomResizedCrop, "make_params", lambda *_: {"top": 1, "left": 2, "height": 4, "width": 4})
+    assert quick(image) == image.crop((2, 1, 6, 5))

@@ -62,6 +62,12 @@ def test_reseeding_lines_up_an_image_with_its_mask_or_depth_map(other, size):
         assert np.array_equal(np.asarray(image)[:, :, 0], np.squeeze(second(companion)))
 
 
+def test_fuse_hands_your_step_the_very_image(gallery):
+    image, seen = gallery.images[0].resize((300, 250)), []
+    fuse(v2.Compose([lambda given: seen.append(given) or given, v2.Resize(9)]))(image)
+    assert seen[0] is image
+
+
 def test_fuse_on_pil_images(gallery):
     with PIL.Image.open(gallery.paths[0]) as unread:
         check_fuse(presets.random_resized_crop(16), unread)

@@ -5,6 +5,7 @@ DataLoader prefers a data set's ``__getitems__`` to its ``__getitem__``. That is
 So a hook on torch's fetcher calls `fetch`. For a data set that has nothing of ours, it does what torch does.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..kernels.parameters import Integers
 from ..memory.collation import Collated
 from ..pipeline.joining import Share, serve_joined
 from ..pipeline.pipeline import Pipeline, positions
-from ..sampling.keys import draw_keys, own_rank
+from ..sampling.keys import KeyedIndex, draw_keys, own_rank
 from ..sampling.requests import Request, are_whole, inheriting, with_keys
 
 
@@ -45,42 +46,49 @@ def fetch(stock_fetch: Callable[[Any, Any], Any], fetcher: Any, asked: Any) -> A
     if not fetcher.auto_collation:
         with Request([asked], [asked], place=0):
             return stock_fetch(fetcher, asked)
-    if not isinstance(asked, list):  # A batch sampler may give any iterable.
-        if not (_has_ours(fetcher.dataset) or _skips_a_wrapper(fetcher.dataset)):
+    if not (_concerns_us(fetcher) or (isinstance(asked, list) and asked and isinstance(asked[0], KeyedIndex))):
+        with Request(asked, asked) if isinstance(asked, list) else contextlib.nullcontext():  # A wrapper may hold ours.
             return stock_fetch(fetcher, asked)
-        asked = list(asked)
+    asked = list(asked)  # A batch sampler may give any iterable.
     dataset, indices = fetcher.dataset, asked
     while _is_subset(dataset):
         dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
     request, collated = Request(indices, asked), collate_rules.is_stock(fetcher.collate_fn)
     if _reads_our_way(dataset):
         samples = dataset._read_batch(request.keyed_indices(), collated)
-    elif _is_concatenation(dataset) and _has_ours(dataset) and are_whole(indices):
+    elif _is_concatenation(dataset) and _concerns_us(fetcher) and are_whole(indices):
         samples = _read_joined(dataset, request, collated)
-    elif indices is asked and not (request.is_keyed or _skips_a_wrapper(dataset)):
-        with request:
-            return stock_fetch(fetcher, asked)
     elif reads_batches(dataset):
         with request:
             samples = dataset.__getitems__(indices)
+    elif type(dataset) is StackDataset and _skips_a_wrapper(dataset):
+        samples = _read_stack(dataset, request)
     else:
         samples = request.one_by_one(dataset)
     finished = type(samples) is list and samples and type(samples[0]) is Collated
     return samples[0].batch if finished else fetcher.collate_fn(samples)
 
 
+def _concerns_us(fetcher: Any) -> bool:
+    """Whether a data set of ours shows in torch's containers, or behind a wrapper that forwards to it."""
+    if (has_ours := vars(fetcher).get("_has_torchdata_vision")) is None:  # A ConcatDataset may have many members.
+        has_ours = vars(fetcher)["_has_torchdata_vision"] = _has_ours(fetcher.dataset)
+    return has_ours or _skips_a_wrapper(fetcher.dataset)
+
+
+def _is_torchs(kind: type, name: str, container: type) -> bool:
+    """Whether the class's method is the one that torch wrote for that container, neither overridden nor patched."""
+    method = getattr(kind, name, None)
+    origin = getattr(method, "__module__", None), getattr(method, "__qualname__", None)
+    return origin == (container.__module__, f"{container.__name__}.{name}") and not hasattr(method, "__wrapped__")
+
+
 def _is_subset(dataset: Any) -> bool:
-    """Whether it is torch's, or a subclass that reads as that does."""
-    kind = type(dataset)
-    return isinstance(dataset, Subset) and (kind.__getitem__, kind.__getitems__) == (
-        Subset.__getitem__,
-        Subset.__getitems__,
-    )
+    return _is_torchs(type(dataset), "__getitem__", Subset) and _is_torchs(type(dataset), "__getitems__", Subset)
 
 
 def _is_concatenation(dataset: Any) -> bool:
-    kind = type(dataset)
-    return getattr(kind, "__getitem__", None) is ConcatDataset.__getitem__ and not hasattr(kind, "__getitems__")
+    return _is_torchs(type(dataset), "__getitem__", ConcatDataset) and not hasattr(type(dataset), "__getitems__")
 
 
 def _method_of(dataset: Any) -> tuple[Any, Any]:
@@ -90,8 +98,7 @@ def _method_of(dataset: Any) -> tuple[Any, Any]:
 
 
 def _reads_our_way(dataset: Any) -> bool:
-    function, owner = _method_of(dataset)
-    return function is BatchDataset.__getitems__ and owner is dataset
+    return issubclass(type(dataset), BatchDataset) and _method_of(dataset)[0] is BatchDataset.__getitems__
 
 
 def _skips_a_wrapper(dataset: Any) -> bool:
@@ -104,9 +111,9 @@ def _skips_a_wrapper(dataset: Any) -> bool:
 
 def _members(dataset: Any) -> Sequence[Any]:
     """The data sets to which one of torch's containers hands its ``__getitems__`` on."""
-    if isinstance(dataset, StackDataset):
+    if issubclass(type(dataset), StackDataset):
         return list(dataset.datasets.values() if isinstance(dataset.datasets, dict) else dataset.datasets)
-    return [dataset.dataset] if isinstance(dataset, Subset) else []
+    return [dataset.dataset] if issubclass(type(dataset), Subset) else []
 
 
 def _leads_to_ours(dataset: Any) -> bool:
@@ -125,7 +132,7 @@ def reads_batches(dataset: Any) -> bool:
 def _has_ours(dataset: Any) -> bool:
     if _is_concatenation(dataset):
         return any(map(_has_ours, dataset.datasets))
-    return _has_ours(dataset.dataset) if _is_subset(dataset) else _reads_our_way(dataset)
+    return _has_ours(dataset.dataset) if _is_subset(dataset) else issubclass(type(dataset), BatchDataset)
 
 
 def _parts(dataset: Any, slots: Integers, indices: Integers) -> Iterator[tuple[Any, Integers, Integers]]:
@@ -143,6 +150,20 @@ def _parts(dataset: Any, slots: Integers, indices: Integers) -> Iterator[tuple[A
         yield from _parts(dataset.dataset, slots, positions(inner, len(dataset.dataset)))
     else:
         yield dataset, slots, indices
+
+
+def _read_stack(dataset: StackDataset[Any], request: Request) -> list[Any]:
+    """Member by member, as torch does, so that their draws come in the same order."""
+    columns = []
+    for member in _members(dataset):
+        own = Request(request.indices, request.outer)
+        if reads_batches(member):
+            with own:
+                columns.append(member.__getitems__(own.indices))
+        else:
+            columns.append(own.one_by_one(member))
+    names = list(dataset.datasets) if isinstance(dataset.datasets, dict) else None
+    return [dict(zip(names, row)) if names else row for row in zip(*columns)]
 
 
 def _read_joined(dataset: ConcatDataset[Any], request: Request, collated: bool) -> list[Any]:

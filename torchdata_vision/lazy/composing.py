@@ -16,9 +16,18 @@ from torchvision.transforms import v2
 from ..planning.rule import is_hooked
 from . import conversions, stock_draws
 from .conversions import Closing
+from .images import image_of, info_as_now, trace_of, trace_of_any
+from .masks import MaskImage
+from .recording import current, is_small
 
 # For a lone PIL image, the ``forward`` of these comes down to ``make_params`` and ``transform``.
 _PLAIN = {v2.Resize, v2.CenterCrop, v2.RandomCrop, v2.Pad, v2.RandomRotation, v2.RandomAffine, v2.ColorJitter}
+# For these, the kernels save more than it costs to copy a real image's pixels.
+_COSTLY = {
+    getattr(version, name)
+    for version in (v1, v2)
+    for name in ("Resize", "RandomResizedCrop", "ColorJitter", "AutoAugment", "RandAugment", "TrivialAugmentWide")
+}
 # Steps that make a tensor of a PIL image: the step of v1 that does the same, and the type of the result.
 _FIRST_CLOSING = {
     v1.ToTensor: (v1.ToTensor, torch.Tensor),
@@ -36,9 +45,11 @@ def run_steps(steps: Sequence[Any], value: Any, close: Close = conversions.close
     position = 0
     while position < len(steps):
         step, taken = steps[position], 1
+        if type(step) in _COSTLY and current.get() and not is_hooked(step):
+            value = lazy_if_large(value)
         if not isinstance(value, PIL.Image.Image):
             value = step(value)
-        elif type(step) in stock_draws.QUICK and not is_hooked(step) and stock_draws.are_torchvisions():
+        elif stock_draws.is_quick(step):
             value = stock_draws.QUICK[type(step)](step, value)
         elif type(step) in _PLAIN and not is_hooked(step):
             value = step.transform(value, step.make_params([value]))
@@ -48,6 +59,19 @@ def run_steps(steps: Sequence[Any], value: Any, close: Close = conversions.close
             value = step(value)
         position += taken
     return value
+
+
+def is_large_picture(value: Any) -> bool:
+    """Whether it is an RGB or grey PIL image, and no mask, for which the kernels are faster than Pillow."""
+    is_picture = isinstance(value, PIL.Image.Image) and not isinstance(value, MaskImage)
+    return is_picture and value.mode in ("RGB", "L") and not is_small(value.size)
+
+
+def lazy_if_large(value: Any) -> Any:
+    """A lazy copy of a real `is_large_picture`. Anything else comes back as it is."""
+    if trace_of(value) or not is_large_picture(value):
+        return value
+    return image_of(trace_of_any(value), info_as_now(value))
 
 
 def _closing_run(steps: Sequence[Any], mode: str) -> tuple[Closing, int] | None:

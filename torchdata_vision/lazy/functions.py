@@ -3,18 +3,20 @@
 Each takes the library's arguments, and gives a lazy image, or None where the library must run itself.
 """
 
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any
 
 import PIL.Image
+from PIL import ImageOps
 
 from ..decoding.headers import is_modest
 from ..kernels import parameters as p
 from ..ops.effects import Effect
 from ..ops.geometry import BORDERS
 from . import methods
-from .images import derive, trace_of
+from .images import FindInfo, Info, derive, info_as_now, trace_of
 from .recording import is_left_to_pillow
 from .trace import Trace
 
@@ -43,7 +45,14 @@ def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -
     once = border in (p.CONSTANT, p.EDGE) or (max(left, right) < width and max(top, bottom) < height)
     if levels is None or not once or not is_modest(left + width + right, top + height + bottom):
         return None
-    return derive(img, methods.padded(trace, top, left, bottom, right, border, levels), "pad", dict)
+    find_info = functools.partial(_info_after_expand, trace.mode, info_as_now(img)) if border == p.CONSTANT else dict
+    return derive(img, methods.padded(trace, top, left, bottom, right, border, levels), "pad", find_info)
+
+
+def _info_after_expand(mode: str, find_info: FindInfo) -> Info:
+    pixel = PIL.Image.new(mode, (1, 1))
+    pixel.info = find_info()
+    return ImageOps.expand(pixel, 1).info
 
 
 def adjust_hue(img: Any, hue_factor: float) -> Result:

@@ -17,7 +17,6 @@ from ..kernels.parameters import Bytes
 from .images import LazyImage, info_as_now, lazy_image, trace_of
 from .trace import Trace
 
-_CONTAINERS = v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder
 # Steps that treat a PIL image of ids as they would a Mask, given a plain fill and no interpolation.
 _MOVING = (
     *(v2.RandomHorizontalFlip, v2.RandomVerticalFlip, v2.CenterCrop, v2.RandomCrop, v2.Pad),
@@ -60,10 +59,19 @@ def _retyped(image: PIL.Image.Image, real: type[PIL.Image.Image], lazy: type[Laz
     return other
 
 
+def classes_with_a_forward() -> set[type]:
+    """v2's classes that define a ``forward`` which works on the inputs, and doesn't just hand them to other steps."""
+    steps = [kind for kind in vars(v2).values() if isinstance(kind, type) and issubclass(kind, v2.Transform)]
+    bases = {
+        base for kind in steps for base in kind.__mro__ if issubclass(base, v2.Transform) and "forward" in vars(base)
+    }
+    return bases - {v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder}
+
+
 def call_step(call: Callable[..., Any], step: Any, *inputs: Any) -> Any:
-    """``call(step, *inputs)`` for a v2 step, with any mask among the inputs shown in a type that keeps its ids."""
+    """``call(step, *inputs)`` for such a ``forward``, with any mask shown in a type that keeps its ids."""
     leaves = _leaves(inputs)
-    masks = _masks_among(leaves) if len(leaves) > 1 and not isinstance(step, _CONTAINERS) else []
+    masks = _masks_among(leaves) if len(leaves) > 1 else []
     if not masks:
         return call(step, *inputs)
     shown = [_shown(leaf, step) if place in masks else leaf for place, leaf in enumerate(leaves)]
@@ -77,12 +85,16 @@ def call_step(call: Callable[..., Any], step: Any, *inputs: Any) -> Any:
 
 
 def _masks_among(leaves: list[Any]) -> list[int]:
-    """Their places. A mask that was rebuilt, as with ``fromarray``, is the one channel beside a colour image."""
+    """Their places. A mask that was rebuilt, as with ``fromarray``, is a PIL image of one channel beside a picture."""
     if known := [place for place, leaf in enumerate(leaves) if isinstance(leaf, MaskImage | LazyMask)]:
         return known
-    modes = {place: leaf.mode for place, leaf in enumerate(leaves) if isinstance(leaf, PIL.Image.Image)}
-    is_pair = len(modes) == 2 and "RGB" in modes.values() and tv_tensors.Mask not in map(type, leaves)
-    return [place for place, mode in modes.items() if is_pair and mode in _ID_MODES]
+    if any(isinstance(leaf, tv_tensors.Mask) for leaf in leaves):
+        return []
+    single = [
+        place for place, leaf in enumerate(leaves) if isinstance(leaf, PIL.Image.Image) and leaf.mode in _ID_MODES
+    ]
+    pictures = [leaf for leaf in leaves if isinstance(leaf, PIL.Image.Image) or getattr(leaf, "ndim", 0) == 3]
+    return single if len(pictures) > len(single) else single[1:]  # Among grey images alone, the picture comes first.
 
 
 def _shown(mask: PIL.Image.Image, step: Any) -> Any:

@@ -16,6 +16,7 @@ from torchvision.transforms import functional, v2
 from .._compat import step_settings
 from .._compat.assumptions import assumption
 from ..planning.choices import TRIES
+from ..planning.rule import is_hooked
 
 _FILTERS = {"nearest": 0, "bilinear": 2, "bicubic": 3}
 
@@ -73,6 +74,24 @@ QUICK: dict[type, Callable[[Any, PIL.Image.Image], Any]] = {
 }
 
 
+def _methods(kind: Any) -> tuple[Any, ...]:
+    return (
+        kind.forward,
+        getattr(kind, "get_params", None),
+        getattr(kind, "make_params", None),
+        getattr(kind, "transform", None),
+    )
+
+
+_METHODS = {kind: _methods(kind) for kind in QUICK}
+
+
+def is_quick(step: Any) -> bool:
+    """Whether `QUICK` may stand in for it: neither it nor its class has been patched, and the self-test passes."""
+    kind = type(step)
+    return kind in QUICK and _methods(kind) == _METHODS[kind] and not is_hooked(step) and match_torchvision()
+
+
 class _DrawingApart(TorchFunctionMode):
     """Within it, this thread draws from a generator of its own. Others may be using the global one."""
 
@@ -86,7 +105,7 @@ class _DrawingApart(TorchFunctionMode):
 
 
 @assumption(f"torchvision {torchvision.__version__}", "the quick form of RandomResizedCrop and its kin")
-def are_torchvisions() -> bool:
+def match_torchvision() -> bool:
     """They give the installed steps' pictures, and leave the generator where those do."""
     image = PIL.Image.fromarray((np.arange(17 * 29).reshape(17, 29) ** 2 % 251).astype(np.uint8))
     steps = [v1.RandomCrop((9, 11), 2)]

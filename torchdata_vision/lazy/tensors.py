@@ -32,6 +32,7 @@ class Contents:
     conversion: Convert  # Its form's container is always torch.Tensor.
     interleaved: bool  # Whether torchvision's would keep Pillow's order in memory. ``randn_like`` draws by it.
     views: list[weakref.ref["LazyTensor"]] = field(default_factory=list)
+    inference: bool = field(default_factory=torch.is_inference_mode_enabled)  # As when it was made, whoever reads it.
 
     @property
     def layout(self) -> Layout:
@@ -48,9 +49,24 @@ class Contents:
         with becoming_real:
             for reference in self.views:
                 if isinstance(view := reference(), LazyTensor):
-                    tensor_objects.swap_contents(view, real.detach())
+                    tensor_objects.swap_contents(view, hollow := real.detach())
+                    hollow.__class__, hollow.__dict__["real"] = _Replaced, real
                     view.__class__ = view.stands_for
                     del view._contents
+
+
+class _Replaced(torch.Tensor):
+    """What a lazy tensor was. C++ code that holds it, such as TorchScript, goes on using it after it is forced."""
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        return func(*_as_real(args), **{name: _as_real(value) for name, value in (kwargs or {}).items()})
+
+
+def _as_real(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_real, value))
+    return vars(value)["real"] if type(value) is _Replaced else value
 
 
 class _TensorDisguise(Disguise, type(torch.Tensor)):  # type: ignore[misc]
@@ -140,10 +156,11 @@ def _realize(contents: Contents, call: str) -> None:
     note_forced(f"Tensor.{call}")
     pictures, conversion = contents.trace.alone(), contents.conversion_as_torchvisions()
     pictures.ops.add(conversion)
-    (value,) = as_values(pictures, conversion, pictures.images.info)
-    if isinstance(value, Exception):
-        raise value
-    contents.fill(value)
+    with torch.inference_mode(contents.inference), torch.no_grad():
+        (value,) = as_values(pictures, conversion, pictures.images.info)
+        if isinstance(value, Exception):
+            raise value
+        contents.fill(value)
 
 
 def _record_paste(contents: Contents, index: Any, value: Any) -> bool:
