@@ -1,4 +1,4 @@
-"""Imports go one way: between packages, as the architecture page lists them, and between modules."""
+"""Imports go one way, between packages and between modules."""
 
 import ast
 import graphlib

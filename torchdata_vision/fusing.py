@@ -12,7 +12,7 @@ from .engine.outputs import as_array
 from .engine.values import as_tensor
 from .hooks import recording_with
 from .lazy.composing import is_large_picture, lazy_if_large, run_steps
-from .lazy.conversions import Closing
+from .lazy.conversions import TensorSpec
 from .lazy.finishing import finish
 from .lazy.recording import Recording, current, is_small
 from .lazy.trace import raise_it
@@ -26,8 +26,8 @@ class FusedCompose(v2.Compose):
         if current.get():  # It joins the batch that is being made.
             return _call(whole, inputs)
         if not any(map(is_large_picture, inputs)):
-            return run_steps(flatten(whole), inputs[0], _close_now) if len(inputs) == 1 else whole(*inputs)
-        with recording_with(recording := Recording(stock_strides=True)):
+            return run_steps(flatten(whole), inputs[0], _to_tensor_now) if len(inputs) == 1 else whole(*inputs)
+        with recording_with(recording := Recording(torchvision_strides=True)):
             result = _call(whole, inputs)
         finish(recording, raise_it)
         return result
@@ -40,15 +40,15 @@ def _call(whole: Any, inputs: tuple[Any, ...]) -> Any:
     return whole(*(inputs if may_be_users(whole) else map(lazy_if_large, inputs)))
 
 
-def _close_now(image: PIL.Image.Image, closing: Closing) -> Any:
+def _to_tensor_now(image: PIL.Image.Image, spec: TensorSpec) -> Any:
     """A small picture is left to Pillow, and its conversions to one look-up in their table."""
-    if not closing.conversion.form.image.floating or not is_small(image.size):
+    if not spec.conversion.form.image.floating or not is_small(image.size):
         return None
-    table, levels = closing.conversion.table, np.atleast_3d(np.asarray(image))
+    table, levels = spec.conversion.table, np.atleast_3d(np.asarray(image))
     places = levels + np.arange(0, 256 * len(table), 256)
     tensor = as_tensor(as_array(table).take(places), table.dtype).permute(2, 0, 1)
-    tensor = tensor if closing.interleaved else tensor.contiguous()
-    return tensor if closing.container is torch.Tensor else tensor.as_subclass(closing.container)
+    tensor = tensor if spec.interleaved else tensor.contiguous()
+    return tensor if spec.container is torch.Tensor else tensor.as_subclass(spec.container)
 
 
 SEQUENCES.add(FusedCompose)

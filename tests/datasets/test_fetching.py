@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, StackDataset, S
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ReproducibleSampler, fuse_dataset, presets
-from torchdata_vision.engine import passes
+from torchdata_vision.engine import kernel_calls
 
 NOISE = np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8)
 
@@ -91,7 +91,7 @@ def test_wrappers_and_containers_keep_the_batchs_speed_and_draws(around, calls):
         return batch
 
     expected = images(ours(presets.cifar(True)))
-    with mock.patch.object(passes, "run_pass", wraps=passes.run_pass) as kernel:
+    with mock.patch.object(kernel_calls, "run_pass", wraps=kernel_calls.run_pass) as kernel:
         assert_same(images(around(ours(presets.cifar(True)))), expected)
     assert kernel.call_count == calls
 

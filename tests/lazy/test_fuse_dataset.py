@@ -27,7 +27,7 @@ from torchvision.transforms.v2 import functional as functional2
 
 from torchdata_vision import ImageFiles, ListFileSegmentation, ReproducibleSampler, fuse_dataset, open_image
 from torchdata_vision._compat.storages import attached
-from torchdata_vision.engine import passes
+from torchdata_vision.engine import kernel_calls
 from torchdata_vision.memory.buffers import pool_obstacle
 from torchdata_vision.transforms import Fixed
 
@@ -547,7 +547,7 @@ def test_our_data_sets_see_through_wrappers(paths, name, tmp_path):
 
 def test_a_wrappers_batch_is_rendered_together(paths):
     ordinary = ImageFiles([paths[0]] * 8, transform=Preset(recipe()))
-    with mock.patch.object(passes, "run_pass", wraps=passes.run_pass) as kernel:
+    with mock.patch.object(kernel_calls, "run_pass", wraps=kernel_calls.run_pass) as kernel:
         ((images, _),) = DataLoader(ordinary, 8)
     assert len(images) == 8 and kernel.call_count == 1
 

@@ -12,7 +12,7 @@ from torchdata_vision.engine.values import Pictures, as_values
 from torchdata_vision.kernels import parameters as p
 from torchdata_vision.kernels.arena import Arena
 from torchdata_vision.ops.effects import Blur, Channels, Effect, Mix
-from torchdata_vision.ops.form import Form, ImageField, Value
+from torchdata_vision.ops.form import Fill, Form, ImageField
 from torchdata_vision.ops.geometry import Crop, Flip, Pad, Padding, Resampling, Resize
 from torchdata_vision.ops.library import LibraryCall
 from torchdata_vision.ops.op import Op, OpList
@@ -164,7 +164,7 @@ def test_conversions_and_what_is_written_over_them():
         pixels, source, ops = pictures_and_ops(rng := np.random.default_rng(seed))
         floats = ImageField(3, torch.Tensor, torch.float32, *map(tuple, rng.uniform(0.01, 0.1, (2, 3)).tolist()))
         units, box = pick(rng, floats, ImageField(3, torch.Tensor)), crop(rng, ops.sizes)
-        value = Value(pick(rng, (1.0, 2.0, 3.0), None if units.floating else (0.0,) * 3), units)
+        value = Fill(pick(rng, (1.0, 2.0, 3.0), None if units.floating else (0.0,) * 3), units)
         blocks = np.array([Block(rng.integers(9, size=(3, *size), dtype=np.uint8)) for size in box.size])
         ops.add(conversion := Convert(Form(units)))
         erase = Erase(box.corner, box.size, value, rng.integers(99, size=COUNT))

@@ -23,7 +23,7 @@ from torchdata_vision import (
     presets,
     transforms,
 )
-from torchdata_vision.engine import passes
+from torchdata_vision.engine import kernel_calls
 from torchdata_vision.reading import reader
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 32, 32, 3), np.uint8)
@@ -38,8 +38,10 @@ def photos(tmp_path_factory):
 @pytest.fixture
 def kernel_threads():
     """The thread of each call of the kernel."""
-    threads, run_pass = [], passes.run_pass
-    with mock.patch.object(passes, "run_pass", lambda *args: threads.append(threading.get_ident()) or run_pass(*args)):
+    threads, run_pass = [], kernel_calls.run_pass
+    with mock.patch.object(
+        kernel_calls, "run_pass", lambda *args: threads.append(threading.get_ident()) or run_pass(*args)
+    ):
         yield threads
 
 

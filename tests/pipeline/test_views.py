@@ -17,7 +17,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchdata_vision import ImageArrays, ImageFiles, ListFileSegmentation, fuse, presets
-from torchdata_vision.engine import passes
+from torchdata_vision.engine import kernel_calls
 from torchdata_vision.transforms import MultiView
 from torchdata_vision.transforms.opencv import RandomLinearScale
 
@@ -41,7 +41,7 @@ def check_fuse(compose, value):
 
 
 def test_fuse_takes_a_photograph_through_the_kernels_in_one_call(gallery):
-    with mock.patch.object(passes, "run_pass", wraps=passes.run_pass) as kernel:
+    with mock.patch.object(kernel_calls, "run_pass", wraps=kernel_calls.run_pass) as kernel:
         fuse(presets.random_resized_crop(16))(gallery.images[0].resize((300, 250)))
         kernel.reset_mock()  # The hooks have tested themselves.
         check_fuse(presets.random_resized_crop(16), gallery.images[0].resize((300, 250)))

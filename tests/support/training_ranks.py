@@ -17,7 +17,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from training_support import digests, photos, served
 
 from torchdata_vision import Flowers102, ReproducibleSampler, make_loader
-from torchdata_vision.datasets.base import ImageSource
+from torchdata_vision.datasets.base import ImageDataset
 from torchdata_vision.sources.published import flowers
 
 FOLDER, RANK = Path.cwd(), int(os.environ["RANK"])
@@ -195,7 +195,7 @@ def refuse_single_samples(self, index):
 
 
 if __name__ == "__main__":
-    ImageSource.__getitem__ = refuse_single_samples
+    ImageDataset.__getitem__ = refuse_single_samples
     record = {**plain_ranks(), **shared_files(sys.argv[1]), **under_lightning(), **under_accelerate()}
     (FOLDER / f"rank{RANK}.json").write_text(json.dumps(record))
     dist.barrier()

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch.utils.data import DataLoader
 
 from .. import paddle
-from ..datasets.base import ImageSource
+from ..datasets.base import ImageDataset
 from ..sampling.loader import make_loader
 from ..sources.paths import PathLike
 from . import document, recipes, sources
@@ -61,7 +61,7 @@ class Split:
     recipe: list[recipes.Step]
     loader: dict[str, Any]
 
-    def open(self, **options: Any) -> ImageSource:
+    def open(self, **options: Any) -> ImageDataset:
         if "transforms" in options:  # As the data sets with masks call it.
             options["transform"] = options.pop("transforms")
         transform = options.pop("transform") if "transform" in options else recipes.build(self.recipe)
@@ -85,7 +85,7 @@ class Config:
     def __getitem__(self, name: str) -> Split:
         return self._splits[choose(name, self._splits, "split", str(self._path))]
 
-    def dataset(self, split: str, **options: Any) -> ImageSource:
+    def dataset(self, split: str, **options: Any) -> ImageDataset:
         """The split's data set. ``options`` replace ``root`` and keys under ``dataset``; ``transform``, the recipe."""
         return self[split].open(**options)
 

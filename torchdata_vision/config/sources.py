@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import torch
 
-from ..datasets.base import ImageSource
+from ..datasets.base import ImageDataset
 from ..datasets.cifar import Cifar100Augmented
 from ..datasets.cityscapes import CityscapesMultiScale
 from ..datasets.files import ImageFiles
@@ -22,7 +22,7 @@ from ..sources.stores.store import ARCHIVE
 from ..sources.urls import is_url, joined, shown
 from .checking import parameters
 
-SOURCES: dict[str, type[ImageSource]] = {
+SOURCES: dict[str, type[ImageDataset]] = {
     "list": ListFileImages,
     "folder": ImageFolder,
     "records": ImageRecords,
@@ -52,7 +52,7 @@ def keywords(source: str) -> dict[str, Any]:
     return {key: kind for key, kind in (kinds | _NAMED_IN_TORCH).items() if key not in _NOT_KEYS}
 
 
-def open_source(source: str, root: str | None, options: dict[str, Any], transform: Transform | None) -> ImageSource:
+def open_source(source: str, root: str | None, options: dict[str, Any], transform: Transform | None) -> ImageDataset:
     options, kind = dict(options), SOURCES[source]
     folder = os.path.expanduser(root or ".")
     options["root"] = None if root is None and source in ("list", "segmentation") else folder

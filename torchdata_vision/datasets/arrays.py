@@ -11,11 +11,11 @@ from ..pipeline.pipeline import Settings, Transform
 from ..sources.arrays import Arrays
 from ..sources.labels import pack
 from ..sources.table import Table
-from .base import ImageSource
+from .base import ImageDataset
 from .options import delivery
 
 
-class ImageArrays(ImageSource):
+class ImageArrays(ImageDataset):
     """Images of one size in a uint8 array or tensor, N×H×W×3, or N×H×W or N×H×W×1 for grey.
 
     Contiguous ``data`` is not copied, and may be a memory map. Without ``targets``, every label is -1.

@@ -14,9 +14,9 @@ from torch.utils.data import get_worker_info
 from ..memory import sharing
 from ..memory.collation import Collated, Sample, collate, keeping_layout
 from ..memory.pool import process_pool
-from ..pipeline.ahead import Ahead
 from ..pipeline.explanation import Explanation, explain
 from ..pipeline.pipeline import Fault, Pipeline, Settings, Transform, positions
+from ..pipeline.speculation import SpeculativeBatch
 from ..sampling import requests
 from ..sampling.ranks import current_rank
 from ..sampling.requests import with_keys
@@ -37,13 +37,13 @@ class Default(enum.Enum):
 DEFAULT = Default.RECIPE  # The source's standard recipe.
 
 
-class ImageSource(BatchDataset):
+class ImageDataset(BatchDataset):
     """A sample is ``(transform(image), target_transform(target))``, the image being a PIL image."""
 
     transform: Transform | None = None
     target_transform: Transform | None = None
     classes: list[str] | None = None
-    _guesses_well = True
+    _speculates = True
 
     def __init__(
         self, table: Table, transform: Transform | None, target_transform: Transform | None, settings: Settings
@@ -110,30 +110,30 @@ class ImageSource(BatchDataset):
         # In a worker it is probably on its way to default_collate, through a wrapper or a subclass.
         return tuple(sample) if isinstance(sample, Sample) and not get_worker_info() else sample
 
-    def _ahead(self, pipeline: Pipeline, index: int) -> Ahead | None:
+    def _ahead(self, pipeline: Pipeline, index: int) -> SpeculativeBatch | None:
         """The batch that this sample probably belongs to. After one bad guess, the data set guesses no more."""
         if (request := requests.current.get()) is None:
             return None
         if id(self) not in request.ahead:
-            guesses = self._guesses_well and Ahead.may_pay(pipeline, request.indices, index)
-            ahead = Ahead(pipeline, request.keyed_indices(), self._parent_rank) if guesses else None
+            guesses = self._speculates and SpeculativeBatch.is_worthwhile(pipeline, request.indices, index)
+            ahead = SpeculativeBatch(pipeline, request.keyed_indices(), self._parent_rank) if guesses else None
             request.ahead[id(self)] = ahead
             if ahead:
                 request.afterwards.append(lambda: setattr(self, "_guesses_well", not ahead.was_wasted))
         return request.ahead[id(self)]  # type: ignore[no-any-return]
 
-    def _read_batch(self, indices: Sequence[int], collated: bool) -> list[Any]:
+    def _read_batch(self, indices: Sequence[int], may_collate: bool) -> list[Any]:
         indices, channels_last = with_keys(indices), self._pipeline_settings.channels_last
-        if len(indices) and (pipeline := self._joinable_pipeline()):
-            samples = pipeline.fetch(indices, self._parent_rank, collated)
+        if len(indices) and (pipeline := self._batch_pipeline()):
+            samples = pipeline.fetch(indices, self._parent_rank, may_collate)
         else:
             samples = requests.Request(indices, indices).one_by_one(self)
-            if collated and len(samples) > 1 and is_subclassed(self):
+            if may_collate and len(samples) > 1 and is_subclassed(self):
                 samples = [Collated(collate(samples, keep_layout=channels_last))]
         return keeping_layout(samples) if channels_last else samples
 
-    def _joinable_pipeline(self) -> Pipeline | None:
-        return None if is_subclassed(self) or (pipeline := self._make_pipeline()).takes_turns else pipeline
+    def _batch_pipeline(self) -> Pipeline | None:
+        return None if is_subclassed(self) or (pipeline := self._make_pipeline()).runs_one_at_a_time else pipeline
 
     def explain(self) -> str:
         """Say how each step runs and why, and what share of the data the cache can hold.
@@ -199,15 +199,15 @@ class ImageSource(BatchDataset):
 # These are functions because a subclass may have attributes of any public name.
 
 
-def is_subclassed(dataset: ImageSource) -> bool:
-    return type(dataset).__getitem__ is not ImageSource.__getitem__
+def is_subclassed(dataset: ImageDataset) -> bool:
+    return type(dataset).__getitem__ is not ImageDataset.__getitem__
 
 
-def pipeline_of(dataset: ImageSource) -> Pipeline:
+def pipeline_of(dataset: ImageDataset) -> Pipeline:
     return dataset._make_pipeline()
 
 
-def explanation_of(dataset: ImageSource) -> Explanation:
+def explanation_of(dataset: ImageDataset) -> Explanation:
     note = (
         f"{type(dataset).__name__}.__getitem__ runs for each sample. Samples run one at a time too, unless every step "
         "is fused and it passes its index to super() without drawing from torch's generator."
@@ -215,5 +215,5 @@ def explanation_of(dataset: ImageSource) -> Explanation:
     return explain(pipeline_of(dataset), _heading(dataset), [note] if is_subclassed(dataset) else [])
 
 
-def _heading(dataset: ImageSource) -> str:
+def _heading(dataset: ImageDataset) -> str:
     return f"{type(dataset).__name__}({len(dataset):,} samples)"

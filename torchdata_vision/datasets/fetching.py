@@ -19,26 +19,26 @@ from ..memory.collation import Collated
 from ..pipeline.joining import Share, serve_joined
 from ..pipeline.pipeline import Pipeline, positions
 from ..sampling.keys import KeyedIndex, draw_keys, own_rank
-from ..sampling.requests import Request, are_whole, inheriting, with_keys
+from ..sampling.requests import Request, are_integers, inheriting, with_keys
 
 
 class BatchDataset(Dataset[Any]):
     """A data set of ours, which makes a batch faster than its samples one at a time."""
 
     _parent_rank: int | None = None  # In a spawned worker: the rank of the process that started it.
-    _draws_as_stock_code = False  # If so, its samples must be made in torch's order, among those of other data sets.
+    _must_keep_order = False  # If so, its samples must be made in torch's order, among those of other data sets.
 
-    def _read_batch(self, indices: Sequence[Any], collated: bool) -> list[Any]:
-        """The samples. If they are to be ``collated`` by torch's rules, it may give one `Collated` instead."""
+    def _read_batch(self, indices: Sequence[Any], may_collate: bool) -> list[Any]:
+        """The samples. With ``may_collate`` it may give one `Collated` instead, made by torch's rules."""
         raise NotImplementedError
 
-    def _joinable_pipeline(self) -> Pipeline | None:
-        """Its pipeline, if that alone makes its samples, so that it can share a batch with other data sets."""
+    def _batch_pipeline(self) -> Pipeline | None:
+        """Its pipeline, or None if samples must be made one at a time."""
         return None
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
         """The samples of a batch."""
-        return self._read_batch(indices, collated=False)
+        return self._read_batch(indices, may_collate=False)
 
 
 def fetch(stock_fetch: Callable[[Any, Any], Any], fetcher: Any, asked: Any) -> Any:
@@ -53,11 +53,11 @@ def fetch(stock_fetch: Callable[[Any, Any], Any], fetcher: Any, asked: Any) -> A
     dataset, indices = fetcher.dataset, asked
     while _is_subset(dataset):
         dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
-    request, collated = Request(indices, asked), collate_rules.is_stock(fetcher.collate_fn)
+    request, may_collate = Request(indices, asked), collate_rules.is_stock(fetcher.collate_fn)
     if _reads_our_way(dataset):
-        samples = dataset._read_batch(request.keyed_indices(), collated)
-    elif _is_concatenation(dataset) and _concerns_us(fetcher) and are_whole(indices):
-        samples = _read_joined(dataset, request, collated)
+        samples = dataset._read_batch(request.keyed_indices(), may_collate)
+    elif _is_concatenation(dataset) and _concerns_us(fetcher) and are_integers(indices):
+        samples = _read_joined(dataset, request, may_collate)
     elif reads_batches(dataset):
         with request:
             samples = dataset.__getitems__(indices)
@@ -145,7 +145,7 @@ def _parts(dataset: Any, slots: Integers, indices: Integers) -> Iterator[tuple[A
     elif (
         _is_subset(dataset)
         and _has_ours(dataset)
-        and are_whole(inner := [dataset.indices[at] for at in indices.tolist()])
+        and are_integers(inner := [dataset.indices[at] for at in indices.tolist()])
     ):
         yield from _parts(dataset.dataset, slots, positions(inner, len(dataset.dataset)))
     else:
@@ -166,20 +166,20 @@ def _read_stack(dataset: StackDataset[Any], request: Request) -> list[Any]:
     return [dict(zip(names, row)) if names else row for row in zip(*columns)]
 
 
-def _read_joined(dataset: ConcatDataset[Any], request: Request, collated: bool) -> list[Any]:
+def _read_joined(dataset: ConcatDataset[Any], request: Request, may_collate: bool) -> list[Any]:
     """If all its parts can, they write into one batch. Draws follow the outer index."""
     count = len(request.indices)
     parts = list(_parts(dataset, np.arange(count), positions(request.indices, len(dataset))))
-    pipelines = [part._joinable_pipeline() if _reads_our_way(part) else None for part, _, _ in parts]
+    pipelines = [part._batch_pipeline() if _reads_our_way(part) else None for part, _, _ in parts]
     shares = [Share(pipeline, slots, own) for pipeline, (_, slots, own) in zip(pipelines, parts) if pipeline]
     if len(shares) == len(parts) and len({share.pipeline.plan.fields for share in shares}) == 1:
-        keys, seeded = draw_keys(with_keys(request.outer), own_rank(parts[0][0]._parent_rank))
-        return serve_joined(shares, keys, seeded, collated)
+        keys, must_seed = draw_keys(with_keys(request.outer), own_rank(parts[0][0]._parent_rank))
+        return serve_joined(shares, keys, must_seed, may_collate)
     samples: dict[int, Any] = {}
     for part, slots, own in parts:
-        if _reads_our_way(part) and not part._draws_as_stock_code:
+        if _reads_our_way(part) and not part._must_keep_order:
             indices = inheriting(own.tolist(), [request.outer[slot] for slot in slots.tolist()])
-            samples.update(zip(slots.tolist(), part._read_batch(indices, collated=False)))
+            samples.update(zip(slots.tolist(), part._read_batch(indices, may_collate=False)))
     rest = [slot for slot in range(count) if slot not in samples]
     others = Request([request.indices[slot] for slot in rest], [request.outer[slot] for slot in rest])
     samples.update(zip(rest, others.one_by_one(dataset)))

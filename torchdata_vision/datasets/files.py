@@ -15,14 +15,14 @@ from ..sources.paths import PackedPaths, PathLike, Paths
 from ..sources.records.rows import Records
 from ..sources.stores.store import Store
 from ..sources.table import Table
-from .base import ImageSource, is_subclassed
+from .base import ImageDataset, is_subclassed
 from .options import check_choice, delivery
 
 # Attributes of ours that may be as long as the data set.
 _OWN_LISTS = "classes", "class_to_idx", "targets", "samples", "imgs", "_found_rows"
 
 
-class ImageFiles(ImageSource):
+class ImageFiles(ImageDataset):
     """Images at ``paths``, with a target for each (or -1). Both may be any sequence, pandas columns included.
 
     Args:

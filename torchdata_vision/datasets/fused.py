@@ -17,10 +17,10 @@ from ..lazy.report import NOTHING_FUSED, Report
 from ..memory.collation import Collated
 from ..memory.pool import process_pool
 from ..pipeline.explanation import listing_ops
-from ..pipeline.once import FirstBatch
+from ..pipeline.once import WarnOnce
 from ..pipeline.pipeline import Settings
 from ..reading import surveys
-from ..reading.open_image import Opener
+from ..reading.open_image import LazyFileReader
 from ..reading.reader import Caching, Reader
 from ..sampling.keys import KeyedIndex, draw_keys
 from ..sampling.requests import with_keys
@@ -28,7 +28,7 @@ from ..sampling.seeding import Seeder
 from ..sources.opened import OpenedFiles
 from ..sources.paths import PathLike
 from ..sources.table import Table
-from .base import ImageSource
+from .base import ImageDataset
 from .fetching import BatchDataset, reads_batches
 
 _EXPLAINED = 8
@@ -45,16 +45,16 @@ def _blame(index: Any, error: UnreadableError) -> None:
 class FusedDataset(BatchDataset):
     """Attributes that it lacks are read from, and written to, the data set that it wraps."""
 
-    _draws_as_stock_code = True
+    _must_keep_order = True
     _fused: Any
-    _fused_opener: Opener
+    _fused_opener: LazyFileReader
     _fused_threads: int
-    _fused_first: FirstBatch
+    _fused_first: WarnOnce
 
-    def __init__(self, dataset: Any, opener: Opener, threads: int) -> None:
+    def __init__(self, dataset: Any, opener: LazyFileReader, threads: int) -> None:
         # The pool is made before any worker starts, and kept while any data set lives.
         own = {"_fused_opener": opener, "_fused_threads": threads, "_fused_pool": process_pool()}
-        vars(self).update(own, _fused=dataset, _fused_first=FirstBatch())
+        vars(self).update(own, _fused=dataset, _fused_first=WarnOnce())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_fused")):
@@ -81,7 +81,7 @@ class FusedDataset(BatchDataset):
         return f"fuse_dataset({self._fused!r})"
 
     def __add__(self, other: Any) -> Any:
-        return FusedDataset(ConcatDataset([self, other]), Opener(), self._fused_threads)
+        return FusedDataset(ConcatDataset([self, other]), LazyFileReader(), self._fused_threads)
 
     def __getitem__(self, index: Any) -> Any:
         if (outer := current.get()) and outer.opener:  # It joins the batch of a data set that wraps this one.
@@ -95,18 +95,18 @@ class FusedDataset(BatchDataset):
         finishing.finish(recording, _blame)
         return sample
 
-    def _read_batch(self, indices: Sequence[Any], collated: bool) -> list[Any]:
+    def _read_batch(self, indices: Sequence[Any], may_collate: bool) -> list[Any]:
         recording, jobs = self._new_recording(), list[finishing.Job]()
         samples = self._record(with_keys(indices), recording)
         if len(indices) > 1:
             self._fused_first.advise(_advice(recording))
-        if collated and not collate_rules.has_users_rules():
+        if may_collate and not collate_rules.has_users_rules():
             samples = [Collated(finishing.collate(samples, jobs))]
         finishing.finish(recording, _blame, jobs)
         return samples
 
     def _new_recording(self) -> Recording:
-        return Recording(self._fused_opener, self._fused_threads, stock_strides=True)
+        return Recording(self._fused_opener, self._fused_threads, torchvision_strides=True)
 
     def _record(self, indices: Sequence[Any], recording: Recording, together: bool = True) -> list[Any]:
         """Run the user's code. Only a `ReproducibleSampler`'s indices make us touch the generators."""
@@ -137,16 +137,16 @@ class FusedDataset(BatchDataset):
         The global generators are left as they were. The text is for people, and may change between releases.
         """
         report = Report()
-        recording, spread = Recording(Opener(), report=report), surveys.spread(len(self))
+        recording, spread = Recording(LazyFileReader(), report=report), surveys.spread(len(self))
         indices = [KeyedIndex(index) for index in np.unique(spread[:: -(-len(spread) // _EXPLAINED) or 1]).tolist()]
         self._record(indices, recording)
         with listing_ops() as ops, contextlib.suppress(UnreadableError):
-            first = Recording(Opener(), report=Report())
+            first = Recording(LazyFileReader(), report=Report())
             kept = self._record(indices[:1], first)
             finishing.finish(first, _blame)
             del kept
         heading = f"fuse_dataset({type(self._fused).__name__}, {len(self):,} samples). In {len(indices)} of them:"
-        cache = "No cache. With cache=True, each file is decoded once." * (self._fused_opener.reader.cache is None)
+        cache = "" if self._fused_opener.reader.cache else "No cache. With cache=True, each file is decoded once."
         return "\n".join(filter(None, [heading, *report.lines(), *ops, _advice(recording), cache]))
 
 
@@ -160,7 +160,7 @@ def fuse_dataset(
     """A data set that gives what ``dataset`` gives, with the images of `open_image` made a batch at a time.
 
     ``__getitem__`` runs once a sample, in order, and draws the same random numbers, so the same seed gives the same
-    batches. Attributes are forwarded.
+    batches. If the data set has ``__getitems__``, that runs in its place. Attributes are forwarded.
 
     Args:
         cache: True or a folder, to keep each file's decoded pixels.
@@ -169,8 +169,8 @@ def fuse_dataset(
     """
     if isinstance(dataset, IterableDataset | type) or not hasattr(dataset, "__getitem__"):
         raise TypeError(f"fuse_dataset was given a {type(dataset).__name__}. Pass a data set that is read by index.")
-    if isinstance(dataset, ImageSource | FusedDataset):
+    if isinstance(dataset, ImageDataset | FusedDataset):
         raise TypeError(f"{type(dataset).__name__} is fused already. Use it as it is; it takes cache= itself.")
     table = Table(OpenedFiles([], f"{type(dataset).__module__}.{type(dataset).__qualname__}"))
     settings = Settings(Reader(cache=Caching.of(cache, cache_limit, table)), threads=threads)
-    return FusedDataset(dataset, Opener(settings.reader), settings.threads)
+    return FusedDataset(dataset, LazyFileReader(settings.reader), settings.threads)

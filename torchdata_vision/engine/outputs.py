@@ -15,9 +15,9 @@ from ..kernels.arena import Arena, scratch
 from ..kernels.parameters import Integers
 from ..kernels.tables import look_up
 from ..ops.form import MaskField
+from ..ops.passes import Patch
 from ..ops.tensors import Convert
-from ..ops.track import Patch
-from .passes import UNSCALED, Passes
+from .kernel_calls import UNSCALED, Passes
 
 Writer = Callable[[Arena, slice], None]  # Takes the windows of a slice of the samples.
 
@@ -26,7 +26,7 @@ _BITS = {2: np.int16, 4: np.int32}
 _FIRST_SLOT = np.zeros(1, np.int64)
 
 
-class Output(Protocol):
+class Destination(Protocol):
     def writer(self, passes: Passes) -> Writer:
         """A function that runs the passes into this memory. Threads may call it at once, for different samples."""
 
@@ -37,7 +37,7 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
 
 
 class Levels:
-    """New memory for H×W×C pictures of bytes, which `pictures` then holds. None has more than ``channels``."""
+    """New memory for H×W×C pictures of bytes, which `pictures` then holds. No picture has over ``channels``."""
 
     def __init__(self, sizes: Integers, channels: int) -> None:
         frames, nbytes = arena.lay_out(arena.whole(sizes), channels)
@@ -46,9 +46,9 @@ class Levels:
     def writer(self, passes: Passes) -> Writer:
         pixels, frames = self.pictures
 
-        def write(windows: Arena, samples: slice) -> None:
+        def write(pictures: Arena, samples: slice) -> None:
             offsets = frames[samples, arena.OFFSET].copy()
-            channels = passes.write(windows, samples.start, UNSCALED, p.INTERLEAVED, pixels, offsets)
+            channels = passes.write(pictures, samples.start, UNSCALED, p.INTERLEAVED, pixels, offsets)
             frames[samples, arena.CHANNELS] = channels
 
         return write
@@ -62,11 +62,11 @@ class Masks:
     arrays: Sequence[Sequence[NDArray[Any]]]
 
     def writer(self, passes: Passes) -> Writer:
-        reduced = [Passes(passes.track.every(*each)) for each in self.field.reductions] or [passes]
+        reduced = [Passes(passes.builder.every(*each)) for each in self.field.reductions] or [passes]
 
-        def write(windows: Arena, samples: slice) -> None:
+        def write(pictures: Arena, samples: slice) -> None:
             for number, own in enumerate(reduced):
-                made = own.levels(windows, samples.start)
+                made = own.levels(pictures, samples.start)
                 for place, arrays in enumerate(self.arrays[samples]):
                     ids = made.picture(place)
                     arrays[number][...] = ids.view(ID_DTYPES[ids.shape[2]])[:, :, 0]
@@ -84,7 +84,7 @@ class Stacked:
 
     def writer(self, passes: Passes) -> Writer:
         tensors = _TensorWriter(self.conversion, passes)
-        return lambda windows, samples: tensors.write(windows, samples.start, self.images, self.slots[samples])
+        return lambda pictures, samples: tensors.write(pictures, samples.start, self.images, self.slots[samples])
 
 
 @dataclass
@@ -97,9 +97,9 @@ class Separate:
     def writer(self, passes: Passes) -> Writer:
         tensors = _TensorWriter(self.conversion, passes)
 
-        def write(windows: Arena, samples: slice) -> None:
+        def write(pictures: Arena, samples: slice) -> None:
             for place, image in enumerate(self.images[samples]):
-                window = Arena(windows.pixels, windows.frames[place : place + 1])
+                window = Arena(pictures.pixels, pictures.frames[place : place + 1])
                 tensors.write(window, samples.start + place, image[None], _FIRST_SLOT)
 
         return write
@@ -108,16 +108,16 @@ class Separate:
 class _TensorWriter:
     def __init__(self, conversion: Convert, passes: Passes) -> None:
         self._conversion, self._form, self._passes = conversion, conversion.form, passes
-        self._patches = passes.track.all_patches()
+        self._patches = passes.builder.all_patches()
 
-    def write(self, windows: Arena, first: int, images: NDArray[Any], slots: Integers) -> None:
+    def write(self, pictures: Arena, first: int, images: NDArray[Any], slots: Integers) -> None:
         """Put the samples from ``first`` on into their slots of ``images``, N×C×H×W whatever its strides."""
         floating, output, scaling = self._form.image.floating, self._form.output, self._conversion.scaling
         rows = (images.transpose(0, 2, 3, 1) if output.channels_last else images).reshape(len(images), -1)
         if floating and (output.pointwise or output.channels_last):
             size, bits = rows.shape[1], _BITS[rows.itemsize]
             planes = scratch("planes", len(slots) * size)
-            self._passes.write(windows, first, scaling, p.PLANAR, planes, np.arange(len(slots)) * size)
+            self._passes.write(pictures, first, scaling, p.PLANAR, planes, np.arange(len(slots)) * size)
             planes = planes.reshape(len(slots), images.shape[1], -1)
             table = as_array(self._conversion.table).view(bits)
             look_up[rows.itemsize](planes, table, output.channels_last, rows.view(bits), np.ascontiguousarray(slots))
@@ -125,7 +125,7 @@ class _TensorWriter:
             layout = p.FLOAT_STREAMED if len(images) > 1 and images.nbytes >= _STREAMED else p.FLOAT
             layout = layout if floating else p.INTERLEAVED if output.channels_last else p.PLANAR
             out = rows.reshape(-1).view(np.uint8)
-            self._passes.write(windows, first, scaling, layout, out, slots * (len(out) // len(images)))
+            self._passes.write(pictures, first, scaling, layout, out, slots * (len(out) // len(images)))
         for patch in self._patches:
             self._overwrite(images, slots, first, patch)
         if output.mean_image is not None:
@@ -144,4 +144,4 @@ class _TensorWriter:
             values = patch.values(first + place, area.shape)
             values = values if then == now else values * gain + offset
             values = values.astype(np.float32 if now.floating else np.uint8, copy=False)
-            area[...] = as_array(output.finish(torch.from_numpy(values))) if output.pointwise else values
+            area[...] = as_array(output.apply_pointwise(torch.from_numpy(values))) if output.pointwise else values

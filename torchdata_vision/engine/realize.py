@@ -8,8 +8,8 @@ from ..decoding.windows import Failures
 from ..kernels.parameters import Integers
 from ..ops.op import OpList
 from ..threads import in_threads
-from .outputs import Output
-from .passes import Passes
+from .kernel_calls import Passes
+from .outputs import Destination
 from .source import PixelSource
 
 # While this holds a list, each call appends its ops to it. That is how explain() learns what runs.
@@ -19,7 +19,7 @@ _IN_MEMORY_BUDGET = 16 << 20
 _NO_WINDOWS = np.zeros((0, 4), np.int64)
 
 
-def realize(source: PixelSource, ops: OpList, out: Output, threads: int = 1) -> Failures:
+def realize(source: PixelSource, ops: OpList, out: Destination, threads: int = 1) -> Failures:
     """Run ``ops`` on every picture of ``source``, and write the results into ``out``, which the caller owns.
 
     The ops are folded into a few kernel passes, which tell what window of each picture matters. Only those windows are

@@ -15,7 +15,7 @@ from ..memory.buffers import channels_last
 from ..ops.form import Form, Interleaved
 from ..ops.op import OpList
 from ..ops.tensors import Convert
-from .outputs import Levels, Masks, Output, Separate, Stacked, as_array
+from .outputs import Destination, Levels, Masks, Separate, Stacked, as_array
 from .realize import even_runs, realize
 from .source import PixelSource
 
@@ -44,7 +44,7 @@ def into_batch(
 
 
 def _realize_both(
-    pictures: Pictures, form: Form, images: Output, masks: Sequence[Sequence[NDArray[Any]]], threads: int
+    pictures: Pictures, form: Form, images: Destination, masks: Sequence[Sequence[NDArray[Any]]], threads: int
 ) -> Failures:
     failures = realize(pictures.images, pictures.ops, images, threads)
     if pictures.masks and form.mask:
@@ -79,7 +79,7 @@ def _values(pictures: Pictures, conversion: Convert, threads: int) -> list[Any]:
     form, sizes = conversion.form, pictures.ops.sizes
     layouts = [form.layouts(height, width) for height, width in sizes.tolist()]
     masks = [[torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in own[1:]] for own in layouts]
-    out: Output
+    out: Destination
     if form.image.pil or form.image.container is Interleaved:
         out = Levels(sizes, form.image.channels)
     elif len(sizes) > 1 and (sizes == sizes[0]).all():  # A kernel call for each would cost more than a small image.

@@ -1,4 +1,4 @@
-"""Folds crops, flips and pads into a pass's windows. In NumPy each would take longer than a small image's pixels.
+"""Folds crops, flips and pads into a pass's geometry. In NumPy each would take longer than a small image's pixels.
 
 Pairs are (rows, columns), in one row for each sample or in one for all. Only ``chosen`` samples change.
 """
@@ -13,43 +13,43 @@ from .compiling import array, kernel
 from .parameters import Flags, Floats, Integers
 
 
-def _start(windows: Floats, sizes: Integers) -> None:
-    """Make zeroed windows those of whole pictures."""
+def _start(geometry: Floats, sizes: Integers) -> None:
+    """Make a zeroed geometry that of whole pictures."""
     for i in range(len(sizes)):
         for axis in range(2):
-            windows[p.STEP, i, axis] = windows[p.DIRECTION, i, axis] = 1
+            geometry[p.STEP, i, axis] = geometry[p.DIRECTION, i, axis] = 1
             for field in p.LENGTH, p.EXTENT, p.RESIZED, p.SIZE, p.HIGH:
-                windows[field, i, axis] = sizes[i, axis]
+                geometry[field, i, axis] = sizes[i, axis]
 
 
-def _crop(windows: Floats, chosen: Flags, corners: Integers, sizes: Integers) -> None:
+def _crop(geometry: Floats, chosen: Flags, corners: Integers, sizes: Integers) -> None:
     for i in range(len(chosen)):
         for axis in range(2 * chosen[i]):
-            windows[p.ORIGIN, i, axis] += windows[p.DIRECTION, i, axis] * corners[i * (len(corners) > 1), axis]
-            windows[p.SIZE, i, axis] = sizes[i * (len(sizes) > 1), axis]
+            geometry[p.ORIGIN, i, axis] += geometry[p.DIRECTION, i, axis] * corners[i * (len(corners) > 1), axis]
+            geometry[p.SIZE, i, axis] = sizes[i * (len(sizes) > 1), axis]
 
 
-def _flip(windows: Floats, chosen: Flags, axis: int) -> None:
+def _flip(geometry: Floats, chosen: Flags, axis: int) -> None:
     for i in range(len(chosen)):
         if chosen[i]:
-            windows[p.ORIGIN, i, axis] += windows[p.DIRECTION, i, axis] * (windows[p.SIZE, i, axis] - 1)
-            windows[p.DIRECTION, i, axis] *= -1
+            geometry[p.ORIGIN, i, axis] += geometry[p.DIRECTION, i, axis] * (geometry[p.SIZE, i, axis] - 1)
+            geometry[p.DIRECTION, i, axis] *= -1
 
 
-def _pad(windows: Floats, chosen: Flags, before: Integers, after: Integers, border: int) -> None:
+def _pad(geometry: Floats, chosen: Flags, before: Integers, after: Integers, border: int) -> None:
     for i in range(len(chosen)):
         for axis in range(2):
             ahead, behind = (
                 before[i * (len(before) > 1), axis] * chosen[i],
                 after[i * (len(after) > 1), axis] * chosen[i],
             )
-            first, direction = windows[p.ORIGIN, i, axis], windows[p.DIRECTION, i, axis]
-            last = first + direction * (windows[p.SIZE, i, axis] - 1)
-            windows[p.LOW, i, axis] = first if first < last else last
-            windows[p.HIGH, i, axis] = (last if first < last else first) + 1
-            windows[p.ORIGIN, i, axis] -= direction * ahead
-            windows[p.SIZE, i, axis] += ahead + behind
-            windows[p.BORDER, i, axis] = border
+            first, direction = geometry[p.ORIGIN, i, axis], geometry[p.DIRECTION, i, axis]
+            last = first + direction * (geometry[p.SIZE, i, axis] - 1)
+            geometry[p.LOW, i, axis] = first if first < last else last
+            geometry[p.HIGH, i, axis] = (last if first < last else first) + 1
+            geometry[p.ORIGIN, i, axis] -= direction * ahead
+            geometry[p.SIZE, i, axis] += ahead + behind
+            geometry[p.BORDER, i, axis] = border
 
 
 def _turn(degrees: Floats, centres: Floats, out: Floats) -> None:

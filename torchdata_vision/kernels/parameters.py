@@ -1,6 +1,6 @@
-"""The numbers through which the planner speaks to the kernels.
+"""The numbers through which the ops speak to the kernels.
 
-One *pass* cuts a window out of an image, applies effects to it, and writes it out.
+One *pass* cuts a part out of an image, applies effects to it, and writes it out.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ Flags = NDArray[np.bool_]
 Effects = NDArray[np.void]
 Effect = Any  # One record of them, as a kernel sees it.
 
-# A window is float64 (WINDOW_FIELDS, samples, 2), the last axis being (rows, columns). On each axis:
+# A pass's geometry is float64 (WINDOW_FIELDS, samples, 2), the last axis being (rows, columns). On each axis:
 #
 #     source pixel FIRST + STEP * k, for k below LENGTH, is pixel k of the box;
 #     FILTER resamples the box, whose true length is EXTENT, to RESIZED pixels;
@@ -25,7 +25,7 @@ Effect = Any  # One record of them, as a kernel sees it.
 #     outside LOW..HIGH - 1, that pixel is padding, made as BORDER says.
 FIRST, STEP, LENGTH, EXTENT, RESIZED, FILTER, DETAIL, RADIUS, EARLY = range(9)
 ORIGIN, DIRECTION, SIZE, LOW, HIGH, BORDER = range(9, 15)
-WINDOW_FIELDS = 15
+GEOMETRY_FIELDS = 15
 
 # Filters. LOOKUP reads source positions from a table, starting at DETAIL. GAUSSIAN has deviation DETAIL,
 # reaches RADIUS pixels and reflects at the edges. ALIASED is bilinear without antialiasing. For it and

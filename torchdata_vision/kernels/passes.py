@@ -26,23 +26,23 @@ def _run_pass(
     pixels: Bytes,
     frames: Integers,
     first: int,
-    windows: Floats,
+    geometry: Floats,
     lookup: Integers,
     fill: Bytes,
     effects: Effects,
     order: Integers,
-    levels: Singles,
+    scaling: Singles,
     layout: int,
     out: Bytes,
     offsets: Integers,
 ) -> None:
-    """Render sample ``first + i`` of a pass from picture i of an arena into ``out``, from ``offsets[i]`` on.
+    """Write sample ``first + i`` of a pass from picture i of an arena into ``out``, from ``offsets[i]`` on.
 
     ``order`` gives the plane of each output channel. An order of four stands for all the planes that a picture has.
     """
     largest, mixes = 0, False
     for i in range(len(frames)):
-        needed = frames[i, CHANNELS] * int(windows[p.SIZE, first + i, 0] * windows[p.SIZE, first + i, 1])
+        needed = frames[i, CHANNELS] * int(geometry[p.SIZE, first + i, 0] * geometry[p.SIZE, first + i, 1])
         largest = needed if needed > largest else largest
         for number in range(len(effects)):
             mixes |= effects[number, first + i].code == p.MIX_BEGIN
@@ -54,9 +54,9 @@ def _run_pass(
             following = frames[i + 1, HEIGHT] * frames[i + 1, WIDTH] * frames[i + 1, CHANNELS]
             for at in range(0, following if following <= _PREFETCHED else 0, 64):
                 prefetch(pixels, frames[i + 1, OFFSET] + at)
-        weighted = windows[p.FILTER, sample, 0] > p.LOOKUP
-        rows = find_taps(windows, sample, int64(0), lookup, weighted)
-        columns = find_taps(windows, sample, int64(1), lookup, weighted)
+        weighted = geometry[p.FILTER, sample, 0] > p.LOOKUP
+        rows = find_taps(geometry, sample, int64(0), lookup, weighted)
+        columns = find_taps(geometry, sample, int64(1), lookup, weighted)
         _shift(rows[0], frames[i, TOP])
         _shift(columns[0], frames[i, LEFT])
         height, width = len(rows[0]), len(columns[0])
@@ -65,9 +65,9 @@ def _run_pass(
         aligned = area % TILE == 0 and target.ctypes.data % 64 == 0
         streamable = layout == p.FLOAT_STREAMED and aligned and not len(effects) and channels == 3 and width >= BLOCK
         by_rows = streamable and not is_padded(rows[1], columns[1])
-        stream = own_order, levels, target[: len(target) * by_rows].view(np.float32)
+        stream = own_order, scaling, target[: len(target) * by_rows].view(np.float32)
         if weighted:
-            resample(image, stride, channels, rows, columns, windows[p.EARLY, sample, 0] > 0, planes, stream)
+            resample(image, stride, channels, rows, columns, geometry[p.EARLY, sample, 0] > 0, planes, stream)
             fill_padding(rows[1], columns[1], fill, channels, planes)
         else:
             gather(image, stride, channels, rows, columns, fill, planes, stream)
@@ -76,18 +76,18 @@ def _run_pass(
         for number in range(len(effects)):
             apply_effect(effects[number, sample], planes, channels, height, width, mixture)
         if layout >= p.FLOAT:
-            write_floats(planes, area, own_order, levels, layout, target)
+            write_floats(planes, area, own_order, scaling, layout, target)
         else:
             write_bytes(planes, area, own_order, layout, target)
     if layout == p.FLOAT_STREAMED:
         finish_streaming(out)
 
 
-def _find_windows(windows: Floats, lookup: Integers, out: Integers) -> None:
+def _find_windows(geometry: Floats, lookup: Integers, out: Integers) -> None:
     """Set ``out[i]`` to the top, left, height and width of what sample i reads. It is never empty."""
     for sample in range(len(out)):
         for axis in range(2):
-            taps = find_taps(windows, sample, int64(axis), lookup, boolean(False))
+            taps = find_taps(geometry, sample, int64(axis), lookup, boolean(False))
             begin, end = span(taps[0], taps[1])
             out[sample, axis], out[sample, 2 + axis] = begin, end - begin if end > begin else 1
 

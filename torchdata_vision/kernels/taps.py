@@ -58,13 +58,13 @@ def _short_precision(kind: int, length: int, resized: int, ratio: float, stretch
 
 @part
 def find_taps(
-    windows: Floats, sample: int, axis: int, lookup: Integers, weighted: bool
+    geometry: Floats, sample: int, axis: int, lookup: Integers, weighted: bool
 ) -> tuple[Integers, Integers, NDArray[np.int32], int]:
     """``(starts, counts, weights, pitch)``: output x sums counts[x] pixels from starts[x] on.
 
     Their weights begin at weights[x * pitch]. A count of 0 marks constant padding.
     """
-    field = windows[:, sample, axis]
+    field = geometry[:, sample, axis]
     kind, size, length = int(field[p.FILTER]), int(field[p.SIZE]), int(field[p.LENGTH])
     first, forward, border = int(field[p.FIRST]), field[p.STEP] > 0, int(field[p.BORDER])
     origin, direction = int(field[p.ORIGIN]), int(field[p.DIRECTION])

@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 from ..planning.rule import is_hooked
 from . import conversions, stock_draws
-from .conversions import Closing
+from .conversions import TensorSpec
 from .images import image_of, info_as_now, trace_of, trace_of_any
 from .masks import MaskImage
 from .recording import current, is_small
@@ -29,7 +29,7 @@ _COSTLY = {
     for name in ("Resize", "RandomResizedCrop", "ColorJitter", "AutoAugment", "RandAugment", "TrivialAugmentWide")
 }
 # Steps that make a tensor of a PIL image: the step of v1 that does the same, and the type of the result.
-_FIRST_CLOSING = {
+_TO_TENSOR = {
     v1.ToTensor: (v1.ToTensor, torch.Tensor),
     v2.ToTensor: (v1.ToTensor, torch.Tensor),
     v1.PILToTensor: (v1.PILToTensor, torch.Tensor),
@@ -37,10 +37,10 @@ _FIRST_CLOSING = {
     v2.ToImage: (v1.PILToTensor, tv_tensors.Image),
 }
 
-Close = Callable[[PIL.Image.Image, Closing], Any]  # Makes the tensor, or gives None to leave it to the steps.
+ToTensor = Callable[[PIL.Image.Image, TensorSpec], Any]  # Makes the tensor, or gives None to leave it to the steps.
 
 
-def run_steps(steps: Sequence[Any], value: Any, close: Close = conversions.close_lazily) -> Any:
+def run_steps(steps: Sequence[Any], value: Any, to_tensor: ToTensor = conversions.to_lazy_tensor) -> Any:
     """What calling each step on the result of the one before gives."""
     position = 0
     while position < len(steps):
@@ -53,7 +53,9 @@ def run_steps(steps: Sequence[Any], value: Any, close: Close = conversions.close
             value = stock_draws.QUICK[type(step)](step, value)
         elif type(step) in _PLAIN and not is_hooked(step):
             value = step.transform(value, step.make_params([value]))
-        elif (found := _closing_run(steps[position:], value.mode)) and (tensor := close(value, found[0])) is not None:
+        elif (found := _leading_conversions(steps[position:], value.mode)) and (
+            tensor := to_tensor(value, found[0])
+        ) is not None:
             value, taken = tensor, found[1]
         else:
             value = step(value)
@@ -74,25 +76,25 @@ def lazy_if_large(value: Any) -> Any:
     return image_of(trace_of_any(value), info_as_now(value))
 
 
-def _closing_run(steps: Sequence[Any], mode: str) -> tuple[Closing, int] | None:
+def _leading_conversions(steps: Sequence[Any], mode: str) -> tuple[TensorSpec, int] | None:
     """What the leading steps make of an image of this mode if they only convert it, and how many of them do."""
-    if type(steps[0]) not in _FIRST_CLOSING or is_hooked(steps[0]):
+    if type(steps[0]) not in _TO_TENSOR or is_hooked(steps[0]):
         return None
-    if (closing := conversions.first_closing(mode, *_FIRST_CLOSING[type(steps[0])])) is None:
+    if (spec := conversions.tensor_spec(mode, *_TO_TENSOR[type(steps[0])])) is None:
         return None
     for taken, step in enumerate(steps[1:], 1):
-        if (following := _after(closing, step)) is None:
-            return closing, taken
-        closing = following
-    return closing, len(steps)
+        if (following := _after(spec, step)) is None:
+            return spec, taken
+        spec = following
+    return spec, len(steps)
 
 
-def _after(closing: Closing, step: Any) -> Closing | None:
+def _after(spec: TensorSpec, step: Any) -> TensorSpec | None:
     kind, conversion = type(step), None
     if kind is v2.ToPureTensor and not is_hooked(step):
-        return closing._replace(container=torch.Tensor)
+        return spec._replace(container=torch.Tensor)
     if kind is v2.ToDtype and type(step.dtype) is torch.dtype:
-        conversion = conversions.then(closing.conversion, v2.ToDtype, step.dtype, step.scale)
-    elif kind is v2.Normalize or (kind is v1.Normalize and closing.container is torch.Tensor):
-        conversion = conversions.normalized(closing.conversion, step.mean, step.std)
-    return Closing(conversion, closing.interleaved, closing.container) if conversion and not is_hooked(step) else None
+        conversion = conversions.then(spec.conversion, v2.ToDtype, step.dtype, step.scale)
+    elif kind is v2.Normalize or (kind is v1.Normalize and spec.container is torch.Tensor):
+        conversion = conversions.normalized(spec.conversion, step.mean, step.std)
+    return TensorSpec(conversion, spec.interleaved, spec.container) if conversion and not is_hooked(step) else None

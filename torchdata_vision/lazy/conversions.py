@@ -29,7 +29,7 @@ _NUMBERS = {int, float, np.float64}
 _OF_PIL_IMAGES = {mode: Convert(Form(ImageField(len(mode)))) for mode in ("RGB", "L")}
 
 
-class Closing(NamedTuple):
+class TensorSpec(NamedTuple):
     """What tensor is made of a PIL image."""
 
     conversion: Convert
@@ -58,23 +58,23 @@ def normalized(before: Convert, mean: Any, std: Any) -> Convert | None:
     return then(before, v2.Normalize, *map(tuple, both))
 
 
-def first_closing(mode: str, step: type, container: type = torch.Tensor) -> Closing | None:
+def tensor_spec(mode: str, step: type, container: type = torch.Tensor) -> TensorSpec | None:
     """For v1's ``ToTensor`` or ``PILToTensor``. Only the first of them reorders the pixels in memory."""
     conversion = then(_OF_PIL_IMAGES[mode], step) if mode in _OF_PIL_IMAGES else None
-    return Closing(conversion, step is v1.PILToTensor, container) if conversion else None
+    return TensorSpec(conversion, step is v1.PILToTensor, container) if conversion else None
 
 
-def close_lazily(image: PIL.Image.Image, closing: Closing | None) -> LazyTensor | None:
+def to_lazy_tensor(image: PIL.Image.Image, spec: TensorSpec | None) -> LazyTensor | None:
     """The image as a lazy tensor, during a recording."""
-    if not (closing and (recording := current.get()) and all(image.size) and tensor_objects.can_be_lazy()):
+    if not (spec and (recording := current.get()) and all(image.size) and tensor_objects.can_be_lazy()):
         return None
     recording.note_recorded("the conversion to a tensor")
-    return lazy_tensor(Contents(trace_of_any(image), closing.conversion, closing.interleaved), closing.container)
+    return lazy_tensor(Contents(trace_of_any(image), spec.conversion, spec.interleaved), spec.container)
 
 
 def _from_image(image: Any, step: type, container: type = torch.Tensor) -> LazyTensor | None:
     return (
-        close_lazily(image, first_closing(image.mode, step, container)) if isinstance(image, PIL.Image.Image) else None
+        to_lazy_tensor(image, tensor_spec(image.mode, step, container)) if isinstance(image, PIL.Image.Image) else None
     )
 
 

@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 
 from .._compat import collate_rules
-from ..engine.outputs import Output, Separate, Stacked, as_array
+from ..engine.outputs import Destination, Separate, Stacked, as_array
 from ..engine.realize import realize
 from ..engine.values import as_tensor
 from ..errors import UnreadableError
 from ..memory import buffers, collation
-from ..ops.form import Layout
+from ..memory.buffers import Layout
 from ..ops.tensors import Convert
 from . import images, tensors
 from .recording import Recording
@@ -73,7 +73,7 @@ def finish(recording: Recording, blame: Blame, jobs: Sequence[Job] = ()) -> None
             blame(sample, error)
 
     kept = [contents for reference in recording.tensors if (contents := reference()) and _is_in_use(contents)]
-    kept_jobs = _jobs_for(kept, recording.stock_strides) if kept else {}
+    kept_jobs = _jobs_for(kept, recording.torchvision_strides) if kept else {}
     for some in _decoding_once([*jobs, *kept_jobs.values()], fail):
         _run(some, fail, recording.threads)
     for contents, job in kept_jobs.items():
@@ -97,11 +97,11 @@ def _is_in_use(contents: Contents) -> bool:
     return any(contents_of(view()) for view in contents.views)
 
 
-def _jobs_for(kept: list[Contents], stock_strides: bool) -> dict[Contents, Job]:
+def _jobs_for(kept: list[Contents], torchvision_strides: bool) -> dict[Contents, Job]:
     """Memory for them all, in one piece. In a worker it is the pool's, as a ``collate_fn`` may send them on."""
     alike: dict[tuple[Layout, bool], list[tuple[Contents, Convert]]] = {}
     for contents in kept:
-        conversion = contents.conversion_as_torchvisions() if stock_strides else contents.conversion
+        conversion = contents.conversion_with_torchvision_strides() if torchvision_strides else contents.conversion
         alike.setdefault((contents.layout, conversion.form.output.channels_last), []).append((contents, conversion))
     layouts = [((len(group), *shape), dtype) for ((shape, dtype), _), group in alike.items()]
     blanks = buffers.allocate(layouts, outgoing=len(kept) > 1 and buffers.may_lend())
@@ -147,7 +147,7 @@ def _run(jobs: list[Job], blame: Blame, threads: int) -> None:
     for (conversion, stacked), group in alike.items():
         fail = renumbered(blame, [job.trace.origin.sample for job in group])
         for pictures, places in groups([job.trace for job in group], fail):
-            out: Output
+            out: Destination
             if stacked:
                 out = Stacked(conversion, group[0].images, np.array([group[place].slot for place in places]))
             else:

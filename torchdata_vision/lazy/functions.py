@@ -56,7 +56,7 @@ def _info_after_expand(mode: str, find_info: FindInfo) -> Info:
 
 
 def adjust_hue(img: Any, hue_factor: float) -> Result:
-    if (trace := recordable(img)) is None or not abs(hue_factor) <= 0.5 or not trace.may_round:
+    if (trace := recordable(img)) is None or not abs(hue_factor) <= 0.5 or not trace.allows_inexact_ops:
         return None
     return img if trace.mode == "L" else derive(img, trace.then(Effect(p.HUE, float(hue_factor))), "adjust_hue", dict)
 

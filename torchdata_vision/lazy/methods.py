@@ -109,7 +109,7 @@ def transform(
         return None
     if trace.mode == "P":
         code = p.WARP_NEAREST
-    if code != p.WARP_NEAREST and not trace.may_round:
+    if code != p.WARP_NEAREST and not trace.allows_inexact_ops:
         return None
     if code == p.WARP_NEAREST and b == d == 0 and not (a == e == 1 and c.is_integer() and f.is_integer()):
         return None  # Pillow scales by another routine, which rounds otherwise.

@@ -23,7 +23,7 @@ class Recording:
 
     opener: Any = None
     threads: int = 1
-    stock_strides: bool = False
+    torchvision_strides: bool = False
     report: Report | None = None
     sample: Any = None
     samples: int = 0  # How many have been begun.
@@ -75,7 +75,10 @@ def is_small(size: tuple[int, int]) -> bool:
 
 
 def is_left_to_pillow(size: tuple[int, int]) -> bool:
-    """Whether it is a small picture that is unlikely to wait for a batch. Its bytes are the same either way."""
+    """True for a small picture outside a batch, or once over a quarter of the samples have needed their pixels early.
+
+    Its bytes are the same either way.
+    """
     if not is_small(size):
         return False
     recording = current.get()

@@ -10,7 +10,8 @@ from torchvision import tv_tensors
 
 from .._compat import tensor_objects
 from ..engine.values import as_values
-from ..ops.form import Layout, Stage
+from ..memory.buffers import Layout
+from ..ops.form import Stage
 from ..ops.tensors import Block, Convert, Paste, converting
 from .disguise import Disguise
 from .locking import becoming_real
@@ -39,7 +40,7 @@ class Contents:
         form, (width, height) = self.conversion.form, self.trace.size
         return (form.image.channels, height, width), form.dtype
 
-    def conversion_as_torchvisions(self) -> Convert:
+    def conversion_with_torchvision_strides(self) -> Convert:
         """The conversion, with the strides that torchvision's tensor would have."""
         form = self.conversion.form
         return converting(form.at(form.output.stage, channels_last=True)) if self.interleaved else self.conversion
@@ -154,7 +155,7 @@ def force(value: Any, call: str) -> None:
 
 def _realize(contents: Contents, call: str) -> None:
     note_forced(f"Tensor.{call}")
-    pictures, conversion = contents.trace.alone(), contents.conversion_as_torchvisions()
+    pictures, conversion = contents.trace.open_alone(), contents.conversion_with_torchvision_strides()
     pictures.ops.add(conversion)
     with torch.inference_mode(contents.inference), torch.no_grad():
         (value,) = as_values(pictures, conversion, pictures.images.info)

@@ -91,19 +91,19 @@ class Trace(NamedTuple):
         return Trace(self.origin, self.mode, size or self.size, (*self.ops, op))
 
     @property
-    def may_round(self) -> bool:
+    def allows_inexact_ops(self) -> bool:
         """Whether an op may be recorded whose kernel can be a level off. Only a batch's speed is worth that."""
         return current.get() is not None and not is_small(self.origin.size)
 
-    def alone(self) -> Pictures:
+    def open_alone(self) -> Pictures:
         """Ready for `realize`, for a picture that can't wait for its batch.
 
         Where that is cheaper, the whole origin is read and kept: if it is small, or likely to be wanted again.
         """
-        self._count_as_forced()
+        self._prepare_to_force()
         return next(groups([self], raise_it))[0]
 
-    def _count_as_forced(self) -> None:
+    def _prepare_to_force(self) -> None:
         origin, recording = self.origin, current.get() or Recording()
         if origin.pixels is None:
             recording.rereads |= origin.was_read
@@ -114,7 +114,7 @@ class Trace(NamedTuple):
 
     def pixels(self) -> Bytes:
         """Realize it now, as H×W×C levels. They may be shared, so nobody may write to them."""
-        self._count_as_forced()
+        self._prepare_to_force()
         if self.origin.pixels is not None and not self.ops:
             return self.origin.pixels
         return next(levels_of([self], raise_it))[0].picture(0)

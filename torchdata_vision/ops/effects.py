@@ -15,7 +15,7 @@ from torchvision.transforms.v2 import functional
 from ..kernels import parameters as p
 from ..kernels.parameters import Flags, Floats
 from .op import Op, OpList, Pairs, shown
-from .track import Track
+from .passes import PassBuilder
 
 # The weights of red, green and blue in Pillow's grey, and what it adds before it floors their sum.
 PILLOW_GREY = 19595 / 65536, 38470 / 65536, 7471 / 65536, 0.5
@@ -43,14 +43,14 @@ class Effect(Op):
     PER_SAMPLE: ClassVar = {"code": 0, "amount": 0, "matrix": 1, "perspective": 1, "fill": 1, "order": 1}
     RANK: ClassVar = 4
 
-    def fold(self, track: Track, active: Flags) -> None:
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
         effects = np.zeros(len(active), p.EFFECT)
         for name in p.EFFECT.names or ():
             effects[name] = getattr(self, name)
         effects["code"] *= active
         if np.count_nonzero(blurred := effects["code"] == p.BOX_BLURS):
             effects["amount"][blurred] = _box_radius(effects["amount"][blurred])
-        track.add_effect(effects)
+        builder.add_effect(effects)
 
     def reference(self, image: PIL.Image.Image) -> Any:
         return _EFFECTS[int(self.code)][1](self, image)
@@ -152,9 +152,9 @@ class Blur(Op):
 
     PER_SAMPLE: ClassVar = {"sigma": 0, "radius": 1}
 
-    def fold(self, track: Track, active: Flags) -> None:
-        windows = track.resample(track.sizes, p.GAUSSIAN, active)
-        windows[p.DETAIL], windows[p.RADIUS] = np.reshape(self.sigma, (-1, 1)), active[:, None] * self.radius
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
+        geometry = builder.resample(builder.sizes, p.GAUSSIAN, active)
+        geometry[p.DETAIL], geometry[p.RADIUS] = np.reshape(self.sigma, (-1, 1)), active[:, None] * self.radius
 
     def reference(self, image: PIL.Image.Image) -> Any:
         return functional.gaussian_blur(image, [2 * int(side) + 1 for side in self.radius[::-1]], [float(self.sigma)])
@@ -166,8 +166,8 @@ class Channels(Op):
 
     order: tuple[int, ...]
 
-    def fold(self, track: Track, active: Flags) -> None:
-        track.reorder(self.order)
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
+        builder.reorder(self.order)
 
     def reference(self, image: PIL.Image.Image) -> Any:
         return PIL.Image.merge("RGB" if len(self.order) == 3 else "L", [image.getchannel(at) for at in self.order])
@@ -191,14 +191,14 @@ class Mix(Op):
         places = [samples] if isinstance(samples, int) else samples
         return replace(Op.take(self, samples), chains=tuple(chain.take(places) for chain in self.chains))
 
-    def fold(self, track: Track, active: Flags) -> None:
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
         own, *weights = np.transpose(self.weights)
-        Effect(p.MIX_BEGIN, own).fold(track, active)
+        Effect(p.MIX_BEGIN, own).fold(builder, active)
         for chain, weight in zip(self.chains, weights):
             for effect, chosen in chain.ops:
-                effect.fold(track, active & chosen)
-            Effect(p.MIX_ADD, weight).fold(track, active)
-        Effect(p.MIX_END, self.share).fold(track, active)
+                effect.fold(builder, active & chosen)
+            Effect(p.MIX_ADD, weight).fold(builder, active)
+        Effect(p.MIX_END, self.share).fold(builder, active)
 
     def reference(self, image: PIL.Image.Image) -> Any:
         parts = [image, *(chain.reference(0, image) for chain in self.chains)]

@@ -10,10 +10,10 @@ import torch
 from torchvision import tv_tensors
 
 from ..kernels.parameters import Singles
+from ..memory.buffers import Layout
 
 MASK_DTYPES = torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32
 
-Layout = tuple[tuple[int, ...], torch.dtype]
 Fields = tuple[str, ...]  # The names of the values that each step takes as its arguments.
 IMAGE, IMAGE_AND_MASK = ("image",), ("image", "mask")
 
@@ -33,7 +33,10 @@ class Interleaved:
 
 
 class ImageField(NamedTuple):
-    """Kernels work on levels from 0 to 255 throughout. A float image is ``level * scale + shift``."""
+    """Kernels work on levels from 0 to 255 throughout. A float image is ``level * scale + shift``.
+
+    ``scale`` and ``shift`` have three values, even for a grey image.
+    """
 
     channels: int
     container: type = PIL.Image.Image  # Or torch.Tensor, tv_tensors.Image, or a C×H×W numpy.ndarray.
@@ -61,7 +64,7 @@ class MaskField(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Value:
+class Fill:
     """A number for each channel, in the units that the image had as ``image``. None stands for normal noise."""
 
     numbers: tuple[float, ...] | None
@@ -69,7 +72,7 @@ class Value:
     per_pixel: bool = True  # Or the noise is one number for each channel.
 
 
-class Output(NamedTuple):
+class Finishing(NamedTuple):
     """What is done to the finished pixels."""
 
     stage: Stage = Stage.OPEN
@@ -80,7 +83,7 @@ class Output(NamedTuple):
     dtype: torch.dtype | None = None
     channels_last: bool = False
 
-    def finish(self, values: torch.Tensor) -> torch.Tensor:
+    def apply_pointwise(self, values: torch.Tensor) -> torch.Tensor:
         for function in self.pointwise:
             values = function(values)
         return values
@@ -91,7 +94,7 @@ class Form(NamedTuple):
 
     image: ImageField
     mask: MaskField | None = None
-    output: Output = Output()
+    output: Finishing = Finishing()
 
     @property
     def fields(self) -> Fields:

@@ -13,9 +13,9 @@ from torchvision.transforms.v2 import functional
 from ..kernels import parameters as p
 from ..kernels.parameters import Flags, Integers
 from . import nearest
-from .form import Value
+from .form import Fill
 from .op import Op, Pairs, shown, spelled
-from .track import Track
+from .passes import PassBuilder
 
 BORDERS = {"constant": p.CONSTANT, "edge": p.EDGE, "reflect": p.REFLECT, "symmetric": p.SYMMETRIC}
 
@@ -37,8 +37,8 @@ class Crop(Op):
     def size_after(self, sizes: Integers) -> Pairs:
         return self.size
 
-    def fold(self, track: Track, active: Flags) -> None:
-        track.crop(np.asarray(self.corner), np.asarray(self.size), active)
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
+        builder.crop(np.asarray(self.corner), np.asarray(self.size), active)
 
     def reference(self, image: PIL.Image.Image) -> Any:
         (top, left), (height, width) = self.corner, self.size
@@ -59,8 +59,8 @@ class Flip(Op):
 
     RANK: ClassVar = 1
 
-    def fold(self, track: Track, active: Flags) -> None:
-        track.flip(self.axis, active)
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
+        builder.flip(self.axis, active)
 
     def reference(self, image: PIL.Image.Image) -> Any:
         return PIL.ImageOps.mirror(image) if self.axis else PIL.ImageOps.flip(image)
@@ -107,22 +107,22 @@ class Resize(Op):
     def size_after(self, sizes: Integers) -> Pairs:
         return self.size
 
-    def fold(self, track: Track, active: Flags) -> None:
-        old = track.sizes
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
+        old = builder.sizes
         new = np.where(active[:, None], self.size, old)
         changed = (new != old).any(1)
-        windows = track.resample(new, self.resampling.image, changed)
+        geometry = builder.resample(new, self.resampling.image, changed)
         if np.count_nonzero(self.filter):
-            windows[p.FILTER] = np.where(changed, self.filter, p.COPY)[:, None]
+            geometry[p.FILTER] = np.where(changed, self.filter, p.COPY)[:, None]
         if np.count_nonzero(self.extent):
-            windows[p.EXTENT] = self.extent
+            geometry[p.EXTENT] = self.extent
         if self.resampling.short:
-            windows[p.DETAIL] = 1
+            geometry[p.DETAIL] = 1
         lost = old - new
         if self.resampling.pillow and _PILLOW >= (13, 0):
-            windows[p.EARLY, :, 0] = lost[:, 0] > np.maximum(0, 2 * lost[:, 1])
+            geometry[p.EARLY, :, 0] = lost[:, 0] > np.maximum(0, 2 * lost[:, 1])
         elif self.resampling.pillow and _PILLOW >= (12, 2):
-            windows[p.EARLY, :, 0] = (lost[:, 0] > 0) & (old[:, 0] > 100 * old[:, 1])
+            geometry[p.EARLY, :, 0] = (lost[:, 0] > 0) & (old[:, 0] > 100 * old[:, 1])
 
     def reference(self, image: PIL.Image.Image) -> Any:
         (height, width), kind = map(int, self.size), self.filter or self.resampling.image
@@ -153,19 +153,19 @@ class Padding(NamedTuple):
     """What a `Pad` fills its margins with."""
 
     border: int  # One of BORDERS.
-    fill: tuple[int, ...] | Value  # A level for each of three channels, or floats that no level stands for.
+    fill: tuple[int, ...] | Fill  # A level for each of three channels, or floats that no level stands for.
     mask_fill: int
 
     @property
     def key(self) -> str:
         """Its part of a cache's name."""
-        levels = "late" if isinstance(self.fill, Value) else spelled(*self.fill)
+        levels = "late" if isinstance(self.fill, Fill) else spelled(*self.fill)
         return f"{_BORDER_NAMES[self.border]} {levels}, mask {self.mask_fill}"
 
 
 @dataclass(slots=True, repr=False, eq=False)
 class Pad(Op):
-    """Add margins: ``before`` above and to the left, and ``after`` below and to the right. None is negative."""
+    """Add margins: ``before`` above and to the left, and ``after`` below and to the right. No margin is negative."""
 
     before: Pairs
     after: Pairs
@@ -177,15 +177,15 @@ class Pad(Op):
     def size_after(self, sizes: Integers) -> Pairs:
         return sizes + self.before + self.after
 
-    def fold(self, track: Track, active: Flags) -> None:
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
         before, after, (border, fill, _) = np.asarray(self.before), np.asarray(self.after), self.padding
         if np.count_nonzero((before | after) * active[:, None]):
-            track.pad(before, after, active, border, fill)
+            builder.pad(before, after, active, border, fill)
 
     def reference(self, image: PIL.Image.Image) -> Any:
         """A fill that no level stands for is black here. `Erase.reference` tells how such values are written."""
         (top, left), (bottom, right), (border, fill, _) = self.before, self.after, self.padding
-        levels = [0] if isinstance(fill, Value) else list(fill[: len(image.getbands())])
+        levels = [0] if isinstance(fill, Fill) else list(fill[: len(image.getbands())])
         return functional.pad(image, list(map(int, (left, top, right, bottom))), levels, _BORDER_NAMES[border])
 
     def for_masks(self) -> Op:

@@ -9,7 +9,7 @@ import PIL.Image
 
 from ..kernels.parameters import Bytes, Flags, Integers
 from .op import Op, Pairs, shown
-from .track import Track
+from .passes import PassBuilder
 
 # From a whole H×W×C picture, and one sample's arguments, to another such picture. A mask's channels are its ids' bytes.
 Function = Callable[..., Bytes]
@@ -30,7 +30,7 @@ class LibraryCall(Op):
     def size_after(self, sizes: Integers) -> Pairs:
         return self.size
 
-    def fold(self, track: Track, active: Flags) -> None:
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
         if (function := self.on_images) is None:
             return
         rows = np.broadcast_to(self.arguments, (len(active), np.shape(self.arguments)[-1]))
@@ -38,7 +38,7 @@ class LibraryCall(Op):
         def call(picture: Bytes, sample: int) -> Bytes:
             return function(picture, *rows[sample].tolist()) if active[sample] else picture
 
-        track.call(call, np.where(active[:, None], self.size, track.sizes))
+        builder.call(call, np.where(active[:, None], self.size, builder.sizes))
 
     def reference(self, image: PIL.Image.Image) -> Any:
         if self.on_images is None:

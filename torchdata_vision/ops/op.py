@@ -12,7 +12,7 @@ import numpy as np
 import PIL.Image
 
 from ..kernels.parameters import Flags, Integers
-from .track import Track
+from .passes import PassBuilder
 
 Pairs = Any  # One (rows, columns) for all samples, or an integer array with a row for each.
 
@@ -27,7 +27,11 @@ class UnfitError(ValueError):
 
 @dataclass(slots=True, repr=False, eq=False)
 class Op:
-    """One operation, for one sample or for a batch. To add one, subclass this and define `fold` and `reference`."""
+    """One operation, for one sample or for a batch.
+
+    To add one, subclass this and define `fold` and `reference`. Also define `size_after` if it changes the size,
+    `for_masks` if it moves pixels, and `settings` if it has a field that is not `PER_SAMPLE`.
+    """
 
     # The fields that may hold a value for each sample, with the number of axes of a single value.
     PER_SAMPLE: ClassVar[dict[str, int]] = {}
@@ -38,12 +42,15 @@ class Op:
         """The sizes that it makes of these, or None if it keeps them."""
         return None
 
-    def fold(self, track: Track, active: Flags) -> None:
-        """Add it to the kernels' passes, for the samples that are ``active``."""
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
+        """Add it to the kernels' passes, for the samples that are ``active``, which is bool (N,).
+
+        A `PER_SAMPLE` field may hold one value or N rows.
+        """
         raise NotImplementedError
 
     def reference(self, image: PIL.Image.Image) -> Any:
-        """What Pillow or torchvision makes of one sample. The kernels are held to this."""
+        """What Pillow or torchvision makes of one sample. The tests hold the kernels to this."""
         raise NotImplementedError
 
     def for_masks(self) -> "Op | None":
@@ -131,7 +138,7 @@ class OpList:
             height, width = self.sizes[sample := int(unfit.argmax())]
             raise UnfitError(f"at this step the image is {height} high and {width} wide, {problem}", sample)
 
-    def undrafted(self) -> tuple[Integers, Any]:
+    def sizes_before_draft(self) -> tuple[Integers, Any]:
         """For a resize: the sizes from which it works out its result, and its `Resize.extent`.
 
         Before the first op, these tell of the picture as it was before the decoder shrank it.
@@ -159,12 +166,12 @@ class OpList:
         own = (op.take(sample) for op, active in self.ops if active[sample])
         return [op for op in own if not op.does_nothing()]
 
-    def fold(self) -> Track:
+    def fold(self) -> PassBuilder:
         """The kernels' passes that do all the ops."""
-        track = Track(self.first_sizes)
+        builder = PassBuilder(self.first_sizes)
         for op, active in self.ops:
-            op.fold(track, active)
-        return track
+            op.fold(builder, active)
+        return builder
 
     def reference(self, sample: int, image: PIL.Image.Image) -> Any:
         """One sample's result from Pillow and torchvision alone."""

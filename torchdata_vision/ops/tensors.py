@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from torchvision.transforms.v2 import functional
 
 from ..kernels.parameters import Flags, Singles
-from .form import Form, ImageField, Value
+from .form import Fill, Form, ImageField
 from .op import Op, Pairs, shown
-from .track import Patch, Track
+from .passes import PassBuilder, Patch
 
 
 @dataclass(repr=False, eq=False)
@@ -33,9 +33,9 @@ class Convert(Op):
     def table(self) -> torch.Tensor:
         """Channels × 256: the finished value of each level of a float image."""
         scale, shift = torch.from_numpy(self.scaling)[:, : self.form.image.channels, None, None]
-        return self.form.output.finish(torch.arange(256, device="cpu") * scale + shift)[:, 0].contiguous()
+        return self.form.output.apply_pointwise(torch.arange(256, device="cpu") * scale + shift)[:, 0].contiguous()
 
-    def fold(self, track: Track, active: Flags) -> None:
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
         """The last pass converts as it writes."""
 
     def reference(self, image: PIL.Image.Image) -> Any:
@@ -44,7 +44,7 @@ class Convert(Op):
         if self.form.image.floating:
             mean, deviation = -np.divide(shift, scale)[:channels], np.reciprocal(scale)[:channels]
             tensor = functional.normalize(tensor.float(), mean.tolist(), deviation.tolist())
-        tensor, mean_image = self.form.output.finish(tensor), self.form.output.mean_image
+        tensor, mean_image = self.form.output.apply_pointwise(tensor), self.form.output.mean_image
         return tensor if mean_image is None else tensor - torch.from_numpy(mean_image)
 
     def __repr__(self) -> str:
@@ -66,7 +66,7 @@ class Erase(Op):
 
     corner: Pairs
     size: Pairs
-    value: Value
+    value: Fill
     seed: Any
 
     PER_SAMPLE: ClassVar = {"corner": 1, "size": 1, "seed": 0}
@@ -76,10 +76,10 @@ class Erase(Op):
             return _noise(seed, shape if self.value.per_pixel else (shape[0], 1, 1))
         return np.array(self.value.numbers)[: shape[0], None, None]
 
-    def fold(self, track: Track, active: Flags) -> None:
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
         size, seeds = active[:, None] * self.size, np.broadcast_to(self.seed, active.shape)
         begin = np.broadcast_to(self.corner, size.shape)
-        track.patches.append(
+        builder.patches.append(
             Patch(begin, begin + size, self.value.image, lambda sample, shape: self._values(seeds[sample], shape))
         )
 
@@ -121,10 +121,10 @@ class Paste(Op):
 
     PER_SAMPLE: ClassVar = {"corner": 1, "size": 1, "block": 0}
 
-    def fold(self, track: Track, active: Flags) -> None:
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
         size, blocks = active[:, None] * self.size, np.broadcast_to(self.block, active.shape)
         begin = np.broadcast_to(self.corner, size.shape)
-        track.patches.append(Patch(begin, begin + size, self.units, lambda sample, _: blocks[sample].values))
+        builder.patches.append(Patch(begin, begin + size, self.units, lambda sample, _: blocks[sample].values))
 
     def reference(self, image: Any) -> Any:
         """``image`` is a tensor in these units, as `Convert.reference` gives it."""

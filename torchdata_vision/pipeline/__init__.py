@@ -1,1 +1,1 @@
-"""Runs a plan on a batch: reading, rendering, and the steps that run as written."""
+"""Runs a plan on a batch: reading, realizing, and the steps that run as written."""

@@ -22,28 +22,32 @@ def _is_image(value: Any) -> bool:
 
 
 class Batch:
-    """A *slot* is a sample's place in it. ``collated`` says that it goes straight to ``default_collate``."""
+    """The results of one batch, by slot.
 
-    def __init__(self, count: int, collated: bool = False) -> None:
-        self.count, self._collated = count, collated
+    The first call of `arrays_for` allocates N×C×H×W tensors, and `values` gives views of them. With ``may_collate``,
+    only ``default_collate`` gets the batch, so they are made in memory that the main process can map.
+    """
+
+    def __init__(self, count: int, may_collate: bool = False) -> None:
+        self.count, self._may_collate = count, may_collate
         self._values: dict[int, Any] = {}
         self._stack: tuple[Form, list[torch.Tensor]] | None = None
         self._kind: tuple[Any, ...] = ()
         self._arrays: list[NDArray[Any]] = []  # Always the same objects: lazy tensors are grouped by them.
 
-    def room(self, form: Form, layouts: list[buffers.Layout]) -> list[NDArray[Any]] | None:
+    def arrays_for(self, form: Form, layouts: list[buffers.Layout]) -> list[NDArray[Any]] | None:
         """The arrays into which such samples are written, by slot. None if they don't match those already there."""
         kind = form.image.container, form.mask, form.output.flat, form.output.channels_last, layouts
         if self._stack is None:
             stacked = [((self.count, *shape), dtype) for shape, dtype in layouts]
-            tensors = buffers.allocate(stacked, outgoing=self._collated)
+            tensors = buffers.allocate(stacked, outgoing=self._may_collate)
             tensors[0] = buffers.channels_last(tensors[0]) if form.output.channels_last else tensors[0]
             self._stack, self._kind, self._arrays = (form, tensors), kind, list(map(as_array, tensors))
         return self._arrays if kind == self._kind else None
 
     def put(self, slot: int, value: Any) -> None:
         """A tensor that would be stacked anyway goes to its slot now, while the processor's cache holds it."""
-        if self._collated and _is_image(value) and (outs := self.room(_STACKED, [(value.shape, value.dtype)])):
+        if self._may_collate and _is_image(value) and (outs := self.arrays_for(_STACKED, [(value.shape, value.dtype)])):
             outs[0][slot] = as_array(value)
         else:
             self._values[slot] = value
@@ -73,7 +77,7 @@ class Batch:
 
     def samples(self, targets: list[Any] | None) -> list[Any]:
         """The samples or, if it can be collated at once, one `Collated`. Where there are masks, ``targets`` is None."""
-        if self._collated and not self._values:  # Making sample objects would cost CIFAR more than its pixels do.
+        if self._may_collate and not self._values:  # Making sample objects would cost CIFAR more than its pixels do.
             form, images, masks = self._stacked()
             if targets is not None:
                 return [Collated([images, collate(targets)])]

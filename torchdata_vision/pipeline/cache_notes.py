@@ -10,7 +10,7 @@ from ..decoding.images import PictureFile
 from ..ops.op import UnfitError
 from ..reading import surveys
 from ..reading.files import FilePixels
-from ..reading.reader import WORTHWHILE_SHARE, is_dear
+from ..reading.reader import WORTHWHILE_SHARE, is_slow_to_read
 from .pipeline import Pipeline
 
 
@@ -32,7 +32,9 @@ def reading_notes(pipeline: Pipeline, decoded: Cache | None, encoded: Cache | No
         lines += [
             f"draft=True would decode about {shrunk:.0%} of the images faster, at reduced size, with a small error."
         ]
-    return ReadingNotes(lines, *_cache_note(decoded or encoded, needed, local=not is_dear(pipeline.table.images)))
+    return ReadingNotes(
+        lines, *_cache_note(decoded or encoded, needed, local=not is_slow_to_read(pipeline.table.images))
+    )
 
 
 def _amount(nbytes: float) -> str:
@@ -42,14 +44,14 @@ def _amount(nbytes: float) -> str:
 def _survey(pipeline: Pipeline, encoded: bool) -> tuple[float, float, Counter[str]]:
     """From a sample of the files: the bytes that a cache of all would take, the share that draft shrinks, decoders."""
     count, needed, shrunk, decoders = len(pipeline.table), 0.0, list[bool](), Counter[str]()
-    for prefix in pipeline.settings.reader.prefixes(pipeline.table, pipeline.segment):
+    for recipe in pipeline.settings.reader.recipes(pipeline.table, pipeline.segment):
         sizes = []
-        for file in prefix.decoded.open(surveys.spread(count)):
+        for file in recipe.decoded.open(surveys.spread(count)):
             if isinstance(file, PictureFile):
                 shrunk += [bool(FilePixels([file], pipeline.segment.headroom).shrinks[0] > 1)]
-                decoders[file.decoder(int(prefix.decoded.pixels([file]).shrinks[0]))] += 1
+                decoders[file.decoder(int(recipe.decoded.pixels([file]).shrinks[0]))] += 1
                 with contextlib.suppress(UnfitError):
-                    sizes.append(prefix.entry_bytes(file)[encoded])
+                    sizes.append(recipe.entry_bytes(file)[encoded])
         needed += count * sum(sizes) / max(len(sizes), 1)
     return needed, sum(shrunk) / max(len(shrunk), 1), decoders
 

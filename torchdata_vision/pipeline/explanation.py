@@ -97,7 +97,7 @@ def _route(pipeline: Pipeline, cached: int, report: Report) -> tuple[list[Row], 
         if not pipeline.load:
             run.enter(pipeline.segment)
         try:
-            pipeline.feed(run, first, positions([0], len(pipeline.table)))
+            pipeline.read_and_run(run, first, positions([0], len(pipeline.table)))
         except Exception as error:  # People ask for the plan when something is wrong, so give what is known.
             stopped = f"the first sample doesn't get here ({type(error).__name__}: {error})"
     return list(_rows(pipeline.plan, run.taken, stopped, cached)), ops
@@ -112,7 +112,7 @@ def _notes(pipeline: Pipeline, rows: list[Row], report: Report) -> Iterator[str]
         and {row.state for row in rows}.isdisjoint(("fused", "cached"))
     ):
         yield NOTHING_FUSED
-    if pipeline.takes_turns:
+    if pipeline.runs_one_at_a_time:
         why = "target_transform may read what a step that runs as written left" if pipeline.plan.fuse else "fuse=False"
         yield f"Samples run one at a time: {why}."
     if obstacle := pool_obstacle():
@@ -122,14 +122,14 @@ def _notes(pipeline: Pipeline, rows: list[Row], report: Report) -> Iterator[str]
 def explain(pipeline: Pipeline, heading: str = "", more: Sequence[str] = ()) -> Explanation:
     """How each step runs and why, the ops of the first sample, and what the cache can hold."""
     segment, reader = pipeline.segment, pipeline.settings.reader
-    folder, encoded = reader.caches(pipeline.table, segment) if pipeline.decodes else (None, None)
+    decoded, encoded = reader.caches(pipeline.table, segment) if pipeline.decodes else (None, None)
     opening = len(segment.opening.steps) if segment.opening else 0
-    cached = segment.actions[len(segment.keys) - 1][0] + 1 if segment.keys else opening
-    rows, ops = _route(pipeline, cached if folder else 0, report := Report())
+    cached = segment.actions[len(segment.cache_keys) - 1][0] + 1 if segment.cache_keys else opening
+    rows, ops = _route(pipeline, cached if decoded else 0, report := Report())
     notes = [*ops, *_notes(pipeline, rows, report), *more]
     if not pipeline.decodes:
         loading = Row("loader", "as written", "only the default loader is replaced, and cached")
         return Explanation(heading, [loading, *rows] if pipeline.load else rows, notes)
-    lines, cache_note, cache_folder = reading_notes(pipeline, folder, encoded)
-    decoding = Row("decode", "cached" if folder else "each time")
+    lines, cache_note, cache_folder = reading_notes(pipeline, decoded, encoded)
+    decoding = Row("decode", "cached" if decoded else "each time")
     return Explanation(heading, [decoding, *rows], notes + lines, cache_note, cache_folder)

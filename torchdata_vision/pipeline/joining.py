@@ -21,16 +21,16 @@ class Share(NamedTuple):
     indices: Integers
 
 
-def serve_joined(shares: Sequence[Share], keys: Keys, seeded: bool, collated: bool) -> list[Any]:
-    """`Pipeline.serve` for pipelines that all have masks, or all have none. ``keys`` has one for each slot."""
-    batch, targets = Batch(len(keys), collated), dict[int, Any]()
-    with Seeder(seeded) as seeder:
+def serve_joined(shares: Sequence[Share], keys: Keys, must_seed: bool, may_collate: bool) -> list[Any]:
+    """`Pipeline.fetch_with_keys` for pipelines that all have masks, or none. ``keys`` has one for each slot."""
+    batch, targets = Batch(len(keys), may_collate), dict[int, Any]()
+    with Seeder(must_seed) as seeder:
         for pipeline, slots, own in shares:
             if own.max() >= len(pipeline.table):  # The kernels check no index.
                 raise IndexError("A data set has fewer samples than when it was joined. Join it again.")
             indices = np.zeros(len(keys), np.int64)
             indices[slots] = own
-            served = pipeline.fill(batch, slots, indices, keys, seeder)[slots]
+            served = pipeline.fill_slots(batch, slots, indices, keys, seeder)[slots]
             targets.update(zip(slots.tolist(), pipeline.targets(served, keys[slots], seeder) or ()))
     samples = batch.samples([targets[slot] for slot in range(len(keys))] if targets else None)
     return keeping_layout(samples) if any(share.pipeline.settings.channels_last for share in shares) else samples

@@ -11,8 +11,8 @@ _given = memoryview(mmap.mmap(-1, 4096)).cast("q")  # Forked workers share it. O
 
 
 @dataclass
-class FirstBatch:
-    """Copies in other processes are the same one."""
+class WarnOnce:
+    """Gives one warning in all, though each worker has a copy of it."""
 
     _token: int = field(default_factory=lambda: secrets.randbits(62) + 1, compare=False)
     _past: bool = field(default=False, compare=False)

@@ -30,11 +30,12 @@ from ..sources.arrays import Arrays
 from ..sources.table import Table
 from ..transforms.delivery import Delivery
 from .batch import Batch
-from .once import FirstBatch
+from .once import WarnOnce
 from .run import Run
 
 Transform = Callable[..., Any]
 
+_LOADER_STEP, _TARGET_STEP = -2, -1  # The positions for which a user's loader and target_transform are seeded.
 _PREPARED = 8  # Samples in a task, for JPEGs decode faster together.
 _WHOLE_PIXELS = 4 << 20  # Read at once when samples are read whole.
 _REPLACEMENT_TRIES = 100
@@ -51,7 +52,10 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """What a data set keeps from one call to the next."""
+    """A data set's options, and the state that outlives a call: its plan, and the warnings that it has given.
+
+    ``dataclasses.replace`` gives a copy whose state starts anew.
+    """
 
     reader: Reader = field(default_factory=Reader)
     fuse: bool = True
@@ -60,7 +64,7 @@ class Settings:
     delivery: Delivery | None = None
     planner: Planner = field(default_factory=Planner, init=False)
     reported: set[str] = field(default_factory=set, init=False)
-    first_batch: FirstBatch = field(default_factory=FirstBatch, init=False)
+    first_batch: WarnOnce = field(default_factory=WarnOnce, init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.threads, int | np.integer) or self.threads < 1:
@@ -88,7 +92,10 @@ def positions(asked: Sequence[Any], count: int) -> Integers:
 
 @dataclass
 class Pipeline:
-    """A data set makes one for each call, from its attributes as they are then. ``load`` replaces reading."""
+    """A data set makes one for each call, from its attributes as they are then.
+
+    ``load(index)`` gives the image if the user has a ``loader=`` of their own. Nothing is then decoded or cached here.
+    """
 
     table: Table
     transform: Transform | None
@@ -120,21 +127,25 @@ class Pipeline:
         return decoded or encoded
 
     @property
-    def takes_turns(self) -> bool:
+    def runs_one_at_a_time(self) -> bool:
         """Whether to finish each sample before the next: users' code may leave state for ``target_transform``."""
-        runs_users_code = self.load is not None or self.plan.last_of_users >= 0
+        runs_users_code = self.load is not None or self.plan.last_user_step >= 0
         return not self.settings.fuse or (self.target_transform is not None and runs_users_code)
 
-    def fetch(self, asked: Sequence[Any], parent_rank: int | None, collated: bool = False) -> list[Any]:
-        return self.serve(positions(asked, len(self.table)), *draw_keys(asked, own_rank(parent_rank)), collated)
+    def fetch(self, asked: Sequence[Any], parent_rank: int | None, may_collate: bool = False) -> list[Any]:
+        """The samples at these indices, with keys that are drawn now. See `Batch.samples` for ``may_collate``."""
+        return self.fetch_with_keys(
+            positions(asked, len(self.table)), *draw_keys(asked, own_rank(parent_rank)), may_collate
+        )
 
-    def serve(self, indices: Integers, keys: Keys, seeded: bool, collated: bool = False) -> list[Any]:
-        batch = Batch(len(indices), collated)
-        with Seeder(seeded) as seeder:
-            served = self.fill(batch, np.arange(len(indices)), indices, keys, seeder)
+    def fetch_with_keys(self, indices: Integers, keys: Keys, must_seed: bool, may_collate: bool = False) -> list[Any]:
+        """`fetch`, given what `draw_keys` returned."""
+        batch = Batch(len(indices), may_collate)
+        with Seeder(must_seed) as seeder:
+            served = self.fill_slots(batch, np.arange(len(indices)), indices, keys, seeder)
             return batch.samples(self.targets(served, keys, seeder))
 
-    def fill(self, batch: Batch, slots: Integers, indices: Integers, keys: Keys, seeder: Seeder) -> Integers:
+    def fill_slots(self, batch: Batch, slots: Integers, indices: Integers, keys: Keys, seeder: Seeder) -> Integers:
         """Put the samples at ``indices[slots]`` into those slots. Returns the indices with any replacements."""
         failed: list[int] = []
         tries = 0
@@ -144,34 +155,34 @@ class Pipeline:
             failed.append(slot)
 
         run = Run(self.plan, batch, keys, seeder, fail, self.settings.threads)
-        self.feed(run, slots, indices[slots])
+        self.read_and_run(run, slots, indices[slots])
         while failed:  # The replacement follows from the key, so a repeated run makes the same choice.
             slots, indices, tries = np.array(failed), indices.copy(), tries + 1
             failed.clear()
             indices[slots] = derive(keys[slots], tries + (1 << 30)) % len(self.table)
-            self.feed(run, slots, indices[slots])
+            self.read_and_run(run, slots, indices[slots])
         if batch.count > 1 and self.decodes:
             self.settings.first_batch.advise(NOTHING_FUSED if run.fused_nothing else "")
         return indices
 
-    def feed(self, run: Run, slots: Integers, indices: Integers) -> None:
+    def read_and_run(self, run: Run, slots: Integers, indices: Integers) -> None:
+        """Take the sample at ``indices[i]`` through the plan, into ``slots[i]`` of the run's batch."""
         if self.load:
-            seeds = run.seeder.seeds(run.keys[slots], -2)
+            seeds = run.seeder.seeds(run.keys[slots], _LOADER_STEP)
             run.from_values(0, self._loaded(indices, lambda place: run.seeder.seed(seeds[place])), slots)
         elif isinstance(self.table.images, Arrays):
             source = MemoryPixels(self.table.images.arena(indices))
             run.from_segment(self.segment, Pictures(source, source.new_ops()), slots)
         else:
             fail = lambda place, error: run.fail(int(slots[place]), error)  # noqa: E731
-            for pictures, places, cached in self.settings.reader.chunks(
-                self.table, self.segment, indices, fail, run.threads
-            ):
-                run.from_segment(self.segment, pictures, slots[places], first_action=cached)
+            for chunk in self.settings.reader.chunks(self.table, self.segment, indices, fail, run.threads):
+                run.from_segment(self.segment, chunk.pictures, slots[chunk.places], first_action=chunk.cached_actions)
 
-    def _loaded(self, indices: Integers, prepare: Callable[[int], Any] = int) -> Iterator[Any]:
+    def _loaded(self, indices: Integers, seed: Callable[[int], Any] | None = None) -> Iterator[Any]:
         assert self.load
         for place, (index, name) in enumerate(zip(indices.tolist(), self.table.images.names(indices))):
-            prepare(place)
+            if seed:
+                seed(place)
             try:
                 with explaining(name):
                     value = self.load(index)
@@ -180,11 +191,12 @@ class Pipeline:
             yield value
 
     def targets(self, indices: Integers, keys: Keys, seeder: Seeder) -> list[Any] | None:
+        """The samples' labels, after ``target_transform``. None where masks stand for them."""
         if self.table.masks is not None:
             return None
         targets = self.table.labels_at(indices)
         if self.target_transform is not None:
-            for sample, seed in enumerate(seeder.seeds(keys, -1)):
+            for sample, seed in enumerate(seeder.seeds(keys, _TARGET_STEP)):
                 seeder.seed(seed)
                 targets[sample] = self.target_transform(targets[sample])
         return targets

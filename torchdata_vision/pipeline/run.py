@@ -1,4 +1,7 @@
-"""Takes samples through a plan's nodes, into a batch."""
+"""Takes samples through a plan's nodes, into a batch.
+
+A sample has an *index* in its data set, a *slot* in the batch, and a *place* in whatever group is at hand.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +25,7 @@ from ..planning.plan import AsWritten, Branch, Node, Plan, Segment
 from ..sampling.draws import Keys, derive
 from ..sampling.seeding import Seeder
 from .batch import Batch
-from .handing import InfoOf, handed
+from .step_inputs import InfoOf, inputs_for_step
 from .waiting import Waiting, form_of_any
 
 _WAITING_BYTES = 64 << 20  # Intermediate images wait for the rest of their batch up to this total.
@@ -73,17 +76,20 @@ class Run:
         """Run a segment on these pictures, from its ``first_action`` on, and then the rest of the plan."""
         self.enter(segment)
         try:
-            ops = segment.finish(segment.draw(pictures.ops, self.keys[slots], first_action))
+            segment.add_ops(ops := pictures.ops, self.keys[slots], first_action)
+            segment.add_conversion(ops)
         except UnfitError as error:
             self.fail(int(slots[error.sample]), error)
             raise
-        finishes = self.batch.count > 1 and not (segment.then or segment.form.image.pil)
-        alike = finishes and (ops.sizes == ops.sizes[0]).all()
-        if alike and (arrays := self.batch.room(segment.form, segment.form.layouts(*ops.sizes[0].tolist()))):
+        ends_in_tensors = self.batch.count > 1 and not (segment.then or segment.form.image.pil)
+        alike = ends_in_tensors and (ops.sizes == ops.sizes[0]).all()
+        if alike and (arrays := self.batch.arrays_for(segment.form, segment.form.layouts(*ops.sizes[0].tolist()))):
             for place, failure in into_batch(pictures, segment.conversion, arrays, slots, self.threads).items():
                 self.fail(int(slots[place]), failure)
         else:
-            values = handed(self.plan, segment, pictures, info or pictures.images.info, slots.tolist(), self.threads)
+            values = inputs_for_step(
+                self.plan, segment, pictures, info or pictures.images.info, slots.tolist(), self.threads
+            )
             self.from_values(segment.stop, values, slots, segment.then)
 
     def from_values(self, position: int, values: Iterable[Any], slots: Integers, node: Node | None = None) -> None:
@@ -134,7 +140,7 @@ class Run:
                         groups[position, form] = waiting
                         break
                     if position == first:
-                        seeds = seeds or self.seeder.seeds(self.keys[slots], plan.number(first))
+                        seeds = seeds or self.seeder.seeds(self.keys[slots], plan.draw_position(first))
                         self.seeder.seed(seeds[place])
                     value = plan.call(position, value)
                 else:
@@ -150,7 +156,11 @@ class Run:
     def _put(self, slot: int, value: Any, jobs: list[Job]) -> None:
         """A lazy tensor is realized straight into its slot."""
         contents = contents_of(value) if self.batch.count > 1 else None
-        if contents and (form := form_of_any(value, IMAGE)) and (arrays := self.batch.room(form, [contents.layout])):
+        if (
+            contents
+            and (form := form_of_any(value, IMAGE))
+            and (arrays := self.batch.arrays_for(form, [contents.layout]))
+        ):
             jobs.append(Job(contents.trace, contents.conversion, arrays[0], slot))
         else:
             self.batch.put(slot, value)
@@ -159,7 +169,7 @@ class Run:
         """Each view is a batch of its own, with keys of its own, of the same pictures."""
         views, places = [], np.arange(len(slots))
         for number, plan in enumerate(branch.plans):
-            keys = derive(self.keys[slots], (self.plan.number(branch.position) + 1 << 32) + number)
+            keys = derive(self.keys[slots], ((self.plan.draw_position(branch.position) + 1) << 32) + number)
             run = replace(self, plan=plan, batch=Batch(len(slots)), keys=keys)
             run.fail = lambda place, error: self.fail(int(slots[place]), error)
             run.from_segment(plan.segment(0, branch.form), pictures.take(places.tolist()), places, info)

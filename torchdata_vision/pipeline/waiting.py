@@ -16,7 +16,7 @@ from ..lazy.tensors import contents_of
 from ..lazy.trace import Fail, Trace, groups, renumbered
 from ..ops.form import IMAGE, Fields, Form, form_of
 from ..planning.plan import Branch, Segment
-from .handing import InfoOf
+from .step_inputs import InfoOf
 
 
 def form_of_any(value: Any, fields: Fields) -> Form | None:

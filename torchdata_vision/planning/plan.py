@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..ops.form import IMAGE, Fields, Form, Interleaved, Output
+from ..ops.form import IMAGE, Fields, Finishing, Form, Interleaved
 from ..ops.op import OpList
 from ..ops.tensors import Convert
 from ..sampling.draws import Draws, Keys
@@ -19,6 +19,8 @@ from .snapshot import Snapshot
 
 @dataclass(frozen=True)
 class AsWritten:
+    """A step that is simply called, one sample at a time. ``reason`` is for ``explain()``."""
+
     position: int
     reason: str
 
@@ -32,14 +34,14 @@ class Branch:
     plans: list["Plan"]
 
 
-class Opening(NamedTuple):
+class FixedSteps(NamedTuple):
     """Leading steps that end in a `Fixed` one. They run as written on each file as it is opened."""
 
     steps: tuple[Any, ...]
-    keys: tuple[str, ...]
+    cache_keys: tuple[str, ...]
 
     @classmethod
-    def of(cls, steps: list[Any], form: Form) -> "Opening | None":
+    def of(cls, steps: list[Any], form: Form) -> "FixedSteps | None":
         keys, found = [], None
         for step in steps:
             if isinstance(step, Fixed):
@@ -65,12 +67,12 @@ class Segment:
     form: Form  # After the last step.
     actions: list[tuple[int, Fused]]  # The steps that move or change levels, with their positions.
     then: AsWritten | Branch | None = None  # How the step at ``stop`` runs, if there is one.
-    inserted: int = 0  # By how much those positions exceed the steps' `Plan.number`.
-    opening: Opening | None = None
+    extra_steps: int = 0  # How many steps the splitting of an Albumentations pipeline has added.
+    opening: FixedSteps | None = None
 
     @cached_property
-    def keys(self) -> list[str]:
-        """Those of the leading actions that give the same bytes every time, and so can be cached."""
+    def cache_keys(self) -> list[str]:
+        """The keys of the leading actions that give the same bytes every time, and so can be cached."""
         keys = [fused.key if fused.kind == "fixed" else "" for _, fused in self.actions]
         return keys[: [*keys, ""].index("")]
 
@@ -83,19 +85,17 @@ class Segment:
     def headroom(self) -> Headroom | None:
         return self.actions[0][1].headroom if self.actions and not (self.form.mask or self.opening) else None
 
-    def finish(self, ops: OpList) -> OpList:
-        """End the list with the segment's conversion, and return it."""
+    def add_conversion(self, ops: OpList) -> None:
+        """End the list with the segment's conversion, unless the result is plain levels."""
         if (mean := self.form.output.mean_image) is not None:
             ops.require(ops.sizes == mean.shape[1:], f"but the mean image is {mean.shape[1:]}. Crop to that size")
         if not self.form.image.pil and self.form.image.container is not Interleaved:
             ops.add(self.conversion)
-        return ops
 
-    def draw(self, ops: OpList, keys: Keys | None, begin: int = 0, end: int | None = None) -> OpList:
-        """Add the ops of actions ``begin`` to ``end`` to the list, and return it. Only random ones need keys."""
+    def add_ops(self, ops: OpList, keys: Keys | None, begin: int = 0, end: int | None = None) -> None:
+        """Add the ops of actions ``begin`` to ``end`` to the list. Only random ones need the samples' keys."""
         for position, fused in self.actions[begin:end]:
-            fused.draw(ops, None if keys is None else Draws(keys, position - self.inserted))
-        return ops
+            fused.draw(ops, None if keys is None else Draws(keys, position - self.extra_steps))
 
 
 Node = Segment | Branch | AsWritten
@@ -104,22 +104,24 @@ Node = Segment | Branch | AsWritten
 class Plan:
     """What follows a step that runs as written depends on what it returns, so nodes are made as samples reach them."""
 
-    def __init__(self, transform: Any, fields: Fields = IMAGE, fuse: bool = True, last: Delivery | None = None) -> None:
+    def __init__(
+        self, transform: Any, fields: Fields = IMAGE, fuse: bool = True, delivery: Delivery | None = None
+    ) -> None:
         transform = adapted(transform)
-        self.steps, self._inserted = (
+        self.steps, self._extra_steps = (
             split(flatten(transform, fields), fields) if fuse or transform is None else ([transform], 0)
         )
-        self.fields, self.fuse, self.last = fields, fuse, last
-        if last:
-            self.steps.append(Delivery(last.dtype, last.channels_last, paired=fields != IMAGE))
+        self.fields, self.fuse, self.delivery = fields, fuse, delivery
+        if delivery:
+            self.steps.append(Delivery(delivery.dtype, delivery.channels_last, paired=fields != IMAGE))
         self._segments: dict[tuple[int, Form], Segment] = {}
 
-    def number(self, position: int) -> int:
+    def draw_position(self, position: int) -> int:
         """What a step's draws follow from: its position as the user wrote it. The parts of a step share one."""
-        return max(position - self._inserted, 0)
+        return max(position - self._extra_steps, 0)
 
     @cached_property
-    def last_of_users(self) -> int:
+    def last_user_step(self) -> int:
         """The position of the last step that may run code of the user's, or -1."""
         return max((position for position, step in enumerate(self.steps) if may_be_users(step)), default=-1)
 
@@ -130,13 +132,15 @@ class Plan:
     def segment(self, position: int, form: Form) -> Segment:
         """For pixels that must go through the kernels in any case. It may hold no step."""
         if (segment := self._segments.get((position, form))) is None:
-            segment = self._segments[position, form] = replace(self._fuse(position, form), inserted=self._inserted)
+            segment = self._segments[position, form] = replace(
+                self._fuse(position, form), extra_steps=self._extra_steps
+            )
         return segment
 
     def opening_segment(self, form: Form) -> Segment:
         """For pixels that come from files."""
         if (segment := self._segments.get((-1, form))) is None:
-            opening = Opening.of(self.steps, form) if self.fuse and not form.mask else None
+            opening = FixedSteps.of(self.steps, form) if self.fuse and not form.mask else None
             segment = self.segment(len(opening.steps) if opening else 0, form)
             segment = self._segments[-1, form] = replace(segment, position=0, opening=opening) if opening else segment
         return segment
@@ -152,7 +156,7 @@ class Plan:
         segment = self.segment(position, form)
         if segment.stop == position and isinstance(segment.then, AsWritten):
             return segment.then
-        if position < self.last_of_users:
+        if position < self.last_user_step:
             return AsWritten(position, "a step of yours follows, which sees one sample at a time")
         if segment.stop == position and segment.then:
             return segment.then
@@ -170,10 +174,11 @@ class Plan:
                 if (branches := branches_of(step, form)) is not None:
                     if may_be_users(step):
                         raise Unfusable("a view has a step of yours, which sees one sample at a time")
-                    last = self.last if position == len(self.steps) - 2 else None  # Then each view is written so.
-                    plans = [Plan(branch, self.fields, last=last) for branch in branches]
+                    # If only the delivery follows, each view is written in its type and layout.
+                    delivery = self.delivery if position == len(self.steps) - 2 else None
+                    plans = [Plan(branch, self.fields, delivery=delivery) for branch in branches]
                     return Segment(
-                        start, position, form, actions, Branch(position, form._replace(output=Output()), plans)
+                        start, position, form, actions, Branch(position, form._replace(output=Finishing()), plans)
                     )
                 fused = fuse_step(step, form)
             except Unfusable as obstacle:
@@ -193,8 +198,8 @@ class Planner:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
-    def plan(self, transform: Any, fields: Fields, fuse: bool = True, last: Delivery | None = None) -> Plan:
+    def plan(self, transform: Any, fields: Fields, fuse: bool = True, delivery: Delivery | None = None) -> Plan:
         latest = self._latest
         if latest is None or latest[1].fields != fields or not latest[0].unchanged(transform):
-            latest = self._latest = Snapshot(transform, is_known), Plan(transform, fields, fuse, last)
+            latest = self._latest = Snapshot(transform, is_known), Plan(transform, fields, fuse, delivery)
         return latest[1]

@@ -23,7 +23,7 @@ class Unfusable(Exception):
 
 
 class Headroom(NamedTuple):
-    """From image sizes to the fewest source pixels that go into one output pixel along an axis."""
+    """How far ``draft=True`` may shrink: from (N, 2) sizes to the fewest source pixels for one output pixel, (N,)."""
 
     of: Callable[[Integers], Floats]
     key: str
@@ -34,12 +34,14 @@ class Fused:
     """A step as the kernels run it."""
 
     form: Form  # After the step.
-    action: Callable[..., None] | None = None  # Called with a OpList and, if random, its Draws.
+    action: Callable[..., None] | None = None  # Called with an OpList and, if random, its Draws.
+    # Fixed: the same for every read, so it can be cached. Random: it takes Draws. Late: it draws nothing, but acts on
+    # the finished output, so it is never cached.
     kind: Literal["fixed", "random", "late"] = "fixed"
     headroom: Headroom | None = None
     # Names a cache, so it must spell out all that a fixed action's bytes depend on. Without one, nothing is cached.
     key: str = ""
-    optional: bool = True  # The action leaves inactive samples alone, so RandomApply may hold it.
+    can_skip_samples: bool = True  # The action leaves inactive samples alone, so RandomApply may hold it.
 
     def draw(self, ops: OpList, draws: Draws | None) -> None:
         if self.action:

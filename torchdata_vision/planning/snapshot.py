@@ -15,7 +15,7 @@ _LARGEST = 1024  # Larger containers and arrays are data, not settings, and are 
 class Snapshot:
     """Shallow copies of every list and dict in a transform, and in the objects within it that ``opens`` accepts."""
 
-    def __init__(self, transform: Any, opens: Callable[[Any], bool] = callable) -> None:
+    def __init__(self, transform: Any, opens: Callable[[Any], bool]) -> None:
         self._transform, self._dtype = transform, torch.get_default_dtype()
         self._live: list[Any] = []
         self._arrays: list[np.ndarray[Any, Any]] = []

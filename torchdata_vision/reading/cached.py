@@ -26,16 +26,16 @@ from ..ops.op import OpList, UnfitError
 from ..planning.plan import Segment
 from . import surveys
 from .encoded import KeptEncoded
-from .files import DecodedColumn, FilePixels, Opener
+from .files import DecodedColumn, FilePixels, OpenHeader
 from .fixed import after_opening
 
 
-class Wanted(NamedTuple):
-    """A sample's entry or, where there is none, its file."""
+class Lookup(NamedTuple):
+    """A sample's entry or, where there is none, its file. So ``file`` is None on a hit."""
 
     row: int
     record: Record
-    size: tuple[int, int]
+    size: tuple[int, int]  # The height and width of the file, upright.
     total_orientation: int
     followed: int = 0  # For a mask that is turned with its image, that image's orientation.
     data: bytes = b""
@@ -44,11 +44,11 @@ class Wanted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Prefix:
+class EntryRecipe:
     """How files become entries: decoding, then the leading fixed actions of a segment."""
 
     decoded: DecodedColumn
-    open_header: Opener  # Unlike ``decoded.opener``, it runs none of the user's fixed steps.
+    open_header: OpenHeader  # Unlike ``decoded.opener``, it runs none of the user's fixed steps.
     segment: Segment
     # For masks, given a file's name: a number for the way it is read. The same bytes have an entry for each way.
     mask_variant: Callable[[str], int] | None = None
@@ -59,14 +59,14 @@ class Prefix:
 
     @property
     def only_decodes(self) -> bool:
-        return not self.segment.keys and not self.decoded.headroom
+        return not self.segment.cache_keys and not self.decoded.headroom
 
     def variants(self, names: Sequence[str], followed: int = 0) -> list[int]:
         return [self.mask_variant(name) + 4 * followed for name in names] if self.mask_variant else [0] * len(names)
 
     def ops(self, files: FilePixels) -> OpList:
         """The ops that make entries of these files."""
-        ops = self.segment.draw(files.new_ops(), None, end=len(self.segment.keys))
+        self.segment.add_ops(ops := files.new_ops(), None, end=len(self.segment.cache_keys))
         return ops.for_masks() if self.of_masks else ops
 
     def entry_bytes(self, file: PictureFile) -> tuple[int, int]:
@@ -93,14 +93,16 @@ class Prefix:
 
 @dataclass(frozen=True)
 class CachedColumn:
-    prefix: Prefix
-    cache: Cache
-    for_info: Cache | None = None  # Keeps the files whose `info` is asked for, where they are dear to read again.
+    """A `Column` that looks samples up in the cache, and opens the files of those that it lacks."""
 
-    def open(self, indices: Integers, threads: int, followed: int = 0) -> Iterator[Wanted | UnreadableError]:
-        source = self.prefix.decoded.source
+    recipe: EntryRecipe
+    cache: Cache
+    for_info: Cache | None = None  # Keeps the files whose `info` is asked for, where they are slow to read again.
+
+    def open(self, indices: Integers, threads: int, followed: int = 0) -> Iterator[Lookup | UnreadableError]:
+        source = self.recipe.decoded.source
         names, identities = source.names(indices), source.identities(indices)
-        variants, rows = self.prefix.variants(names, followed), indices.tolist()
+        variants, rows = self.recipe.variants(names, followed), indices.tolist()
         known = [each if isinstance(each, bytes) else b"" for each in identities]
         records = self.cache.find(names, known, variants)
         hits = list(map(self._hit, records, rows, names, known, itertools.repeat(followed)))
@@ -118,54 +120,54 @@ class CachedColumn:
                 yield identity
         self.cache.publish()
 
-    def _hit(self, record: Record | None, row: int, name: str, identity: bytes, followed: int) -> Wanted | None:
+    def _hit(self, record: Record | None, row: int, name: str, identity: bytes, followed: int) -> Lookup | None:
         """None if there is no record, or if it was made without the file's header and that may matter."""
         if record is None:
             return None
         orientation = orientation_in(record, identity)
         # A pair needs its orientations, and any file but a JPEG may have a revision.
-        if orientation or (name.lower().endswith((".jpg", ".jpeg")) and not self.prefix.segment.form.mask):
-            return Wanted(row, record, record.source_size, orientation, followed)
+        if orientation or (name.lower().endswith((".jpg", ".jpeg")) and not self.recipe.segment.form.mask):
+            return Lookup(row, record, record.source_size, orientation, followed)
         return None
 
     def _recognise(
         self, row: int, seen: Sighting, data: bytes | UnreadableError, followed: int, damaged: Record | None = None
-    ) -> Wanted | UnreadableError:
+    ) -> Lookup | UnreadableError:
         """Look up a file's bytes, after forgetting its ``damaged`` entry."""
         if not isinstance(data, bytes):
             return data
-        unchanged = self.prefix.decoded.source.identities(np.array([row]))[0] == seen.identity
+        unchanged = self.recipe.decoded.source.identities(np.array([row]))[0] == seen.identity
         identity = seen.identity if unchanged else b""  # These bytes may not be that file's, which may come back.
         try:
-            file = self.prefix.open_header(seen.name, data)
+            file = self.recipe.open_header(seen.name, data)
             seen = Sighting(seen.name, identity, seen.variant, file.revision, file.total_orientation)
             if damaged:
                 self.cache.discard(seen, data, damaged)
             if (record := self.cache.recognise(seen, data)).pack:
-                return Wanted(row, record, record.source_size, seen.orientation, followed)
+                return Lookup(row, record, record.source_size, seen.orientation, followed)
             if followed and isinstance(file, MaskFile):
                 file.follow(followed)
-            file = after_opening(file, self.prefix.segment.opening)
+            file = after_opening(file, self.recipe.segment.opening)
         except UnreadableError as error:
             return error
-        return Wanted(row, record, file.size, seen.orientation, followed, data, file, seen)
+        return Lookup(row, record, file.size, seen.orientation, followed, data, file, seen)
 
-    def follow(self, mask: Wanted, orientation: int) -> Wanted | UnreadableError:
+    def follow(self, mask: Lookup, orientation: int) -> Lookup | UnreadableError:
         (followed,) = self.open(np.array([mask.row]), 1, orientation)
         return followed
 
-    def reopen(self, wanted: Wanted) -> Wanted | UnreadableError:
+    def reopen(self, wanted: Lookup) -> Lookup | UnreadableError:
         """After its entry has failed a check."""
-        source, index = self.prefix.decoded.source, np.array([wanted.row])
+        source, index = self.recipe.decoded.source, np.array([wanted.row])
         names, (identity,), (data,) = source.names(index), source.identities(index), source.read_many(index)
         if not isinstance(identity, bytes):
             return identity
-        seen = Sighting(names[0], identity, self.prefix.variants(names, wanted.followed)[0])
+        seen = Sighting(names[0], identity, self.recipe.variants(names, wanted.followed)[0])
         return self._recognise(wanted.row, seen, data, wanted.followed, damaged=wanted.record)
 
-    def info(self, wanted: Wanted) -> dict[Any, Any]:
+    def info(self, wanted: Lookup) -> dict[Any, Any]:
         """An entry holds only pixels, so this takes the file."""
-        decoded, row = self.prefix.decoded, np.array([wanted.row])
+        decoded, row = self.recipe.decoded, np.array([wanted.row])
         if self.for_info:
             decoded = replace(decoded, source=(kept := KeptEncoded(decoded.source, self.for_info)))
             if wanted.seen:
@@ -175,7 +177,7 @@ class CachedColumn:
             raise file
         return file.info()
 
-    def pixels(self, opened: Sequence[Wanted]) -> "CachedPixels":
+    def pixels(self, opened: Sequence[Lookup]) -> "CachedPixels":
         return CachedPixels(opened, self)
 
 
@@ -184,15 +186,15 @@ class CachedPixels:
 
     budget: int | None = 1 << 19  # What is read is then still in the core's own cache when the kernel runs.
 
-    def __init__(self, wanted: Sequence[Wanted], column: CachedColumn) -> None:
-        self._wanted, self._column, self._prefix, self._cache = wanted, column, column.prefix, column.cache
+    def __init__(self, wanted: Sequence[Lookup], column: CachedColumn) -> None:
+        self._wanted, self._column, self._recipe, self._cache = wanted, column, column.recipe, column.cache
         self._entries = as_rows([each.record for each in wanted])
         self.sizes: Integers = self._entries[:, HEIGHT : WIDTH + 1].copy()
         files = {sample: each.file for sample, each in enumerate(wanted) if each.file}
         self._missing = {sample: number for number, sample in enumerate(files)}
         if files:
-            self._files = self._prefix.decoded.pixels(list(files.values()))
-            self._ops = self._prefix.ops(self._files)
+            self._files = self._recipe.decoded.pixels(list(files.values()))
+            self._ops = self._recipe.ops(self._files)
             self.sizes[list(files)] = self._ops.sizes
             self.budget = self._files.budget and self._files.budget // 4  # Decoders want several files at once.
 
@@ -230,7 +232,7 @@ class CachedPixels:
         files = slice(begin := self._missing[first + missing[0]], begin + len(missing))
         kept = not self._cache.full  # Otherwise their windows will do.
         wanted = arena.whole(self._ops.sizes[files]) if kept else windows[missing]
-        if self._prefix.only_decodes and 3 * wanted[:, 2:].prod(1).sum() <= (self._files.budget or 0):
+        if self._recipe.only_decodes and 3 * wanted[:, 2:].prod(1).sum() <= (self._files.budget or 0):
             made, failures = self._files.read(files, wanted)
         else:
             source, ops = self._files.take(range(files.start, files.stop)), self._ops.take(files)
@@ -244,11 +246,11 @@ class CachedPixels:
             self._cache.catch_up()  # Another rank may have been at the same samples.
             for number, place in enumerate(missing):
                 if number not in failures and (seen := (each := self._wanted[first + place]).seen):
-                    self._cache.keep(seen, each.record, made.picture(number), each.size, self._prefix.examples)
+                    self._cache.keep(seen, each.record, made.picture(number), each.size, self._recipe.examples)
             self._cache.publish()
         return made, {missing[number]: error for number, error in failures.items()}
 
-    def _mend(self, damaged: Wanted) -> Bytes:
+    def _mend(self, damaged: Lookup) -> Bytes:
         """The whole picture. Its entry may only have moved; otherwise it is made again."""
         record, wanted = damaged.record, damaged
         while not wanted.file:
@@ -256,7 +258,7 @@ class CachedPixels:
                 raise found
             wanted = found
             if wanted.record.content_id != record.content_id:
-                name = self._prefix.decoded.source.names(np.array([wanted.row]))[0]
+                name = self._recipe.decoded.source.names(np.array([wanted.row]))[0]
                 raise UnreadableError.of(name, "changed while it was being read. Try again.")
             if not wanted.file and (picture := self._cache.packs.read_whole(wanted.record)) is not None:
                 return picture

@@ -17,7 +17,7 @@ from ..ops.op import OpList
 from ..planning.rule import Headroom
 from ..sources.source import Source
 
-Opener = Callable[[str, bytes], PictureFile]
+OpenHeader = Callable[[str, bytes], PictureFile]  # From a file's name and bytes. It decodes nothing.
 
 
 class Opened(Protocol):
@@ -25,7 +25,7 @@ class Opened(Protocol):
 
     @property
     def size(self) -> tuple[int, int]:
-        """Of the file, upright."""
+        """The height and width of the file, upright."""
 
     @property
     def total_orientation(self) -> int:
@@ -93,7 +93,7 @@ def shrink_factors(headroom: Floats) -> Integers:
 @dataclass(frozen=True)
 class DecodedColumn:
     source: Source
-    opener: Opener
+    opener: OpenHeader
     headroom: Headroom | None = None
 
     def open(self, indices: Integers, threads: int = 1) -> Iterator[PictureFile | UnreadableError]:

@@ -8,12 +8,12 @@ from ..decoding.images import PictureFile, Pixels
 from ..engine.values import Pictures
 from ..lazy.images import image_of
 from ..lazy.trace import BatchProvider, Origin, Trace
-from ..planning.plan import Opening
-from .files import FilePixels, Opener
+from ..planning.plan import FixedSteps
+from .files import FilePixels, OpenHeader
 
 
 class _FixedFile(PictureFile):
-    def __init__(self, file: PictureFile, opening: Opening) -> None:
+    def __init__(self, file: PictureFile, opening: FixedSteps) -> None:
         size, mode, source = file.size[::-1], "RGB" if file.depth == 3 else "L", FilePixels([file])
         origin = Origin((BatchProvider(Pictures(source, source.new_ops())), 0), file.depth, size)
         image: Any = image_of(Trace(origin, mode, size), file.info)
@@ -33,11 +33,11 @@ class _FixedFile(PictureFile):
         return dict(self._info)
 
 
-def after_opening(file: PictureFile, opening: Opening | None) -> PictureFile:
+def after_opening(file: PictureFile, opening: FixedSteps | None) -> PictureFile:
     """The file as it is after these fixed steps, which run now."""
     return _FixedFile(file, opening) if opening else file
 
 
-def through(opener: Opener, opening: Opening | None) -> Opener:
+def through(opener: OpenHeader, opening: FixedSteps | None) -> OpenHeader:
     """An opener whose files have been through these fixed steps."""
-    return (lambda name, data: _FixedFile(opener(name, data), opening)) if opening else opener
+    return (lambda name, data: after_opening(opener(name, data), opening)) if opening else opener

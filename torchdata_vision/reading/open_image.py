@@ -29,7 +29,7 @@ from ..lazy.recording import current, is_left_to_pillow, note_forced
 from ..lazy.trace import BatchProvider, Fail, Group, Origin, Trace, raise_it, read_whole
 from ..ops.form import Form, ImageField
 from ..ops.op import OpList
-from ..planning.plan import Opening, Segment
+from ..planning.plan import FixedSteps, Segment
 from ..sources.opened import Openable, OpenedFile, OpenedFiles, open_file
 from ..sources.table import Table
 from ..transforms.fixed import Fixed
@@ -102,7 +102,7 @@ class _FileProvider:
     """A `Provider` of opened files in one mode, after any ``opening``."""
 
     reader: Reader
-    opening: Opening | None = None
+    opening: FixedSteps | None = None
 
     def open(self, keys: Sequence[_Key], fail: Fail) -> Iterator[Group]:
         table = Table(OpenedFiles([key.file for key in keys]))
@@ -119,7 +119,7 @@ class _FileProvider:
 
 
 @dataclass
-class Opener:
+class LazyFileReader:
     """How `open_image` reads files, for one data set or for none."""
 
     reader: Reader = field(default_factory=Reader)
@@ -138,20 +138,20 @@ class Opener:
         return Trace(Origin(address, len(mode), size, len(file.data), sample, palette), mode, size)
 
 
-_UNCACHED = Opener()
+_UNCACHED = LazyFileReader()
 
 
 def fixed_through_cache(step: Fixed, image: Any) -> PIL.Image.Image | None:
     """The step's result, if there is a cache and the image is a file to which nothing else has been done."""
     recording, trace = current.get(), images.trace_of(image)
-    opener: Opener | None = recording.opener if recording else None
+    opener: LazyFileReader | None = recording.opener if recording else None
     if not (opener and opener.reader.cache and trace) or trace.ops or trace.mode == "P":
         return None
     plain, key = trace.origin.address
     if plain is not opener.providers[trace.mode]:
         return None
     provider = opener.providers.setdefault(f"{trace.mode} {step.key}", _FileProvider(plain.reader))
-    provider.opening, calls = Opening((step,), (f"fixed({step.key})",)), step.calls
+    provider.opening, calls = FixedSteps((step,), (f"fixed({step.key})",)), step.calls
     try:
         pictures, _ = next(provider.open([_Key(key.file, None)], raise_it))
     except UnreadableError:  # Pillow may accept it.
@@ -181,7 +181,7 @@ def _palette(file: OpenedFile) -> Any:
 @dataclass
 class _Opened:
     file: OpenedFile
-    opener: Opener
+    opener: LazyFileReader
     loaded: bool = False  # Whether Pillow would have decoded it by now.
     inspected: PIL.Image.Image | None = None  # Pillow's object, once its ``info`` has been handed out.
 
@@ -278,7 +278,7 @@ def open_image(source: Openable, mode: Literal["r"] = "r", formats: Sequence[str
     is unusual or may be damaged gives Pillow's own object, so errors come where Pillow raises them.
     """
     recording = current.get()
-    opener: Opener = (recording and recording.opener) or _UNCACHED
+    opener: LazyFileReader = (recording and recording.opener) or _UNCACHED
     file = open_file(source)
     if recording:
         recording.last_opened = file.name or "bytes"

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from ..decoding.masks import MaskFile, MaskRule
 from ..engine.values import Pictures
 from ..errors import UnreadableError
 from ..kernels.parameters import Integers
+from ..lazy.trace import Fail
 from ..planning.plan import Segment
 from ..sources.files import Files
 from ..sources.paths import PackedPaths, PathLike
@@ -24,12 +25,10 @@ from ..sources.records.rows import Records
 from ..sources.source import Source
 from ..sources.table import Table
 from . import pairing, surveys
-from .cached import CachedColumn, Prefix
+from .cached import CachedColumn, EntryRecipe
 from .encoded import KeptEncoded
 from .files import Column, DecodedColumn
 from .fixed import through
-
-Fail = Callable[[int, UnreadableError], None]
 
 _LOOKED_AT = 32
 _PROBED = 16  # The samples of a batch whose entries are counted.
@@ -46,7 +45,7 @@ class Chunk(NamedTuple):
     cached_actions: int  # How many of the segment's actions the pictures have behind them.
 
 
-def is_dear(source: Source) -> bool:
+def is_slow_to_read(source: Source) -> bool:
     """Whether reading it costs much more than reading the same bytes from the cache."""
     if isinstance(source, Records):
         return source.is_remote or source.is_grouped
@@ -89,20 +88,23 @@ class Caching:
             warnings.warn("The cache needs Linux or macOS. Images are decoded each time.", stacklevel=4)
         elif cache:
             root = default_root() if cache is True else Path(cache).expanduser().absolute()
-            local = form == "auto" and not is_dear(table.images)
+            local = form == "auto" and not is_slow_to_read(table.images)
             return cls(Budget(root, nbytes), table.images.home, "decoded" if local else form)
         return None
 
-    def folder(self, recipe: tuple[str, ...]) -> Cache:
+    def cache_for(self, recipe: tuple[str, ...]) -> Cache:
+        """The cache of pictures that have been made in this way."""
         return self._caches.get(recipe) or self._caches.setdefault(recipe, Cache(self.budget, self.home, list(recipe)))
 
     @property
     def encoded(self) -> Cache:
-        return self.folder(("encoded",))
+        return self.cache_for(("encoded",))
 
 
 @dataclass(frozen=True)
 class Reader:
+    """Opens a table's files with these options of the decoder, through the cache if there is one."""
+
     mode: str = "RGB"
     exif: bool = False
     draft: bool = False
@@ -120,7 +122,8 @@ class Reader:
     def _mask_variant(self, name: str) -> int:
         return 1 if self.mask_rule.map_for(name) is self.mask_rule.label_map else 2
 
-    def folder(self, segment: Segment) -> Cache | None:
+    def decoded_cache(self, segment: Segment) -> Cache | None:
+        """The one for pictures after the segment's leading fixed actions."""
         if self.cache is None:
             return None
         turned, tolerant = "upright" if self.exif else "as stored", PIL.ImageFile.LOAD_TRUNCATED_IMAGES
@@ -128,14 +131,14 @@ class Reader:
             f"decode({self.mode}, {turned}, Pillow {PIL.__version__}{', truncated files allowed' if tolerant else ''})",
             *([f"masks({self.mask_rule.key})"] if segment.form.mask else []),
             *([f"draft for {segment.headroom.key}"] if self.draft and segment.headroom else []),
-            *(segment.opening.keys if segment.opening else ()),
-            *segment.keys,
+            *(segment.opening.cache_keys if segment.opening else ()),
+            *segment.cache_keys,
         )
-        return self.cache.folder(recipe)
+        return self.cache.cache_for(recipe)
 
     def caches(self, table: Table, segment: Segment) -> tuple[Cache | None, Cache | None]:
         """The one for decoded pictures, and the one for encoded pictures."""
-        decoded = self.folder(segment)
+        decoded = self.decoded_cache(segment)
         if self.cache is None or decoded is None or self.cache.form == "decoded":
             return decoded, None
         encoded = self.cache.encoded
@@ -146,7 +149,7 @@ class Reader:
         if decoded.path not in self.cache._fits:
             # Read through the cache, so that later workers come to the same answer with no request.
             looked_at = surveys.spread(len(table))[: 4 if grouped else _LOOKED_AT]
-            pixels, files = map(sum, zip(*(each.needs(looked_at) for each in self.prefixes(table, segment, encoded))))
+            pixels, files = map(sum, zip(*(each.needs(looked_at) for each in self.recipes(table, segment, encoded))))
             try:
                 self.cache._fits[decoded.path] = pixels + grouped * files <= decoded.limit() or pixels <= files
             except OSError:  # Writing to it will warn.
@@ -154,7 +157,7 @@ class Reader:
         fits = self.cache._fits[decoded.path]
         return decoded if fits else None, encoded if grouped or not fits else None
 
-    def prefixes(self, table: Table, segment: Segment, encoded: Cache | None = None) -> list[Prefix]:
+    def recipes(self, table: Table, segment: Segment, encoded: Cache | None = None) -> list[EntryRecipe]:
         """How the images, and then any masks, are decoded."""
 
         def kept(source: Source) -> Source:
@@ -164,19 +167,19 @@ class Reader:
         images = DecodedColumn(kept(table.images), opener, segment.headroom if self.draft else None)
         masks = [] if table.masks is None else [DecodedColumn(kept(table.masks), self._open_mask)]
         return [
-            Prefix(images, self._open_image, segment),
-            *(Prefix(column, self._open_mask, segment, self._mask_variant) for column in masks),
+            EntryRecipe(images, self._open_image, segment),
+            *(EntryRecipe(column, self._open_mask, segment, self._mask_variant) for column in masks),
         ]
 
     def chunks(
         self, table: Table, segment: Segment, indices: Integers, fail: Fail, threads: int = 1
     ) -> Iterator[Chunk]:
         """Open these samples, without reading their pixels. ``fail`` hears the place of each that can't be opened."""
-        folder, encoded = self.caches(table, segment)
-        routes: list[tuple[Integers, Cache | None]] = [(np.arange(len(indices)), folder)]
-        if folder and folder.exhausted and not is_dear(table.images):
+        decoded, encoded = self.caches(table, segment)
+        routes: list[tuple[Integers, Cache | None]] = [(np.arange(len(indices)), decoded)]
+        if decoded and decoded.exhausted and not is_slow_to_read(table.images):
             # Steps that run as written must meet the samples in the batch's order.
-            routes = _routes(folder, table.images, indices, in_order=bool(segment.then or segment.opening))
+            routes = _routes(decoded, table.images, indices, in_order=bool(segment.then or segment.opening))
         for places, route in routes:
             yield from self._chunks(table, segment, indices, places, fail, threads, route, encoded)
 
@@ -188,17 +191,17 @@ class Reader:
         places: Integers,
         fail: Fail,
         threads: int,
-        folder: Cache | None,
+        decoded: Cache | None,
         encoded: Cache | None,
     ) -> Iterator[Chunk]:
         """`chunks` for the samples at these places, through these caches of pixels and of files."""
         for_info = self.cache.encoded if self.cache and self.cache.form == "auto" and not encoded else None
         columns: list[Column] = [
-            CachedColumn(prefix, folder, for_info) if folder else prefix.decoded
-            for prefix in self.prefixes(table, segment, encoded)
+            CachedColumn(recipe, decoded, for_info) if decoded else recipe.decoded
+            for recipe in self.recipes(table, segment, encoded)
         ]
 
-        done = len(segment.keys) if folder else 0
+        done = len(segment.cache_keys) if decoded else 0
 
         def chunk(rows: dict[int, Sequence[Any]]) -> Chunk:
             images, *masks = (column.pixels(opened) for column, opened in zip(columns, zip(*rows.values())))

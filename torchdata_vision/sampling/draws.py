@@ -28,6 +28,7 @@ class Draws:
         return derive(self._keys, self._used - 1)
 
     def uniform(self, count: int) -> Floats:
+        """(N, count) numbers in [0, 1)."""
         numbers = np.empty((len(self._keys), count))
         fill_uniform(self._keys, self._used, numbers)
         self._used += count

@@ -28,7 +28,7 @@ class KeyedIndex(int):
         return self
 
     def next_stream(self) -> int:
-        """Another one for each read: a wrapper that reads a sample twice wants two views of it."""
+        """Return the stream and advance it: a wrapper that reads a sample twice wants two views of it."""
         self.stream += 1
         return (self.stream - 1) % 2**64
 

@@ -44,7 +44,7 @@ class Request:
 
     def keyed_indices(self) -> Sequence[Any]:
         """`indices`, each with the draws of its outer index."""
-        return inheriting(self.indices, self.outer) if self.is_keyed and are_whole(self.indices) else self.indices
+        return inheriting(self.indices, self.outer) if self.is_keyed and are_integers(self.indices) else self.indices
 
     def one_by_one(self, dataset: Any) -> list[Any]:
         """Its samples, from the data set's ``__getitem__``."""
@@ -58,7 +58,7 @@ class Request:
 current: ContextVar[Request | None] = ContextVar("request", default=None)
 
 
-def are_whole(indices: Sequence[Any]) -> bool:
+def are_integers(indices: Sequence[Any]) -> bool:
     """Whether there are indices, and they are whole numbers. Users' data sets may take anything as an index."""
     try:
         return len([*map(operator.index, indices)]) > 0
@@ -80,7 +80,7 @@ def with_keys(indices: Sequence[Any]) -> Sequence[Any]:
     which gives new ones for each read. Those repeat too, as long as the batches are the same.
     """
     request = current.get()
-    if not (request and request.is_keyed and are_whole(indices)) or isinstance(indices[0], KeyedIndex):
+    if not (request and request.is_keyed and are_integers(indices)) or isinstance(indices[0], KeyedIndex):
         return indices
     if generators.are_borrowed() and generators.in_main_thread():  # A step is reading, and draws from its own seed.
         return indices

@@ -8,7 +8,7 @@ from .draws import Keys, derive
 
 
 class Seeder:
-    """Seeds the global generators of torch, NumPy and ``random`` for each sample; ``with`` puts them back."""
+    """If ``enabled``, seeds the global generators of torch, NumPy and ``random``. ``with`` puts them back."""
 
     _borrowing = False
     _unseeded: generators.States | None = None  # What they were in a thread that may not seed them.

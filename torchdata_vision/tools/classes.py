@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..datasets.base import ImageSource
+from ..datasets.base import ImageDataset
 from ..datasets.segmentation import MaskedFiles
 from ..sources.records.targets import Column
 
 IGNORED = 255
 
 
-def has_masks(dataset: ImageSource) -> bool:
+def has_masks(dataset: ImageDataset) -> bool:
     return isinstance(dataset, MaskedFiles) and dataset.targets is not None
 
 
-def class_name(dataset: ImageSource, label: int) -> str | None:
+def class_name(dataset: ImageDataset, label: int) -> str | None:
     if dataset.classes and 0 <= label < len(dataset.classes):
         return dataset.classes[label]
     return "(ignored)" if label == IGNORED and has_masks(dataset) else None
@@ -31,7 +31,7 @@ def count_pixels(mask: torch.Tensor) -> Counter[int]:
     return Counter({label: int(counts[label]) for label in np.flatnonzero(counts).tolist()})
 
 
-def class_report(dataset: ImageSource, indices: list[int], pixels: Counter[int]) -> dict[str, Any]:
+def class_report(dataset: ImageDataset, indices: list[int], pixels: Counter[int]) -> dict[str, Any]:
     """The masks' ``pixels``, or else the labels at ``indices`` if they are class ids. A named class may count 0."""
     counts = pixels
     if not isinstance(dataset, MaskedFiles) and dataset.targets is not None and not isinstance(dataset.targets, Column):

@@ -14,7 +14,7 @@ import numpy as np
 from .. import config
 from ..config import document, recipes, sources
 from ..config.checking import checked, choose, model
-from ..datasets.base import ImageSource, pipeline_of
+from ..datasets.base import ImageDataset, pipeline_of
 from ..datasets.class_folders import class_folders, has_classes, list_tree
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
@@ -48,15 +48,15 @@ class Selection:
     def takes(self, keyword: str) -> bool:
         return keyword in sources.keywords(self.split.source)
 
-    def open(self, **options: Any) -> ImageSource:
+    def open(self, **options: Any) -> ImageDataset:
         """The data set, without a cache unless one is asked for, and serving no sample in another's place."""
         plain = {"cache": False, "on_error": "raise"} if self.takes("cache") else {}
         return self.split.open(**(plain | options))
 
-    def about(self, dataset: ImageSource) -> dict[str, Any]:
+    def about(self, dataset: ImageDataset) -> dict[str, Any]:
         return {"data": self.name, "split": self.split_name, "samples": len(dataset)}
 
-    def check_output(self, path: Path, dataset: ImageSource) -> None:
+    def check_output(self, path: Path, dataset: ImageDataset) -> None:
         """Refuse, before the work starts, a file that can't be written or is part of the input."""
         if not path.parent.is_dir():
             raise FileNotFoundError(f"Can't write {path}: there is no folder {path.parent}. Make it first.")
@@ -198,12 +198,12 @@ def _lists_masks(path: Path | str, root: str | None, keywords: dict[str, Any]) -
         return False
 
 
-def shuffled(dataset: ImageSource, seed: int = 0) -> list[int]:
+def shuffled(dataset: ImageDataset, seed: int = 0) -> list[int]:
     order: list[int] = np.random.default_rng(seed).permutation(len(dataset)).tolist()
     return order
 
 
-def readable(dataset: ImageSource, count: int, seed: int = 0, warn: bool = True) -> list[int]:
+def readable(dataset: ImageDataset, count: int, seed: int = 0, warn: bool = True) -> list[int]:
     """Up to ``count`` random samples that can be read, with a warning if others were passed over."""
     order, found, faulty = shuffled(dataset, seed), list[int](), list[int]()
     while len(faulty) < _MOST_PASSED_OVER and (untried := order[len(found) + len(faulty) : count + len(faulty)]):
@@ -215,7 +215,7 @@ def readable(dataset: ImageSource, count: int, seed: int = 0, warn: bool = True)
     return found
 
 
-def report_faulty(dataset: ImageSource, faulty: list[int], any_left: bool) -> None:
+def report_faulty(dataset: ImageDataset, faulty: list[int], any_left: bool) -> None:
     fault = pipeline_of(dataset).fault(faulty[0])
     example = fault.reason if fault else ""
     if not any_left:

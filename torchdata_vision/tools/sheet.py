@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from ..datasets.base import ImageSource
+from ..datasets.base import ImageDataset
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
 from ..planning.rule import flatten
@@ -47,14 +47,14 @@ def write_preview(selection: Selection, out: Path, samples: int, count: int, see
     return selection.about(dataset) | {"out": str(out), "shown": drawn}
 
 
-def _views(dataset: ImageSource, index: int) -> Iterator[View]:
+def _views(dataset: ImageDataset, index: int) -> Iterator[View]:
     paired = has_masks(dataset)
     steps = flatten(dataset.transforms if isinstance(dataset, MaskedFiles) else dataset.transform)
     while True:
         yield from views(dataset[index] if paired else dataset[index][0], steps, paired)
 
 
-def _label(dataset: ImageSource, index: int) -> str | None:
+def _label(dataset: ImageDataset, index: int) -> str | None:
     if isinstance(dataset, MaskedFiles) or dataset.targets is None:
         return None
     label = dataset.targets[index]
@@ -70,7 +70,7 @@ def _caption(index: int, path: str | None, label: str | None) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text[:200])
 
 
-def _colour(dataset: ImageSource, label: int) -> tuple[int, ...]:
+def _colour(dataset: ImageDataset, label: int) -> tuple[int, ...]:
     palette = getattr(dataset, "palette", ())
     if 0 <= label < len(palette):
         return tuple(palette[label])
@@ -78,7 +78,7 @@ def _colour(dataset: ImageSource, label: int) -> tuple[int, ...]:
     return tuple(int(255 * part) for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.9, 1 - label % 3 / 4))
 
 
-def _tile(dataset: ImageSource, view: View, present: set[int]) -> Image.Image:
+def _tile(dataset: ImageDataset, view: View, present: set[int]) -> Image.Image:
     """The view at the sheet's scale, under its mask, whose classes are added to ``present``."""
     enlarged = max(view.image.size) <= _HEIGHT // 2  # Small images show their pixels.
     method = Image.Resampling.NEAREST if enlarged else Image.Resampling.BICUBIC
@@ -94,7 +94,7 @@ def _tile(dataset: ImageSource, view: View, present: set[int]) -> Image.Image:
     return Image.composite(Image.fromarray(colours), tile, opacity)
 
 
-def _draw(dataset: ImageSource, rows: list[list[View]], captions: list[str]) -> Image.Image:
+def _draw(dataset: ImageDataset, rows: list[list[View]], captions: list[str]) -> Image.Image:
     present: set[int] = set()
     tiles = [[_tile(dataset, view, present) for view in row] for row in rows]
     widths = [max(tile.width for tile in column) + _GAP for column in zip(*tiles)]

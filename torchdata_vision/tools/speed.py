@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..datasets.base import ImageSource, explanation_of, pipeline_of
+from ..datasets.base import ImageDataset, explanation_of, pipeline_of
 from ..datasets.files import ImageFiles
 from ..machine import usable_cpus
 from ..pipeline.explanation import Explanation
@@ -122,7 +122,7 @@ def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
         torch.set_num_threads(threads)
 
 
-def _step_costs(probe: ImageSource) -> list[tuple[str, float]]:
+def _step_costs(probe: ImageDataset) -> list[tuple[str, float]]:
     """Seconds an image that torchvision spends on decoding and on each step."""
     paired, plain, steps = has_masks(probe), Plain(probe.with_transform(None)), flatten(pipeline_of(probe).transform)
     costs = np.zeros((len(probe), len(steps) + 1))
@@ -136,7 +136,7 @@ def _step_costs(probe: ImageSource) -> list[tuple[str, float]]:
     return list(zip(names, np.sort(costs, axis=0)[: max(len(probe) - 1, 1)].mean(0).tolist()))
 
 
-def _batch_cost(probe: ImageSource, batch_size: int) -> float:
+def _batch_cost(probe: ImageDataset, batch_size: int) -> float:
     """Seconds an image that a batch costs in one process."""
     loader = standard_loader(probe.subset(np.arange(batch_size) % len(probe)), batch_size, 0)
     return _timed(lambda: next(iter(loader)))[1] / batch_size

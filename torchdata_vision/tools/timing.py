@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import tv_tensors
 
 from ..datasets.arrays import ImageArrays
-from ..datasets.base import ImageSource, pipeline_of
+from ..datasets.base import ImageDataset, pipeline_of
 from ..datasets.segmentation import MaskedFiles
 from ..sources.files import Files
 
@@ -30,7 +30,7 @@ def _open(source: Any, index: int) -> PIL.Image.Image:
 class Plain(Dataset[Any]):
     """A source's samples as torchvision's data sets serve them: Pillow decodes, and the transform is called."""
 
-    def __init__(self, source: ImageSource) -> None:
+    def __init__(self, source: ImageDataset) -> None:
         pipeline = pipeline_of(source)
         self.source, self._images, self._transform = source, pipeline.table.images, pipeline.transform
         self._mode, self._masks = pipeline.settings.reader.mode, pipeline.table.masks

@@ -43,7 +43,7 @@ def cubic_resize(step: opencv.CubicResize, form: Form) -> Fused:
     if form.image.floating or form.mask:
         raise Unfusable("it is fused on levels, without a mask")
     key = f"opencv_cubic({step.size}, OpenCV {opencv.installed()})"
-    return Fused(form, partial(_cubic_resize, short=step.size), key=key, optional=False)
+    return Fused(form, partial(_cubic_resize, short=step.size), key=key, can_skip_samples=False)
 
 
 def _cubic_resize(ops: OpList, short: int) -> None:
@@ -101,7 +101,9 @@ def _check_stride(ops: OpList, stride: int) -> None:
 def reorder_channels(step: layout.ReorderChannels, form: Form) -> Fused:
     if form.image.pil or form.image.floating or sorted(step.order) != list(range(form.image.channels)):
         raise Unfusable("it is fused on a uint8 tensor whose channels it permutes")
-    return Fused(form, partial(_reorder, order=step.order), key=f"reorder({spelled(*step.order)})", optional=False)
+    return Fused(
+        form, partial(_reorder, order=step.order), key=f"reorder({spelled(*step.order)})", can_skip_samples=False
+    )
 
 
 def _reorder(ops: OpList, order: tuple[int, ...]) -> None:
@@ -112,7 +114,7 @@ def _reorder(ops: OpList, order: tuple[int, ...]) -> None:
 def subtract_mean_image(step: layout.SubtractMeanImage, form: Form) -> Fused:
     if not form.image.floating:
         raise Unfusable("it needs a float tensor")
-    return Fused(form.at(Stage.FINISHED, mean_image=step.mean.numpy()), optional=False)
+    return Fused(form.at(Stage.FINISHED, mean_image=step.mean.numpy()), can_skip_samples=False)
 
 
 @rule(layout.Flatten, until=Stage.FINISHED)

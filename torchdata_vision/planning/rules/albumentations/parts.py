@@ -95,7 +95,7 @@ def _as_image(form: Form) -> Form:
 
 @rule(_Leading)
 def leading(step: _Leading, form: Form) -> Fused:
-    return Fused(_as_image(form), step.fixed.record, key=step.fixed.key, optional=False)
+    return Fused(_as_image(form), step.fixed.record, key=step.fixed.key, can_skip_samples=False)
 
 
 @rule(_ToArrays)

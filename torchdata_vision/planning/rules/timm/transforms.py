@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ....kernels.parameters import Floats, Integers
-from ....ops.form import Form, Stage, Value
+from ....ops.form import Fill, Form, Stage
 from ....ops.geometry import Crop, Pad, Padding, Resampling, Resize
 from ....ops.op import OpList, spelled
 from ....ops.tensors import Erase
@@ -147,14 +147,14 @@ def random_erasing(step: Any, form: Form) -> Fused:
     low, high = whole_numbers((step.min_count, step.max_count))
     if torch.device(step.device).type != "cpu" or low > high:
         raise Unfusable('it is fused with device="cpu", and counts in rising order')
-    value = Value(None if noise else (0.0,) * 3, form.image, per_pixel=bool(step.per_pixel))
+    value = Fill(None if noise else (0.0,) * 3, form.image, per_pixel=bool(step.per_pixel))
     shapes = (float(step.min_area), float(step.max_area)), tuple(step.log_aspect_ratio)
     action = partial(_erase, value=value, probability=float(step.probability), low=low, high=high, shapes=shapes)
     return Fused(form.at(Stage.PATCHED), action, "random")
 
 
 def _erase(
-    ops: OpList, draws: Draws, value: Value, probability: float, low: int, high: int, shapes: tuple[Range, Range]
+    ops: OpList, draws: Draws, value: Fill, probability: float, low: int, high: int, shapes: tuple[Range, Range]
 ) -> None:
     counts = draws.chance(probability)[:, None] * (low + draws.below(np.array([high + 1 - low])))
     for number in range(high):

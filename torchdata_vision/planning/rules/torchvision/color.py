@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 
 from ....kernels import parameters as p
 from ....ops.effects import PILLOW_GREY, Blur, Channels, Effect
-from ....ops.form import Form, Stage, Value
+from ....ops.form import Fill, Form, Stage
 from ....ops.op import OpList, spelled
 from ....ops.tensors import Erase
 from ....sampling.draws import Draws
@@ -149,12 +149,12 @@ def random_erasing(step: Any, form: Form) -> Fused:
     if form.image.pil or (noise and not form.image.floating):
         raise Unfusable("it is fused on a tensor, and with random values on a float tensor")
     numbers = None if noise else (per_channel if form.image.floating else levels_of)(step.value, form)
-    value, scale = Value(numbers, form.image), tuple(step.scale)
+    value, scale = Fill(numbers, form.image), tuple(step.scale)
     action = partial(_erase, value=value, probability=float(step.p), scale=scale, log_ratio=log_ratio_of(step))
     return Fused(form.at(Stage.PATCHED), action, "random")
 
 
-def _erase(ops: OpList, draws: Draws, value: Value, probability: float, scale: Range, log_ratio: Range) -> None:
+def _erase(ops: OpList, draws: Draws, value: Fill, probability: float, scale: Range, log_ratio: Range) -> None:
     chosen = draws.chance(probability)
     corners, sizes = choices.erased_boxes(draws, ops.sizes, scale, log_ratio)
     ops.add(Erase(corners, sizes * chosen[:, None], value, draws.seeds()))

@@ -24,7 +24,7 @@ def _members(transforms: Sequence[Any], form: Form) -> tuple[list[list[Fused]], 
                 members[-1].append(fused := fuse_step(step, form))
             except Unfusable as obstacle:
                 raise Unfusable(f"of its {type(step).__name__}: {obstacle}") from obstacle
-            if not fused.optional or fused.form.at(form.output.stage) != form:
+            if not fused.can_skip_samples or fused.form.at(form.output.stage) != form:
                 raise Unfusable(f"its {type(step).__name__} changes the type, the channels or the units")
             form = fused.form
     return members, form

@@ -7,7 +7,7 @@ from torchvision import tv_tensors
 
 from ...._compat import step_settings
 from ....kernels import parameters as p
-from ....ops.form import Form, Stage, Value
+from ....ops.form import Fill, Form, Stage
 from ....ops.geometry import BORDERS, Padding, Resampling
 from ...rule import Unfusable, is_v2
 
@@ -92,7 +92,7 @@ def padding_of(form: Form, fill: Any, mask_fill: Any, mode: str = "constant") ->
     levels = [(value - shift) / scale for value, scale, shift in zip(values, form.image.scale, form.image.shift)]
     if all(level.is_integer() and 0 <= level <= 255 for level in levels):
         return form, Padding(border, tuple(map(int, levels)), mask_fill)
-    return form.at(Stage.PADDED), Padding(border, Value(values, form.image), mask_fill)
+    return form.at(Stage.PADDED), Padding(border, Fill(values, form.image), mask_fill)
 
 
 def step_padding(step: Any, form: Form) -> tuple[Form, Padding]:

@@ -65,7 +65,7 @@ def _resizing(size: tuple[int, ...], max_size: int | None, resampling: Resamplin
 
 
 def _resize(ops: OpList, size: tuple[int, ...], max_size: int | None, resampling: Resampling) -> None:
-    sizes, extent = ops.undrafted()
+    sizes, extent = ops.sizes_before_draft()
     ops.add(Resize(resized_sizes(sizes, size, max_size), resampling, extent=extent))
 
 

@@ -11,7 +11,7 @@ from ..kernels import folding
 from ..kernels import parameters as p
 from ..kernels.parameters import Bytes, Effects, Flags, Floats, Integers
 from . import nearest
-from .form import ImageField, Value
+from .form import Fill, ImageField
 
 
 class Patch(NamedTuple):
@@ -27,9 +27,9 @@ class Patch(NamedTuple):
 class Pass:
     """One call of the kernel, described in `kernels.parameters`; or, with ``function``, of that."""
 
-    windows: Floats
+    geometry: Floats
     lookup: Integers = field(default_factory=lambda: np.zeros(1, np.int64))
-    fill: Bytes = field(default_factory=lambda: np.zeros(4, np.uint8))
+    fill: Bytes = field(default_factory=lambda: np.zeros(4, np.uint8))  # A level for each of up to four planes.
     effects: list[Effects] = field(default_factory=list)
     order: tuple[int, ...] | None = None  # The plane of each output channel; None keeps them as they are.
     function: Callable[[Bytes, int], Bytes] | None = None  # Takes a whole picture and its sample's number.
@@ -38,22 +38,22 @@ class Pass:
 
     @classmethod
     def whole(cls, sizes: Integers) -> Self:
-        windows = np.zeros((p.WINDOW_FIELDS, *sizes.shape))
-        folding.start(windows, sizes)
-        return cls(windows)
+        geometry = np.zeros((p.GEOMETRY_FIELDS, *sizes.shape))
+        folding.start(geometry, sizes)
+        return cls(geometry)
 
     @property
     def sizes(self) -> Integers:
-        sizes: Integers = self.windows[p.SIZE].astype(np.int64)
+        sizes: Integers = self.geometry[p.SIZE].astype(np.int64)
         return sizes
 
     @property
     def idle(self) -> bool:
         plain = not (self.effects or self.order)
-        return plain and np.array_equal(self.windows, self.whole(self.windows[p.LENGTH].astype(np.int64)).windows)
+        return plain and np.array_equal(self.geometry, self.whole(self.geometry[p.LENGTH].astype(np.int64)).geometry)
 
 
-class Track:
+class PassBuilder:
     """The passes of a batch, which ops extend through these methods.
 
     Arrays have a row for each sample and, where they have columns, one for each axis.
@@ -64,7 +64,7 @@ class Track:
     def __init__(self, sizes: Integers) -> None:
         self.passes = [Pass.whole(sizes)]
         self.patches: list[Patch] = []
-        self._late_fill: Value | None = None
+        self._late_fill: Fill | None = None
 
     @property
     def sizes(self) -> Integers:
@@ -77,18 +77,18 @@ class Track:
         return self.passes[-1]
 
     def crop(self, corners: Integers, sizes: Integers, chosen: Flags) -> None:
-        folding.crop(self._current().windows, chosen, corners.reshape(-1, 2), sizes.reshape(-1, 2))
+        folding.crop(self._current().geometry, chosen, corners.reshape(-1, 2), sizes.reshape(-1, 2))
 
     def flip(self, axis: int, chosen: Flags) -> None:
-        folding.flip(self._current().windows, chosen, axis)
+        folding.flip(self._current().geometry, chosen, axis)
 
-    def pad(self, before: Integers, after: Integers, chosen: Flags, border: int, fill: tuple[int, ...] | Value) -> None:
-        if isinstance(fill, Value):
+    def pad(self, before: Integers, after: Integers, chosen: Flags, border: int, fill: tuple[int, ...] | Fill) -> None:
+        if isinstance(fill, Fill):
             self._late_fill, fill = fill, ()
         last = self.passes[-1]
         shared_plane = len(set(last.order or ())) < len(last.order or ())
         current = self._current(spent=last.padded or (shared_plane and len(set(fill)) > 1))
-        folding.pad(current.windows, chosen, before.reshape(-1, 2), after.reshape(-1, 2), border)
+        folding.pad(current.geometry, chosen, before.reshape(-1, 2), after.reshape(-1, 2), border)
         current.padded = True
         for plane, level in zip(current.order or range(3), fill):
             current.fill[plane] = level
@@ -97,9 +97,9 @@ class Track:
         """The four margins of a padding that no level stands for, and then `patches`."""
         if self._late_fill is None:
             return self.patches
-        window, sizes, fill = self.passes[-1].windows, self.sizes, np.array(self._late_fill.numbers)
-        ends = (np.array([window[p.LOW], window[p.HIGH] - 1]) - window[p.ORIGIN]) * window[p.DIRECTION]
-        begin, end = np.clip([ends.min(0), ends.max(0) + 1], 0, window[p.SIZE]).astype(np.int64)
+        geometry, sizes, fill = self.passes[-1].geometry, self.sizes, np.array(self._late_fill.numbers)
+        ends = (np.array([geometry[p.LOW], geometry[p.HIGH] - 1]) - geometry[p.ORIGIN]) * geometry[p.DIRECTION]
+        begin, end = np.clip([ends.min(0), ends.max(0) + 1], 0, geometry[p.SIZE]).astype(np.int64)
         margins = [
             Patch(start, stop, self._late_fill.image, lambda _, shape: fill[: shape[0], None, None])
             for along in np.eye(2, dtype=bool)
@@ -108,31 +108,31 @@ class Track:
         return margins + self.patches
 
     def resample(self, sizes: Integers, kind: int | str, chosen: Flags) -> Floats:
-        """Apply a filter, or a backend's nearest sampling, to the ``chosen``. Returns the new windows."""
+        """Apply a filter, or a backend's nearest sampling, to the ``chosen``. Returns the new geometry."""
         last = self.passes[-1]
         current = self._current(spent=last.resampled or last.padded)
-        window, current.resampled = current.windows, True
-        window[p.FIRST], window[p.STEP] = window[p.ORIGIN], window[p.DIRECTION]
-        window[p.LENGTH] = window[p.EXTENT] = window[p.SIZE]
-        window[p.RESIZED] = window[p.SIZE] = window[p.HIGH] = sizes
-        window[p.ORIGIN], window[p.DIRECTION] = 0, 1
-        window[p.FILTER, chosen] = p.LOOKUP if isinstance(kind, str) else kind
+        geometry, current.resampled = current.geometry, True
+        geometry[p.FIRST], geometry[p.STEP] = geometry[p.ORIGIN], geometry[p.DIRECTION]
+        geometry[p.LENGTH] = geometry[p.EXTENT] = geometry[p.SIZE]
+        geometry[p.RESIZED] = geometry[p.SIZE] = geometry[p.HIGH] = sizes
+        geometry[p.ORIGIN], geometry[p.DIRECTION] = 0, 1
+        geometry[p.FILTER, chosen] = p.LOOKUP if isinstance(kind, str) else kind
         if isinstance(kind, str) and chosen.any():
             new = sizes[chosen]
-            axes = np.stack([window[p.LENGTH, chosen].astype(np.int64), new, new[:, ::-1]], 2).reshape(-1, 3)
+            axes = np.stack([geometry[p.LENGTH, chosen].astype(np.int64), new, new[:, ::-1]], 2).reshape(-1, 3)
             current.lookup = np.concatenate([nearest.positions(kind, *axis) for axis in axes.tolist()])
-            window[p.DETAIL, chosen] = new.cumsum().reshape(-1, 2) - new
-        return window
+            geometry[p.DETAIL, chosen] = new.cumsum().reshape(-1, 2) - new
+        return geometry
 
     def call(self, function: Callable[[Bytes, int], Bytes], sizes: Integers) -> None:
         """Have a function make a picture of the given size from each whole image and its sample's number."""
         last = self._current(spent=not self.passes[-1].idle)
-        last.function, last.windows[p.SIZE] = function, sizes
+        last.function, last.geometry[p.SIZE] = function, sizes
         self.passes.append(Pass.whole(sizes))
 
     def add_effect(self, effects: Effects) -> None:
         if self.passes[-1].order is not None:
-            self._current(spent=True)
+            self.passes.append(Pass.whole(self.sizes))
         self.passes[-1].effects.append(effects)
 
     def reorder(self, order: tuple[int, ...]) -> None:
@@ -143,8 +143,8 @@ class Track:
         """A copy that keeps one pixel in ``stride`` on each axis, from ``offset`` on."""
         thinned, last = copy.copy(self), copy.copy(self.passes[-1])
         thinned.passes = [*self.passes[:-1], last]
-        window = last.windows = last.windows.copy()
-        window[p.ORIGIN] += window[p.DIRECTION] * offset
-        window[p.DIRECTION] *= stride
-        window[p.SIZE] //= stride
+        geometry = last.geometry = last.geometry.copy()
+        geometry[p.ORIGIN] += geometry[p.DIRECTION] * offset
+        geometry[p.DIRECTION] *= stride
+        geometry[p.SIZE] //= stride
         return thinned

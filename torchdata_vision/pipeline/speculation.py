@@ -10,14 +10,14 @@ from ..errors import UnreadableError
 from ..memory.collation import Sample
 from ..ops.op import UnfitError
 from ..sampling.keys import draw_key_parts, keys_of, own_rank, peek_key_parts
-from ..sampling.requests import are_whole
+from ..sampling.requests import are_integers
 from ..sampling.seeding import Seeder
 from .batch import Batch
 from .pipeline import Pipeline, positions
 from .run import Run
 
 
-class Ahead:
+class SpeculativeBatch:
     """Makes the batch that DataLoader asked for, with the keys that its samples would draw one after another.
 
     A result is served only if its key, plan and picture are what the call would have used. So whatever the user's code
@@ -29,10 +29,10 @@ class Ahead:
         self._ready = self._make(pipeline, asked)
 
     @staticmethod
-    def may_pay(pipeline: Pipeline, asked: Sequence[Any], first: Any) -> bool:
+    def is_worthwhile(pipeline: Pipeline, asked: Sequence[Any], first: Any) -> bool:
         """Whether the batch begins with the index that has come ``first``. Users' own steps must run in their turn."""
         fused = not (pipeline.load or pipeline.segment.then)
-        return fused and len(asked) > 1 and are_whole(asked) and operator.index(first) == asked[0]
+        return fused and len(asked) > 1 and are_integers(asked) and operator.index(first) == asked[0]
 
     @property
     def was_wasted(self) -> bool:
@@ -46,20 +46,20 @@ class Ahead:
             run = Run(
                 pipeline.plan, batch, keys_of(parts), Seeder(False), lambda slot, _: batch.put(slot, None), threads
             )
-            pipeline.feed(run, np.arange(len(indices)), indices)
+            pipeline.read_and_run(run, np.arange(len(indices)), indices)
         except (IndexError, UnfitError, UnreadableError):  # Raised when that sample's turn comes, if it does.
             return {}
         return {(pipeline.plan, *guess): value for *guess, value in zip(parts, identities, batch.values())}
 
     def fetch(self, pipeline: Pipeline, asked: Any) -> Any:
         """One sample, as `Pipeline.fetch` would give it."""
-        index, (parts, seeded) = positions([asked], len(pipeline.table)), draw_key_parts(asked, self._rank)
+        index, (parts, must_seed) = positions([asked], len(pipeline.table)), draw_key_parts(asked, self._rank)
         value = self._ready.pop((pipeline.plan, parts, pipeline.identities(index)[0]), None) if self._ready else None
         if value is None:
-            return pipeline.serve(index, keys_of([parts]), seeded)[0]
+            return pipeline.fetch_with_keys(index, keys_of([parts]), must_seed)[0]
         if pipeline.table.masks is not None:
             return Sample(value)
         if pipeline.target_transform is None:
             return Sample((value, *pipeline.table.labels_at(index)))
-        with Seeder(seeded) as seeder:
+        with Seeder(must_seed) as seeder:
             return Sample((value, *(pipeline.targets(index, keys_of([parts]), seeder) or ())))

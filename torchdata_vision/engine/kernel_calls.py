@@ -1,4 +1,4 @@
-"""Takes pictures through a track's passes, with one kernel call a pass."""
+"""Takes pictures through folded passes, with one kernel call a pass."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from ..kernels import parameters as p
 from ..kernels.arena import Arena
 from ..kernels.parameters import Bytes, Integers, Singles
 from ..kernels.passes import find_windows, run_pass
-from ..ops.track import Pass, Track
+from ..ops.passes import Pass, PassBuilder
 
 UNSCALED = np.array([[1, 1, 1], [0, 0, 0]], np.float32)
 
@@ -25,7 +25,7 @@ class _KernelCall:
             joined = b"".join([each.tobytes() for each in folded.effects])  # NumPy would copy them field by field.
             effects = np.ndarray((len(folded.effects), len(self.sizes)), p.EFFECT, joined)
         order = np.array(folded.order, np.int64) if folded.order else _ALL_PLANES
-        self._arguments = folded.windows, folded.lookup, folded.fill, effects, order
+        self._arguments = folded.geometry, folded.lookup, folded.fill, effects, order
 
     def write(self, pictures: Arena, first: int, scaling: Singles, layout: int, out: Bytes, offsets: Integers) -> None:
         run_pass(pictures.pixels, pictures.frames, first, *self._arguments, scaling, layout, out, offsets)
@@ -44,19 +44,19 @@ class _KernelCall:
 
 
 class Passes:
-    """A track, ready to run. Methods take an arena with the `windows` of consecutive samples, from ``first`` on."""
+    """Passes, ready to run. Methods take an arena with the `windows` of consecutive samples, from ``first`` on."""
 
-    def __init__(self, track: Track) -> None:
-        *self._earlier, self._last = map(_KernelCall, track.passes)
-        self.track, self.sizes = track, self._last.sizes
+    def __init__(self, builder: PassBuilder) -> None:
+        *self._earlier, self._last = map(_KernelCall, builder.passes)
+        self.builder, self.sizes = builder, self._last.sizes
 
     def windows(self) -> Integers:
         """For each sample, the (top, left, height, width) of its picture on which the result depends."""
-        first = self.track.passes[0]
+        first = self.builder.passes[0]
         if first.function:
-            return arena.whole(first.windows[p.LENGTH].astype(np.int64))
+            return arena.whole(first.geometry[p.LENGTH].astype(np.int64))
         windows = np.empty((len(self.sizes), 4), np.int64)
-        find_windows(first.windows, first.lookup, windows)
+        find_windows(first.geometry, first.lookup, windows)
         return windows
 
     def areas(self) -> Integers:

@@ -19,7 +19,7 @@ from .pairs import OnPILImages, mask_image
 InfoOf = Callable[[int], Info]  # From a picture's place to its ``info``.
 
 
-def handed(
+def inputs_for_step(
     plan: Plan, segment: Segment, pictures: Pictures, info: InfoOf, slots: Sequence[int], threads: int
 ) -> Iterator[Any]:
     """Each sample's value after the segment, or its `UnreadableError`. The segment's ops are in ``pictures``."""
