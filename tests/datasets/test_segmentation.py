@@ -274,11 +274,13 @@ def test_an_avif_mask_needs_a_label_map(pairs):
 def test_cityscapes_accepts_steps_that_never_pad(tmp_path):
     albumentations = pytest.importorskip("albumentations")
     dataset, pad = CityscapesMultiScale(fake_cityscapes(tmp_path)), v2.Pad(2)
-    for step in albumentations.Rotate(crop_border=True, p=1), albumentations.Rotate(p=0):
-        dataset.with_transform(albumentations.Compose([step]))[0]
+    assert dataset.with_transform(albumentations.Compose([albumentations.Rotate(p=0)]))[0][1].shape == (64, 128)
     for step in v2.RandomPerspective(p=0), v2.RandomApply([pad], p=0):
         assert dataset.with_transform(step)[0][1].shape == (64, 128)
-    for step in albumentations.Compose([albumentations.Rotate()]), v2.Compose([v2.RandomApply([pad], p=0), pad]):
+    for step in (
+        albumentations.Compose([albumentations.Rotate(crop_border=True)]),
+        v2.Compose([v2.RandomApply([pad], p=0), pad]),
+    ):
         with pytest.raises(ValueError, match="pads the mask with 0"):
             dataset.with_transform(step)
 

@@ -55,7 +55,7 @@ def zero_padding_in(transform: Any) -> Any:
     def pads_with_zero(step: Any) -> bool:
         if moves_masks(step):
             pads = getattr(step, "border_mode", None) == _CONSTANT_BORDER and getattr(step, "pad_if_needed", True)
-            return pads and not getattr(step, "crop_border", False) and _is_zero(getattr(step, "fill_mask", 1))
+            return pads and _is_zero(getattr(step, "fill_mask", 1))
         if not isinstance(step, _FILLING) or getattr(step, "padding_mode", "constant") != "constant":
             return False
         if isinstance(step, v2.RandomCrop) and not (step.pad_if_needed or any(step.padding or ())):
