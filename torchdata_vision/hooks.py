@@ -36,7 +36,7 @@ from .kernels import parameters as p
 from .lazy import composing, conversions, finishing, functions, images, masks, tensors
 from .lazy.recording import Recording, current
 from .lazy.trace import Trace
-from .reading.open_image import fixed_through_cache
+from .reading.lazy_files import fixed_through_cache
 from .transforms.delivery import Delivery
 from .transforms.fixed import Fixed
 
@@ -44,6 +44,7 @@ Example = Callable[[Any], Sequence[Any]]  # From a PIL image to the arguments of
 
 _MISSING = object()
 _MOST_TABLES = 64
+_ADJUSTMENTS = {"adjust_brightness": p.BRIGHTNESS, "adjust_contrast": p.CONTRAST, "adjust_saturation": p.SATURATION}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A worker that is forked while another thread holds it would wait for ever.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -182,7 +183,7 @@ def _enhancer(code: int, kind: type) -> Hook:
             return enhancer.enhance(factor)
 
         run.__qualname__ = f"ImageEnhance.{kind.__name__}"
-        enhance = _Recorded(functions.enhancing(code), lambda image: (image, 1.4), run)
+        enhance = _Recorded(functions.enhancing(code, "ImageEnhance"), lambda image: (image, 1.4), run)
 
         def make_lazily(enhancer: Any, image: Any) -> None:
             if (
@@ -293,6 +294,10 @@ def _for_recording() -> list[Hook]:
         (functions.equalize, [(vars(ImageOps), "equalize")], lambda image: [image]),
         (functions.pad, on_pil("pad") + in_v2("pad", PIL.Image.Image), lambda image: [image, [1, 2, 3, 4], 9]),
         (functions.adjust_hue, on_pil("adjust_hue") + in_v2("adjust_hue", PIL.Image.Image), lambda image: [image, 0.2]),
+        *(  # These call ImageEnhance, which is hooked too. That way costs more.
+            (functions.enhancing(code, name), on_pil(name) + in_v2(name, PIL.Image.Image), lambda image: [image, 1.4])
+            for name, code in _ADJUSTMENTS.items()
+        ),
         (functions.to_grayscale, on_pil("to_grayscale"), lambda image: [image, 3]),
         (conversions.to_tensor, [(vars(functional), "to_tensor")], lambda image: [image]),
         (conversions.pil_to_tensor, [(vars(functional), "pil_to_tensor")], lambda image: [image]),

@@ -5,11 +5,12 @@ import io
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from caching import counting_decodes
+from caching import counting_decodes, settle
 from fakes import picture
 from PIL import Image, ImageEnhance, ImageFile, ImageOps, JpegImagePlugin, PngImagePlugin
 from replay import assert_same
@@ -18,6 +19,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import functional, v2
 
 from torchdata_vision import ImageFiles, fuse_dataset, open_image
+from torchdata_vision.reading import lazy_files
 
 STEPS = v1.Compose([v1.RandomResizedCrop(24), v1.ToTensor(), v1.Normalize([0.5] * 3, [0.5] * 3)])
 
@@ -94,6 +96,27 @@ def test_what_pillow_accepts_is_served_and_what_it_refuses_is_caught_in_place(ca
     (tmp_path / "closed early.jpg").write_bytes(files[0])
     with pytest.raises(OSError, match="truncated or damaged"):  # Our own data sets still refuse it.
         ImageFiles([tmp_path / "closed early.jpg"], cache=cache and tmp_path)[0]
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("JPEG", "RGB"), ("PNG", "RGB"), ("PNG", "L"), ("PNG", "P")])
+def test_a_large_cached_file_is_left_unread_and_may_vanish(kind, mode, tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (600, 700, 3), np.uint8))
+    noise.convert(mode).save(original := tmp_path / "original", kind, quality=95)
+    (link := tmp_path / "link").symlink_to(original)
+    settle(original)
+
+    def sample(opener, vanish):
+        images = [opener(link) for _ in range(3)]
+        if vanish:
+            link.unlink()
+        small = images[0].resize((9, 9), Image.NEAREST)
+        return images[0].format, small.info, np.array(small), np.array(images[1].convert("RGBA")), images[2].getexif()
+
+    dataset = fuse_dataset(Calls(lambda _, index: sample(open_image, index), "ab", None), cache=tmp_path / "cache")
+    expected = sample(Image.open, False)
+    np.testing.assert_equal(dataset[0], expected)
+    with mock.patch.object(lazy_files, "read_header", side_effect=AssertionError("The whole file was read.")):
+        np.testing.assert_equal([dataset[0], dataset[1]], [expected] * 2)
 
 
 @pytest.mark.filterwarnings("ignore:The given NumPy array")

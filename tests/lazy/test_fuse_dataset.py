@@ -15,7 +15,7 @@ import torch
 from caching import counting_decodes, settle
 from fakes import picture
 from PIL import Image, ImageFilter, ImageOps
-from timm.data import rand_augment_transform
+from timm.data import create_transform, rand_augment_transform
 from torch.utils.data import DataLoader, Dataset, Subset
 from torch.utils.dlpack import to_dlpack
 from torchvision import transforms as v1
@@ -168,6 +168,7 @@ RECORDED = {
     "erasing, then Normalize": lambda: recipe(v2.PILToTensor(), v2.RandomErasing(0.7, value=[3, 4, 5])),
     "a v1 policy": lambda: recipe(v1.RandAugment(9)),
     "timm's policy": lambda: recipe(rand_augment_transform("rand-m9-n4", {"interpolation": 0}, TIMMS)),
+    "timm's recipe": lambda: create_transform(32, is_training=True, re_prob=0.5, re_mode="pixel"),
     "steps built for each sample": lambda: lambda image: recipe(v2.ColorJitter(*JITTER))(image),
     "steps held out of sight": lambda: HIDDEN.get,
 }

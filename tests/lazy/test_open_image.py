@@ -165,8 +165,10 @@ def test_nothing_is_decoded_until_pixels_are_needed():
             image = opened.convert("RGB").crop((3, 4, 90, 80)).resize((20, 30)).rotate(9)
             assert (opened.format, image.size, image.getbands(), decodes.value) == ("JPEG", (20, 30), tuple("RGB"), 0)
         assert np.asarray(image).shape == (30, 20, 3)
-        assert image.getpixel((9, 9)) != (0, 0, 0)
-    assert decodes.value == 1
+        assert decodes.value == 1
+        for _ in range(3):  # A picture that is wanted again is kept.
+            assert np.asarray(image)[9, 9].tolist() == list(image.copy().getpixel((9, 9))) != [0, 0, 0]
+    assert decodes.value == 2
 
 
 def test_a_fill_that_is_chosen_by_type_applies():

@@ -20,7 +20,7 @@ from ..pipeline.explanation import listing_ops
 from ..pipeline.once import WarnOnce
 from ..pipeline.pipeline import Settings
 from ..reading import surveys
-from ..reading.open_image import LazyFileReader
+from ..reading.lazy_files import LazyFileReader
 from ..reading.reader import Caching, Reader
 from ..sampling.keys import KeyedIndex, draw_keys
 from ..sampling.requests import with_keys

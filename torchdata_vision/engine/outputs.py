@@ -22,6 +22,7 @@ from .kernel_calls import UNSCALED, Passes
 Writer = Callable[[Arena, slice], None]  # Takes the windows of a slice of the samples.
 
 _STREAMED = 1 << 20  # A batch of this many bytes would only push everything else out of a core's own cache.
+_COPIED = 1 << 15  # From this many bytes on, a copy of each picture is quicker than one kernel call for all.
 _BITS = {2: np.int16, 4: np.int32}
 _FIRST_SLOT = np.zeros(1, np.int64)
 
@@ -46,12 +47,19 @@ class Levels:
     def writer(self, passes: Passes) -> Writer:
         pixels, frames = self.pictures
 
+        def copy(pictures: Arena, samples: slice) -> None:
+            """The kernel would take the pixels apart into planes, and put them together again."""
+            frames[samples, arena.CHANNELS] = pictures.frames[:, arena.CHANNELS]
+            for place, sample in enumerate(range(samples.start, samples.stop)):
+                self.pictures.picture(sample)[...] = pictures.picture(place)
+
         def write(pictures: Arena, samples: slice) -> None:
             offsets = frames[samples, arena.OFFSET].copy()
             channels = passes.write(pictures, samples.start, UNSCALED, p.INTERLEAVED, pixels, offsets)
             frames[samples, arena.CHANNELS] = channels
 
-        return write
+        is_large = len(pixels) >= _COPIED * len(frames)
+        return copy if is_large and passes.builder.is_idle else write
 
 
 @dataclass

@@ -4,6 +4,7 @@ Once the kernels make the pixels, most of a sample's time goes to the steps' own
 anew in each step, and each closing step would make a tensor for the next one to replace.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from ..planning.rule import is_hooked
+from ..planning.rule import is_hooked, qualified_name
 from . import conversions, stock_draws
 from .conversions import TensorSpec
 from .images import image_of, info_as_now, trace_of, trace_of_any
@@ -78,15 +79,20 @@ def lazy_if_large(value: Any) -> Any:
 
 def _leading_conversions(steps: Sequence[Any], mode: str) -> tuple[TensorSpec, int] | None:
     """What the leading steps make of an image of this mode if they only convert it, and how many of them do."""
-    if type(steps[0]) not in _TO_TENSOR or is_hooked(steps[0]):
-        return None
-    if (spec := conversions.tensor_spec(mode, *_TO_TENSOR[type(steps[0])])) is None:
+    first = _TO_TENSOR.get(type(steps[0])) or _timms(type(steps[0]))
+    if first is None or is_hooked(steps[0]) or (spec := conversions.tensor_spec(mode, *first)) is None:
         return None
     for taken, step in enumerate(steps[1:], 1):
         if (following := _after(spec, step)) is None:
             return spec, taken
         spec = following
     return spec, len(steps)
+
+
+@functools.lru_cache(256)
+def _timms(kind: type) -> tuple[type, type] | None:
+    """The entry of `_TO_TENSOR` for timm's step. Its rule checks that the installed version does the same."""
+    return (kind, torch.Tensor) if qualified_name(kind) == "timm.data.transforms.MaybeToTensor" else None
 
 
 def _after(spec: TensorSpec, step: Any) -> TensorSpec | None:

@@ -59,7 +59,7 @@ def normalized(before: Convert, mean: Any, std: Any) -> Convert | None:
 
 
 def tensor_spec(mode: str, step: type, container: type = torch.Tensor) -> TensorSpec | None:
-    """For v1's ``ToTensor`` or ``PILToTensor``. Only the first of them reorders the pixels in memory."""
+    """For a step such as v1's ``ToTensor``. Only ``PILToTensor`` keeps the pixels' order in memory."""
     conversion = then(_OF_PIL_IMAGES[mode], step) if mode in _OF_PIL_IMAGES else None
     return TensorSpec(conversion, step is v1.PILToTensor, container) if conversion else None
 

@@ -79,14 +79,15 @@ def equalize(image: Any) -> Result:
     return trace and derive(image, trace.then(Effect(p.EQUALIZE)), "ImageOps.equalize")
 
 
-def enhancing(code: int) -> Callable[[Any, float], Result]:
-    """For the ``enhance`` of the class of ``ImageEnhance`` that has this effect."""
+def enhancing(code: int, call: str) -> Callable[..., Result]:
+    """For the ``enhance`` of a class of ``ImageEnhance``, or for torchvision's function, that has this effect."""
 
-    def enhance(image: Any, factor: float) -> Result:
+    def enhance(image: Any, *arguments: float, **keywords: float) -> Result:
+        (factor,) = *arguments, *keywords.values()  # torchvision names it after the function.
         if (trace := recordable(image)) is None or not factor >= 0:
             return None
         if code != p.SATURATION or trace.mode == "RGB":
             trace = trace.then(Effect(code, float(factor)))
-        return derive(image, trace, "ImageEnhance", dict if code in (p.BRIGHTNESS, p.CONTRAST) else None)
+        return derive(image, trace, call, dict if code in (p.BRIGHTNESS, p.CONTRAST) else None)
 
     return enhance

@@ -50,18 +50,20 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
     @property
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __array_interface__(self) -> Any:
-        """NumPy gets a copy of the pixels that doesn't pass through Pillow. They are kept, and the image stays lazy."""
+        """NumPy gets pixels that don't pass through Pillow, and that the image doesn't share. It stays lazy."""
         if (trace := trace_of(self)) is None:
             return self.__array_interface__
         note_forced("numpy.array")
         pixels = trace.pixels()
-        kept = Trace.of_array(pixels, trace.mode)
-        kept.origin.palette, kept.origin.sample = trace.origin.palette, trace.origin.sample
-        with becoming_real:
-            if trace_of(self):
-                vars(self)["_lazy_trace"] = kept
+        if trace.origin.pixels is not None:  # The origin is kept, since it is read again. So this may well be too.
+            kept = Trace.of_array(pixels, trace.mode)
+            kept.origin.palette, kept.origin.sample = trace.origin.palette, trace.origin.sample
+            with becoming_real:
+                if trace_of(self):
+                    vars(self)["_lazy_trace"] = kept
+            pixels = pixels.copy()
         shape = pixels.shape if trace.mode == "RGB" else pixels.shape[:2]
-        return {"version": 3, "typestr": "|u1", "shape": shape, "data": pixels.tobytes()}
+        return {"version": 3, "typestr": "|u1", "shape": shape, "data": pixels.data.toreadonly()}
 
     def __eq__(self, other: object) -> bool:
         force(self, "__eq__")
@@ -126,10 +128,15 @@ def _info_finder(image: PIL.Image.Image) -> FindInfo:
     return find_info if find_info and "info" not in attributes else lambda: attributes["info"]
 
 
+def _copied(info: Info) -> FindInfo:
+    kept = {name: copy.copy(value) for name, value in info.items()}
+    return kept.copy
+
+
 def info_as_now(image: PIL.Image.Image) -> FindInfo:
     """Finds the ``info`` that an image has now, whatever is done to it later."""
     find_info = _info_finder(image)
-    return copy.deepcopy(find_info()).copy if "info" in image.__dict__ else find_info
+    return _copied(find_info()) if "info" in image.__dict__ else find_info
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]  # torch.compile would turn the engine's NumPy into torch.

@@ -113,7 +113,7 @@ class Trace(NamedTuple):
         origin.was_read = True
 
     def pixels(self) -> Bytes:
-        """Realize it now, as H×W×C levels. They may be shared, so nobody may write to them."""
+        """Realize it now, as H×W×C levels. They may be the origin's ``pixels``, to which nobody may write."""
         self._prepare_to_force()
         if self.origin.pixels is not None and not self.ops:
             return self.origin.pixels

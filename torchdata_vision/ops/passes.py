@@ -70,6 +70,12 @@ class PassBuilder:
     def sizes(self) -> Integers:
         return self.passes[-1].sizes
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the passes leave every picture as it is."""
+        first = self.passes[0]
+        return len(self.passes) == 1 and not (first.resampled or first.padded) and first.idle
+
     def _current(self, *, spent: bool = False) -> Pass:
         """The pass on which to record: a new one if the last is ``spent`` or has reached its effects."""
         if spent or self.passes[-1].effects:

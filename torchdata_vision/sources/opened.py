@@ -1,7 +1,8 @@
 """Pictures that users' own code has opened, one at a time."""
 
+import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -18,23 +19,34 @@ from .urls import is_url, shown
 Openable = PathLike | bytes | bytearray | memoryview | IO[bytes]
 
 _STORE = Store()
+_LARGE, _BEGINNING = 256 << 10, 16 << 10  # A smaller file is read in the time that it takes to ask whether to.
 
 
 @dataclass(slots=True)
 class OpenedFile:
     """A file's bytes, as they were when it was opened."""
 
-    data: bytes
+    data: bytes  # Only its beginning, while it is ``partial``.
     name: str = ""  # For messages, and for the cache.
     filename: str = ""  # As Pillow's images have it.
     status: bytes = b""  # Of a local file. It spares the cache hashing the bytes.
+    partial: bool = False
 
     def identity(self) -> bytes:
         return self.status or xxhash.xxh3_128_digest(self.data)
 
+    def complete(self) -> bool:
+        """Read the rest, if any. False if the file has changed or gone since it was opened."""
+        if self.partial:
+            with contextlib.suppress(FileNotFoundError), open(self.name, "rb", buffering=0) as file:
+                data = file.readall()
+                if identity_of(self.name, os.fstat(file.fileno())) == self.status:
+                    self.data, self.partial = data, False
+        return not self.partial
 
-def open_file(source: Openable) -> OpenedFile:
-    """Read all of a path, URL, bytes or binary file."""
+
+def open_file(source: Openable, suffices: Callable[[OpenedFile], bool] | None = None) -> OpenedFile:
+    """Read all of a path, URL, bytes or binary file, or the beginning of a large local one if that ``suffices``."""
     if isinstance(source, bytes | bytearray | memoryview):
         return OpenedFile(bytes(source))
     if not isinstance(source, str | os.PathLike):
@@ -51,7 +63,12 @@ def open_file(source: Openable) -> OpenedFile:
     with open(name, "rb", buffering=0) as file:
         check_size(name, (status := os.fstat(file.fileno())).st_size)
         path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
-        return OpenedFile(file.readall(), path, name, identity_of(path, status))
+        identity = identity_of(path, status)
+        if suffices and identity and status.st_size >= _LARGE:
+            if suffices(beginning := OpenedFile(file.read(_BEGINNING), path, name, identity, partial=True)):
+                return beginning
+            file.seek(0)
+        return OpenedFile(file.readall(), path, name, identity)
 
 
 @dataclass(frozen=True)
@@ -74,7 +91,8 @@ class OpenedFiles:
         return [file.identity() for file in self._at(indices)]
 
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
-        return (file.data for file in self._at(indices))
+        gone = "changed after it was opened, and its entry in the cache is gone. Try again."
+        return (file.data if file.complete() else UnreadableError.of(file.name, gone) for file in self._at(indices))
 
     def take(self, indices: Integers) -> "OpenedFiles":
         return OpenedFiles(self._at(indices), self.home)
