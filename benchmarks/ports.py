@@ -125,7 +125,7 @@ def _dit(first: Callable[[Any], Any] = lambda step: step) -> v1.Compose:
 
 
 PORTS = {
-    "own-dataset": Port(_wrapped(own.Captioned, own.recipe), (4, 8)),
+    "own-dataset": Port(_wrapped(own.Captioned, own.recipe), (5.5, 11)),
     "preset": Port(_folder(lambda: own.Preset(own.recipe())), (4, 8)),
     "subclass": Port(_folder(lambda: own.recipe(crop=own.OneTryCrop(224))), (4, 8)),
     "paired": Port(_wrapped(own.Masked, lambda: own.Paired(768), _frames), (2.5, 6), 8),
@@ -139,13 +139,13 @@ PORTS = {
     "paired-voc": Port(_wrapped(own.Masked, lambda: own.Paired(480), _outlined), batch_size=16),
     "detection-ssd": Port(_wrapped(own.Boxed, _ssd), batch_size=16, collate=own.transposed),
     "timm": Port(_wrapped(own.Captioned, _timm), needs="timm"),
-    "deit": Port(_wrapped(own.Captioned, recipes.deit), needs="timm"),
+    "deit": Port(_wrapped(own.Captioned, recipes.deit), (4, 6), needs="timm"),
     "dino": Port(_folder(recipes.DinoViews), batch_size=32),
     "dit": Port(_folder(_dit)),
     "bytes": Port(_wrapped(own.FromBytes, own.recipe, _encoded)),
     "albumentations": Port(_wrapped(own.Notebook, own.albumentations), needs="albumentations"),
     "cifar-cutout": Port(_cifar(lambda: recipes.cifar_auto_augment(recipes.Cutout(16))), (1,), 256),
-    "cifar-preset": Port(_cifar(lambda: own.Preset(recipes.cifar_auto_augment())), (1,), 256),
+    "cifar-preset": Port(_cifar(lambda: own.Preset(recipes.cifar_auto_augment())), (2.5,), 256),
 }
 
 

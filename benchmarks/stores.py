@@ -158,7 +158,9 @@ def loaders(data: Data, port: int, workers: int) -> dict[str, Callable[[], Any]]
         return stock(kind(place, recipe, **options).subset(np.arange(EPOCH * repeats) % EPOCH))
 
     def in_blocks(source: Any) -> Any:
-        return make_loader(ImageRecords(source, recipe), BATCH, num_workers=workers, seed=0)
+        return make_loader(
+            ImageRecords(source, recipe), BATCH, num_workers=workers, persistent_workers=workers > 0, seed=0
+        )
 
     stream = webdataset.WebDataset(shards, shardshuffle=len(shards)).shuffle(1000).decode("pil")
     return {

@@ -79,7 +79,8 @@ def lazy_if_large(value: Any) -> Any:
 
 def _leading_conversions(steps: Sequence[Any], mode: str) -> tuple[TensorSpec, int] | None:
     """What the leading steps make of an image of this mode if they only convert it, and how many of them do."""
-    first = _TO_TENSOR.get(type(steps[0])) or _timms(type(steps[0]))
+    kind: type = type(steps[0])
+    first = _TO_TENSOR.get(kind) or _timms(kind)
     if first is None or is_hooked(steps[0]) or (spec := conversions.tensor_spec(mode, *first)) is None:
         return None
     for taken, step in enumerate(steps[1:], 1):
