@@ -39,7 +39,7 @@ def _can_be_read() -> bool:
     """The attributes are there, and the steps follow them."""
     pad, crop = v2.Pad(1), v2.RandomResizedCrop(1, ratio=(2, 3))
     pad._fill = {PIL.Image.Image: 7}
-    fills = pad(PIL.Image.new("L", (1, 1))).getpixel((0, 0)) == 7
+    fills = pad.transform(PIL.Image.new("L", (1, 1)), {}).getpixel((0, 0)) == 7  # A call would run global hooks.
     ratios = all(math.isclose(math.exp(log), ratio, rel_tol=1e-3) for log, ratio in zip(crop._log_ratio, (2, 3)))
     tables = v2.RandAugment._AUGMENTATION_SPACE, v1.RandAugment()._augmentation_space(3, (9, 9))
     return fills and ratios and all(table["Rotate"][1] is True for table in tables)
