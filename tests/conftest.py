@@ -2,7 +2,12 @@ import multiprocessing
 
 import pytest
 import torch
+from PIL import Image
+from torchvision import transforms as v1
+from torchvision.transforms import v2
 
+from torchdata_vision import hooks
+from torchdata_vision.lazy.recording import Recording
 from torchdata_vision.sampling import epochs
 
 torch.set_num_threads(1)  # The tensors are tiny, and idle threads would spin on the cores that workers need.
@@ -10,6 +15,16 @@ if multiprocessing.get_start_method() == "forkserver":  # Python 3.14's default.
     multiprocessing.set_start_method("fork", force=True)
 # One server then imports these for all the workers that it starts.
 multiprocessing.set_forkserver_preload(["pytest", "scipy.io", "torchdata_vision.datasets.cifar"])
+
+
+@pytest.fixture(autouse=True, scope="session")
+def self_tests_are_done():
+    """They call steps and kernels at their first use, which a test that counts such calls would see."""
+    with hooks.recording_with(Recording()):
+        for version in v1, v2:
+            version.Compose([version.RandomHorizontalFlip()])(Image.new("RGB", (2, 2)))
+        for hook in hooks._recording_hooks._all():
+            getattr(hook._replacement, "_agrees", bool)()
 
 
 @pytest.fixture(autouse=True)

@@ -42,8 +42,6 @@ def check_fuse(compose, value):
 
 def test_fuse_takes_a_photograph_through_the_kernels_in_one_call(gallery):
     with mock.patch.object(kernel_calls, "run_pass", wraps=kernel_calls.run_pass) as kernel:
-        fuse(presets.random_resized_crop(16))(gallery.images[0].resize((300, 250)))
-        kernel.reset_mock()  # The hooks have tested themselves.
         check_fuse(presets.random_resized_crop(16), gallery.images[0].resize((300, 250)))
     assert kernel.call_count == 1
 
