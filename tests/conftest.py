@@ -6,7 +6,7 @@ from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from torchdata_vision import hooks
+from torchdata_vision.hooks import recording as hooks
 from torchdata_vision.lazy.recording import Recording
 from torchdata_vision.sampling import epochs
 
@@ -23,8 +23,8 @@ def self_tests_are_done():
     with hooks.recording_with(Recording()):
         for version in v1, v2:
             version.Compose([version.RandomHorizontalFlip()])(Image.new("RGB", (2, 2)))
-        for hook in hooks._recording_hooks._all():
-            getattr(hook._replacement, "_agrees", bool)()
+        for hook in hooks._hooks._all():
+            getattr(hook._replacement, "agrees", bool)()
 
 
 @pytest.fixture(autouse=True)

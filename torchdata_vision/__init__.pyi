@@ -16,3 +16,4 @@ from .fusing import fuse as fuse
 from .reading.open_image import open_image as open_image
 from .sampling.loader import make_loader as make_loader
 from .sampling.sampler import ReproducibleSampler as ReproducibleSampler
+from .switch.installing import install as install

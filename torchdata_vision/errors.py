@@ -42,6 +42,10 @@ class MachineError(OSError):
     """A read failed through no fault of the file, so no other sample may take its place."""
 
 
+class CheckError(RuntimeError):
+    """Under ``check=True``, a result differs from the stock library's by more than the bounds allow."""
+
+
 class ListError(ValueError):
     """A list can't be read as it stands, or with these keywords."""
 

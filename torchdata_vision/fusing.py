@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from .engine.outputs import as_array
 from .engine.values import as_tensor
-from .hooks import recording_with
+from .hooks.recording import recording_with
 from .lazy.composing import is_large_picture, lazy_if_large, run_steps
 from .lazy.conversions import TensorSpec
 from .lazy.finishing import finish
@@ -42,9 +42,9 @@ def _call(whole: Any, inputs: tuple[Any, ...]) -> Any:
 
 def _to_tensor_now(image: PIL.Image.Image, spec: TensorSpec) -> Any:
     """A small picture is left to Pillow, and its conversions to one look-up in their table."""
-    if not spec.conversion.form.image.floating or not is_small(image.size):
+    if spec.table.dtype == torch.uint8 or not is_small(image.size):
         return None
-    table, levels = spec.conversion.table, np.atleast_3d(np.asarray(image))
+    table, levels = spec.table.values[:, 0], np.atleast_3d(np.asarray(image))
     places = levels + np.arange(0, 256 * len(table), 256)
     tensor = as_tensor(as_array(table).take(places), table.dtype).permute(2, 0, 1)
     tensor = tensor if spec.interleaved else tensor.contiguous()

@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 from torchdata_vision import CityscapesMultiScale, ImageFolder, ListFileImages, load_config
 from torchdata_vision.cache.budget import default_root
 from torchdata_vision.cache.listing import list_caches
-from torchdata_vision.cli import app
+from torchdata_vision.cli.app import app
 from torchdata_vision.sources.published import cifar
 from torchdata_vision.tools.caching import drop_from_memory
 

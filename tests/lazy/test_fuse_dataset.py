@@ -171,14 +171,15 @@ RECORDED = {
     "timm's recipe": lambda: create_transform(32, is_training=True, re_prob=0.5, re_mode="pixel"),
     "steps built for each sample": lambda: lambda image: recipe(v2.ColorJitter(*JITTER))(image),
     "steps held out of sight": lambda: HIDDEN.get,
+    "an edit in place": lambda: v2.Compose([recipe(), lambda tensor: tensor.mul_(2)]),
+    "tensors first": lambda: v2.Compose([v2.ToImage(), v2.RandomCrop(30), v2.Pad(1, {tv_tensors.Image: 7})]),
 }
 FORCED = {
     "a filter": lambda: recipe(lambda image: image.filter(ImageFilter.SHARPEN)),
-    "an edit in place": lambda: v2.Compose([recipe(), lambda tensor: tensor.mul_(2)]),
+    "a clamp in place": lambda: v2.Compose([recipe(), lambda tensor: tensor.clamp_(0, 1)]),
     "every other row": lambda: v2.Compose([recipe(), striped]),
     "noise": lambda: Preset(recipe(), v2.GaussianNoise(clip=False)),
     "v1 noise": lambda: v1.Compose([v1.CenterCrop(20), v1.ToTensor(), lambda x: x + torch.randn_like(x)]),
-    "tensors first": lambda: v2.Compose([v2.ToImage(), v2.RandomCrop(30), v2.Pad(1, {tv_tensors.Image: 7})]),
 }
 
 
@@ -519,7 +520,7 @@ def test_a_file_may_be_overwritten_once_it_is_open(paths, tmp_path):
 @pytest.mark.parametrize(
     ("make", "advice"),
     [
-        (lambda paths: fuse_dataset(Mine(paths, recipe(), Image.open)), "open_image in place of"),
+        (lambda paths: fuse_dataset(Mine(paths, recipe(), lambda _: Image.new("L", (9, 9)))), "No JPEG or PNG came"),
         (lambda paths: fuse_dataset(Mine(paths, lambda image: np.array(image)[:9, :9])), "Nothing is fused"),
         (lambda paths: ImageFiles(paths, transform=lambda image: np.array(image)[:9, :9]), "Nothing is fused"),
     ],

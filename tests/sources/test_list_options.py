@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from typer.testing import CliRunner
 
 from torchdata_vision import CityscapesMultiScale, ListFileImages, ListFileSegmentation, load_config
-from torchdata_vision.cli import app
+from torchdata_vision.cli.app import app
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*class names are numbered")
 

@@ -14,7 +14,7 @@ from storing import CROP, assert_same, batches, hub_dataset, rows_of, write_shar
 from typer.testing import CliRunner
 
 from torchdata_vision import ImageFolder, ImageRecords, ReproducibleSampler, load_config, make_loader
-from torchdata_vision.cli import app
+from torchdata_vision.cli.app import app
 from torchdata_vision.sources.records import parquet, row_groups
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # It is read on import.

@@ -35,7 +35,7 @@ from torchdata_vision import (
     make_loader,
     presets,
 )
-from torchdata_vision.cli import app
+from torchdata_vision.cli.app import app
 from torchdata_vision.errors import MachineError
 from torchdata_vision.sources.lists.splits import training_lists
 from torchdata_vision.sources.stores import remote

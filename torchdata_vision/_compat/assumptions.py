@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
+from contextvars import Context
 
 
 def assumption(library: str, shortcut: str) -> Callable[[Callable[[], bool]], Callable[[], bool]]:
@@ -21,7 +22,7 @@ def assumption(library: str, shortcut: str) -> Callable[[Callable[[], bool]], Ca
         @functools.wraps(self_test)
         def holds() -> bool:
             try:
-                passed = bool(self_test())
+                passed = bool(Context().run(self_test))  # Apart from any batch that is being made.
             except Exception:
                 passed = False
             if not passed:

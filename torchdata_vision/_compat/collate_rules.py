@@ -39,20 +39,24 @@ def is_stock(collate_fn: Any) -> bool:
     if collate_fn is not default_collate or not can_be_extended():
         return False
     rules = _module().default_collate_fn_map
-    return rules.get(torch.Tensor) is _module().collate_tensor_fn and _IN_SAMPLES.isdisjoint(rules)
+    return is_torchs_rule(rules.get(torch.Tensor)) and _IN_SAMPLES.isdisjoint(rules)
 
 
-def has_users_rules() -> bool:
-    """Whether ``default_collate`` may run a rule of the user's, which might look at what it has stacked."""
-    modules = (str(getattr(rule, "__module__", "")) for rule in _module().default_collate_fn_map.values())
-    return not all(module.startswith(("torch.", "torchdata_vision.")) for module in modules)
+def is_torchs_rule(rule: Any) -> bool:
+    """Whether it is torch's own rule for tensors, or our hook on that."""
+    return bool(getattr(rule, "stands_for", rule) is _module().collate_tensor_fn)
+
+
+def rule_for_tensors() -> list[tuple[Rules, type]]:
+    """Where ``default_collate`` looks up how to stack tensors, unless that has moved."""
+    return [(_module().default_collate_fn_map, torch.Tensor)] if can_be_extended() else []
 
 
 def collate_with(samples: list[Any], stack: Stack, rules: Rules | None = None) -> Any:
     """Collate by ``rules``, or else as ``default_collate`` does, with each column of tensors offered to ``stack``."""
     module = _module()
     rules = rules or module.default_collate_fn_map
-    if rules.get(torch.Tensor) is not module.collate_tensor_fn:
+    if not is_torchs_rule(rules.get(torch.Tensor)):
         return module.collate(samples, collate_fn_map=rules)
 
     def tensors(column: list[torch.Tensor], **options: Any) -> Any:

@@ -1,22 +1,33 @@
-"""The object through which a DataLoader, or each of its workers, asks a map-style data set for a batch."""
+"""The objects through which a DataLoader, or each of its workers, asks a data set for a batch.
+
+torch is imported only when a function is called: the switch may load this module while torch's own import ends.
+"""
 
 import importlib
 from typing import Any
 
-import torch
-
 from .assumptions import assumption
 
 
-def fetcher_class() -> Any:
-    """Its instances have ``dataset``, ``auto_collation`` and ``collate_fn``, and a method ``fetch(indices)``."""
-    return importlib.import_module("torch.utils.data._utils.fetch")._MapDatasetFetcher
+def _module(name: str) -> Any:
+    return importlib.import_module(f"torch.utils.data.{name}")
 
 
-@assumption(f"torch {torch.__version__}", "reading a whole batch at once")
+def fetcher_classes() -> tuple[Any, Any]:
+    """For map-style and iterable data sets. Each has ``dataset``, ``auto_collation``, ``collate_fn`` and ``fetch``."""
+    return _module("_utils.fetch")._MapDatasetFetcher, _module("_utils.fetch")._IterableDatasetFetcher
+
+
+def iterator_class() -> Any:
+    """The base of every loader's iterator. Its ``__init__`` runs before any worker starts."""
+    return _module("dataloader")._BaseDataLoaderIter
+
+
+@assumption("torch", "reading a whole batch at once")
 def can_be_hooked() -> bool:
-    """DataLoader makes such a fetcher, whose ``fetch`` does no more than read the samples and collate them."""
-    kinds = importlib.import_module("torch.utils.data.dataloader")._DatasetKind
-    fetcher = kinds.create_fetcher(kinds.Map, "abc", True, "".join, False)
-    parts = type(fetcher), fetcher.dataset, fetcher.auto_collation, fetcher.collate_fn("xy")
-    return bool(parts == (fetcher_class(), "abc", True, "xy") and fetcher.fetch([2, 0]) == "ca")
+    """DataLoader makes such fetchers, whose ``fetch`` does no more than read the samples and collate them."""
+    kinds = _module("dataloader")._DatasetKind
+    fetchers = [kinds.create_fetcher(kind, "abc", True, "".join, False) for kind in (kinds.Map, kinds.Iterable)]
+    parts = {(each.dataset, each.auto_collation, each.collate_fn("xy")) for each in fetchers}
+    known = tuple(map(type, fetchers)) == fetcher_classes() and parts == {("abc", True, "xy")} and iterator_class()
+    return bool(known and [each.fetch([2, 0]) for each in fetchers] == ["ca", "ab"])

@@ -7,6 +7,7 @@ then runs as written.
 import importlib
 from typing import Any
 
+import torch
 import torchvision
 from torchvision import transforms as v1
 from torchvision.transforms.v2 import functional
@@ -55,3 +56,19 @@ def magnitude_tables() -> list[tuple[type, str]]:
 def in_v2(name: str, *kinds: type) -> list[Site]:
     """The kernels that v2's function of this name has for these types."""
     return _existing(_kernels().get(getattr(functional, name), {}), *kinds) if _are_in_place() else []
+
+
+def image_operator(name: str) -> list[Site]:
+    """The native operator behind the function of ``torchvision.io`` that has this name."""
+    return _existing(vars(torch.ops.image), name) if hasattr(torch.ops.image, name) else []
+
+
+def output_size(size: tuple[int, int], wanted: Any, max_size: int | None) -> tuple[int, int]:
+    """The height and width to which v2's ``resize`` takes a picture. It raises as that does."""
+    height, width = _namespace("v2.functional._geometry")["_compute_resized_output_size"](size, wanted, max_size)
+    return height, width
+
+
+def results_are_plain() -> bool:
+    """Whether torch's functions make a plain tensor of a ``tv_tensors.Image``, which is the default."""
+    return not importlib.import_module("torchvision.tv_tensors._torch_function_helpers")._must_return_subclass()

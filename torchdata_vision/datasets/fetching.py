@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Dataset, StackDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, StackDataset, Subset
 
-from .. import hooks
 from .._compat import collate_rules, fetchers
+from ..hooks.fetching import add_layer
 from ..kernels.parameters import Integers
 from ..memory.collation import Collated
 from ..pipeline.joining import Share, serve_joined
@@ -32,6 +32,10 @@ class BatchDataset(Dataset[Any]):
         """The samples. With ``may_collate`` it may give one `Collated` instead, made by torch's rules."""
         raise NotImplementedError
 
+    def _fetch(self, indices: Sequence[Any], collate_fn: Callable[[Any], Any]) -> Any:
+        """A DataLoader's batch."""
+        return _collated(self._read_batch(indices, collate_rules.is_stock(collate_fn)), collate_fn)
+
     def _batch_pipeline(self) -> Pipeline | None:
         """Its pipeline, or None if samples must be made one at a time."""
         return None
@@ -41,8 +45,25 @@ class BatchDataset(Dataset[Any]):
         return self._read_batch(indices, may_collate=False)
 
 
+class BatchIterable(IterableDataset[Any]):
+    """An iterable data set of ours, which makes the samples of a batch together."""
+
+    def _around_fetch(self, stock_fetch: Callable[[], Any]) -> Any:
+        """A DataLoader's batch, which ``stock_fetch`` takes from this data set's iterator and collates."""
+        raise NotImplementedError
+
+
+def _collated(samples: Any, collate_fn: Callable[[Any], Any]) -> Any:
+    finished = type(samples) is list and samples and type(samples[0]) is Collated
+    return samples[0].batch if finished else collate_fn(samples)
+
+
 def fetch(stock_fetch: Callable[[Any, Any], Any], fetcher: Any, asked: Any) -> Any:
     """One batch for a DataLoader. ``stock_fetch`` is torch's own way to it."""
+    if issubclass(type(fetcher.dataset), BatchIterable):
+        return fetcher.dataset._around_fetch(lambda: stock_fetch(fetcher, asked))
+    if isinstance(fetcher, _ITERABLE_FETCHER):
+        return stock_fetch(fetcher, asked)
     if not fetcher.auto_collation:
         with Request([asked], [asked], place=0):
             return stock_fetch(fetcher, asked)
@@ -53,11 +74,11 @@ def fetch(stock_fetch: Callable[[Any, Any], Any], fetcher: Any, asked: Any) -> A
     dataset, indices = fetcher.dataset, asked
     while _is_subset(dataset):
         dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
-    request, may_collate = Request(indices, asked), collate_rules.is_stock(fetcher.collate_fn)
+    request = Request(indices, asked)
     if _reads_our_way(dataset):
-        samples = dataset._read_batch(request.keyed_indices(), may_collate)
-    elif _is_concatenation(dataset) and _concerns_us(fetcher) and are_integers(indices):
-        samples = _read_joined(dataset, request, may_collate)
+        return dataset._fetch(request.keyed_indices(), fetcher.collate_fn)
+    if _is_concatenation(dataset) and _concerns_us(fetcher) and are_integers(indices):
+        samples = _read_joined(dataset, request, collate_rules.is_stock(fetcher.collate_fn))
     elif reads_batches(dataset):
         with request:
             samples = dataset.__getitems__(indices)
@@ -65,8 +86,7 @@ def fetch(stock_fetch: Callable[[Any, Any], Any], fetcher: Any, asked: Any) -> A
         samples = _read_stack(dataset, request)
     else:
         samples = request.one_by_one(dataset)
-    finished = type(samples) is list and samples and type(samples[0]) is Collated
-    return samples[0].batch if finished else fetcher.collate_fn(samples)
+    return _collated(samples, fetcher.collate_fn)
 
 
 def _concerns_us(fetcher: Any) -> bool:
@@ -187,6 +207,7 @@ def _read_joined(dataset: ConcatDataset[Any], request: Request, may_collate: boo
 
 
 if fetchers.can_be_hooked():
-    hooks.around_fetches(fetch)
+    _, _ITERABLE_FETCHER = fetchers.fetcher_classes()
+    add_layer("data sets", fetch)
 else:  # Nothing could then keep a wrapper from being skipped.
     BatchDataset.__getitems__ = None  # type: ignore[assignment, method-assign]

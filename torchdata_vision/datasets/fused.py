@@ -1,20 +1,18 @@
-"""Anyone's map-style data set, with the work on its images done a batch at a time."""
+"""Anyone's data set, with the work on its images done a batch at a time."""
 
 import contextlib
 import copy
-from collections.abc import Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from torch.utils.data import ConcatDataset, IterableDataset
 
-from .._compat import collate_rules
 from ..errors import UnreadableError
-from ..hooks import recording_with
-from ..lazy import finishing
+from ..hooks.recording import record_batch
 from ..lazy.recording import Recording, current
 from ..lazy.report import NOTHING_FUSED, Report
-from ..memory.collation import Collated
 from ..memory.pool import process_pool
 from ..pipeline.explanation import listing_ops
 from ..pipeline.once import WarnOnce
@@ -29,12 +27,14 @@ from ..sources.opened import OpenedFiles
 from ..sources.paths import PathLike
 from ..sources.table import Table
 from .base import ImageDataset
-from .fetching import BatchDataset, reads_batches
+from .fetching import BatchDataset, BatchIterable, reads_batches
+
+Result = TypeVar("Result")
 
 _EXPLAINED = 8
 _NOT_OPENED = (
-    "No image came from open_image, so decoding is neither fused nor cached. Call torchdata_vision.open_image in "
-    "place of PIL.Image.open, or give torchvision's data set a loader= that does."
+    "No JPEG or PNG came from PIL.Image.open, torchvision.io.decode_image or open_image, so decoding is neither fused "
+    "nor cached. Open the pictures with one of those, within the data set's own thread."
 )
 
 
@@ -42,10 +42,9 @@ def _blame(index: Any, error: UnreadableError) -> None:
     raise type(error)(f"Sample {index}: {error}" if index is not None else str(error)) from error
 
 
-class FusedDataset(BatchDataset):
+class _Fused:
     """Attributes that it lacks are read from, and written to, the data set that it wraps."""
 
-    _must_keep_order = True
     _fused: Any
     _fused_opener: LazyFileReader
     _fused_threads: int
@@ -70,9 +69,9 @@ class FusedDataset(BatchDataset):
     def __delattr__(self, name: str) -> None:
         delattr(self._fused, name)
 
-    def __copy__(self) -> "FusedDataset":
+    def __copy__(self) -> Self:
         """Of the wrapped data set too, or setting the copy's ``transform`` would set the original's."""
-        return FusedDataset(copy.copy(self._fused), self._fused_opener, self._fused_threads)
+        return type(self)(copy.copy(self._fused), self._fused_opener, self._fused_threads)
 
     def __len__(self) -> int:
         return len(self._fused)
@@ -80,38 +79,79 @@ class FusedDataset(BatchDataset):
     def __repr__(self) -> str:
         return f"fuse_dataset({self._fused!r})"
 
+    def _recorded(self, make: Callable[[Recording], Result], spans_a_fetch: bool = False) -> Result:
+        """Run the user's code. It joins any batch that the switch, or a data set that wraps this one, is making."""
+        if (outer := current.get()) and (before := outer.opener):
+            outer.opener = self._fused_opener if self._fused_opener.reader.cache else before
+            outer.threads = max(outer.threads, self._fused_threads)
+            try:
+                return make(outer)
+            finally:
+                outer.opener = before
+        recording = Recording(self._fused_opener, self._fused_threads, True, spans_a_fetch=spans_a_fetch)
+        return record_batch(recording, lambda: make(recording), _blame)
+
+    def _first_samples(self, count: int, recording: Recording) -> list[Any]:
+        raise NotImplementedError
+
+    def explain(self) -> str:
+        """Say which calls are recorded and which need pixels, from running the data set's code for a few samples.
+
+        The global generators are left as they were. The text is for people, and may change between releases.
+        """
+
+        def trial(count: int) -> tuple[Recording, Report, int]:
+            recording = Recording(LazyFileReader(), report=(report := Report()))
+            samples = record_batch(recording, lambda: self._first_samples(count, recording), lambda *_: None)
+            return recording, report, len(samples)
+
+        recording, report, count = trial(_EXPLAINED)
+        with listing_ops() as ops, contextlib.suppress(UnreadableError):
+            trial(1)
+        size = "" if isinstance(self, IterableDataset) else f", {len(self):,} samples"
+        heading = f"fuse_dataset({type(self._fused).__name__}{size}). In {count} samples:"
+        cache = "" if self._fused_opener.reader.cache else "No cache. With cache=True, each file is decoded once."
+        return "\n".join(filter(None, [heading, *report.lines(), *ops, _advice(recording), cache]))
+
+
+def _advice(recording: Recording) -> str:
+    return _NOT_OPENED if not recording.last_opened else "" if recording.recorded else NOTHING_FUSED
+
+
+class FusedDataset(_Fused, BatchDataset):
+    """What `fuse_dataset` makes of a data set that is read by index."""
+
+    _must_keep_order = True
+
     def __add__(self, other: Any) -> Any:
         return FusedDataset(ConcatDataset([self, other]), LazyFileReader(), self._fused_threads)
 
     def __getitem__(self, index: Any) -> Any:
-        if (outer := current.get()) and outer.opener:  # It joins the batch of a data set that wraps this one.
-            outer.opener, before = self._fused_opener, outer.opener
-            try:
-                return self._fused[index]
-            finally:
-                outer.opener = before
-        recording = self._new_recording()
-        (sample,) = self._record(with_keys([index]), recording, together=False)
-        finishing.finish(recording, _blame)
-        return sample
+        if (outer := current.get()) and outer.opener:  # Whoever began that batch numbers and seeds its samples.
+            return self._recorded(lambda _: self._fused[index])
+        return self._recorded(lambda recording: self._samples(with_keys([index]), recording, together=False)[0])
 
     def _read_batch(self, indices: Sequence[Any], may_collate: bool) -> list[Any]:
-        recording, jobs = self._new_recording(), list[finishing.Job]()
-        samples = self._record(with_keys(indices), recording)
-        if len(indices) > 1:
+        return self._recorded(lambda recording: self._advised_samples(indices, recording))
+
+    def _fetch(self, indices: Sequence[Any], collate_fn: Callable[[Any], Any]) -> Any:
+        return self._recorded(lambda recording: collate_fn(self._advised_samples(indices, recording)), True)
+
+    def _advised_samples(self, indices: Sequence[Any], recording: Recording) -> list[Any]:
+        samples = self._samples(with_keys(indices), recording)
+        if len(indices) > 1 and (recording.forced or not recording.last_opened):  # Else a collate_fn may do the work.
             self._fused_first.advise(_advice(recording))
-        if may_collate and not collate_rules.has_users_rules():
-            samples = [Collated(finishing.collate(samples, jobs))]
-        finishing.finish(recording, _blame, jobs)
         return samples
 
-    def _new_recording(self) -> Recording:
-        return Recording(self._fused_opener, self._fused_threads, torchvision_strides=True)
+    def _first_samples(self, count: int, recording: Recording) -> list[Any]:
+        spread = surveys.spread(len(self))
+        indices = np.unique(spread[:: -(-len(spread) // count) or 1]).tolist()
+        return self._samples(list(map(KeyedIndex, indices)), recording)
 
-    def _record(self, indices: Sequence[Any], recording: Recording, together: bool = True) -> list[Any]:
-        """Run the user's code. Only a `ReproducibleSampler`'s indices make us touch the generators."""
+    def _samples(self, indices: Sequence[Any], recording: Recording, together: bool = True) -> list[Any]:
+        """Only a `ReproducibleSampler`'s indices make us touch the generators."""
         dataset, keyed = self._fused, all(isinstance(index, KeyedIndex) for index in indices)
-        with Seeder(keyed) as seeder, recording_with(recording):
+        with Seeder(keyed) as seeder:
             seeds = seeder.seeds(draw_keys(indices)[0], 0) if keyed else [0] * len(indices)
             samples = []
             try:
@@ -131,46 +171,75 @@ class FusedDataset(BatchDataset):
                 raise
         return samples
 
-    def explain(self) -> str:
-        """Say which calls are recorded and which need pixels, from running ``__getitem__`` on a few samples.
 
-        The global generators are left as they were. The text is for people, and may change between releases.
-        """
-        report = Report()
-        recording, spread = Recording(LazyFileReader(), report=report), surveys.spread(len(self))
-        indices = [KeyedIndex(index) for index in np.unique(spread[:: -(-len(spread) // _EXPLAINED) or 1]).tolist()]
-        self._record(indices, recording)
-        with listing_ops() as ops, contextlib.suppress(UnreadableError):
-            first = Recording(LazyFileReader(), report=Report())
-            kept = self._record(indices[:1], first)
-            finishing.finish(first, _blame)
-            del kept
-        heading = f"fuse_dataset({type(self._fused).__name__}, {len(self):,} samples). In {len(indices)} of them:"
-        cache = "" if self._fused_opener.reader.cache else "No cache. With cache=True, each file is decoded once."
-        return "\n".join(filter(None, [heading, *report.lines(), *ops, _advice(recording), cache]))
+class FusedIterable(_Fused, BatchIterable):
+    """What `fuse_dataset` makes of an ``IterableDataset``."""
+
+    def __iter__(self) -> Iterator[Any]:
+        inner = iter(self._fused)
+        return (_StatefulIterator if hasattr(inner, "state_dict") else _Iterator)(self, inner)
+
+    def _around_fetch(self, stock_fetch: Callable[[], Any]) -> Any:
+        return self._recorded(lambda _: stock_fetch(), spans_a_fetch=True)
+
+    def _first_samples(self, count: int, recording: Recording) -> list[Any]:
+        with Seeder(True) as seeder:
+            seeder.seed(0)
+            return list(itertools.islice(self._fused, count))
 
 
-def _advice(recording: Recording) -> str:
-    return _NOT_OPENED if not recording.last_opened else "" if recording.recorded else NOTHING_FUSED
+class _StatefulIterable(FusedIterable):
+    """``StatefulDataLoader`` looks for these two on the class."""
+
+    def state_dict(self) -> Any:
+        return self._fused.state_dict()
+
+    def load_state_dict(self, state: Any) -> None:
+        self._fused.load_state_dict(state)
+
+
+class _Iterator(Iterator[Any]):
+    def __init__(self, dataset: FusedIterable, inner: Any) -> None:
+        self._dataset, self._inner = dataset, inner
+
+    def __next__(self) -> Any:
+        return self._dataset._recorded(self._next_sample)
+
+    def _next_sample(self, recording: Recording) -> Any:
+        recording.begin(None)
+        return next(self._inner)
+
+
+class _StatefulIterator(_Iterator):
+    def state_dict(self) -> Any:
+        return self._inner.state_dict()
+
+    def load_state_dict(self, state: Any) -> None:
+        self._inner.load_state_dict(state)
 
 
 def fuse_dataset(
     dataset: Any, *, cache: bool | PathLike = False, cache_limit: float | str | None = None, threads: int = 1
-) -> FusedDataset:
-    """A data set that gives what ``dataset`` gives, with the images of `open_image` made a batch at a time.
+) -> FusedDataset | FusedIterable:
+    """A data set that gives what ``dataset`` gives, with the work on its pictures done a batch at a time.
 
-    ``__getitem__`` runs once a sample, in order, and draws the same random numbers, so the same seed gives the same
-    batches. If the data set has ``__getitems__``, that runs in its place. Attributes are forwarded.
+    It does for one data set, map-style or iterable, what `install` does for all. The data set's code runs as before,
+    in order, and draws the same random numbers, so the same seed gives the same batches. Attributes are forwarded.
 
     Args:
         cache: True or a folder, to keep each file's decoded pixels.
         cache_limit: Bytes, or text such as "20GB".
         threads: How many threads share the decoding and the kernels of a batch.
     """
-    if isinstance(dataset, IterableDataset | type) or not hasattr(dataset, "__getitem__"):
-        raise TypeError(f"fuse_dataset was given a {type(dataset).__name__}. Pass a data set that is read by index.")
-    if isinstance(dataset, ImageDataset | FusedDataset):
+    if isinstance(dataset, type) or not (hasattr(dataset, "__getitem__") or isinstance(dataset, IterableDataset)):
+        raise TypeError(
+            f"fuse_dataset was given a {type(dataset).__name__}. Pass an IterableDataset, or one that is read by index."
+        )
+    if isinstance(dataset, ImageDataset | _Fused):
         raise TypeError(f"{type(dataset).__name__} is fused already. Use it as it is; it takes cache= itself.")
     table = Table(OpenedFiles([], f"{type(dataset).__module__}.{type(dataset).__qualname__}"))
     settings = Settings(Reader(cache=Caching.of(cache, cache_limit, table)), threads=threads)
-    return FusedDataset(dataset, LazyFileReader(settings.reader), settings.threads)
+    kind: type[FusedDataset | FusedIterable] = FusedDataset
+    if isinstance(dataset, IterableDataset):
+        kind = _StatefulIterable if hasattr(dataset, "state_dict") else FusedIterable
+    return kind(dataset, LazyFileReader(settings.reader), settings.threads)

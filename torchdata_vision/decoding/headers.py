@@ -62,6 +62,16 @@ def has_late_metadata(data: bytes) -> bool:
     return previous != b"IDAT"
 
 
+def may_have_exif(data: bytes) -> bool:
+    """False if ``data`` begins a JPEG whose header has no segment of the kind that holds EXIF or XMP."""
+    at = 2 if data.startswith(_JPEG_START) else len(data)
+    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] not in (0xE1, 0xFF):
+        if data[at + 1] == 0xDA:
+            return False
+        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    return True
+
+
 # PNG
 
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\0\0\0\0IEND\xaeB`\x82"

@@ -4,7 +4,8 @@ import contextlib
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from contextvars import Context
+from typing import Any, Literal
 
 import numpy as np
 import PIL.Image
@@ -22,6 +23,11 @@ Pixels = NDArray[np.uint8]  # Height × width × channels.
 _DARK = 4096  # 16-bit levels that all lie below this come from a sensor of 8 to 12 bits.
 _JPEG = "JPEG", "MPO"
 _FEWEST_PIXELS = 160 * 160  # For a smaller JPEG, making our decoder's tables costs more than they save.
+
+
+def open_bytes(data: bytes, mode: Literal["r"] = "r", formats: Any = None) -> PIL.Image.Image:
+    """Pillow's own object for a file, even while a batch is made, when ``Image.open`` may give a lazy one."""
+    return Context().run(PIL.Image.open, io.BytesIO(data), mode, formats)
 
 
 @contextlib.contextmanager
@@ -125,7 +131,7 @@ class PictureFile(ABC):
         """The metadata for the ``info`` of a PIL image of this picture."""
 
     def _open(self) -> PIL.Image.Image:
-        return PIL.Image.open(io.BytesIO(self.data))
+        return open_bytes(self.data)
 
     def _open_for_pixels(self) -> PIL.Image.Image:
         """Open it, after checking a PNG's checksums. Pillow skips them, and would accept a file that ends in zeros."""

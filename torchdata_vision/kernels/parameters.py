@@ -19,13 +19,13 @@ Effect = Any  # One record of them, as a kernel sees it.
 # A pass's geometry is float64 (WINDOW_FIELDS, samples, 2), the last axis being (rows, columns). On each axis:
 #
 #     source pixel FIRST + STEP * k, for k below LENGTH, is pixel k of the box;
-#     FILTER resamples the box, whose true length is EXTENT, to RESIZED pixels;
+#     FILTER resamples the part of the box that begins at START, and whose true length is EXTENT, to RESIZED pixels;
 #     the width is resampled before the height, unless EARLY is set for the rows;
 #     output pixel x, for x below SIZE, is resampled pixel ORIGIN + DIRECTION * x;
 #     outside LOW..HIGH - 1, that pixel is padding, made as BORDER says.
-FIRST, STEP, LENGTH, EXTENT, RESIZED, FILTER, DETAIL, RADIUS, EARLY = range(9)
-ORIGIN, DIRECTION, SIZE, LOW, HIGH, BORDER = range(9, 15)
-GEOMETRY_FIELDS = 15
+FIRST, STEP, LENGTH, EXTENT, RESIZED, FILTER, DETAIL, RADIUS, EARLY, START = range(10)
+ORIGIN, DIRECTION, SIZE, LOW, HIGH, BORDER = range(10, 16)
+GEOMETRY_FIELDS = 16
 
 # Filters. LOOKUP reads source positions from a table, starting at DETAIL. GAUSSIAN has deviation DETAIL,
 # reaches RADIUS pixels and reflects at the edges. ALIASED is bilinear without antialiasing. For it and

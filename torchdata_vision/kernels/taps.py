@@ -94,7 +94,7 @@ def find_taps(
                 starts[x] = counts[x] = 0
                 continue
             place = _fold(place, low, high, border)
-        centre = (place + 0.5) * ratio
+        centre = field[p.START] + (place + 0.5) * ratio
         if kind <= p.LOOKUP:
             begin = lookup[int(detail) + place] if kind == p.LOOKUP else place
             end = begin + 1

@@ -4,7 +4,6 @@ Once the kernels make the pixels, most of a sample's time goes to the steps' own
 anew in each step, and each closing step would make a tensor for the next one to replace.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from ..planning.rule import is_hooked, qualified_name
+from ..planning.rule import is_hooked
 from . import conversions, stock_draws
 from .conversions import TensorSpec
 from .images import image_of, info_as_now, trace_of, trace_of_any
@@ -29,13 +28,13 @@ _COSTLY = {
     for version in (v1, v2)
     for name in ("Resize", "RandomResizedCrop", "ColorJitter", "AutoAugment", "RandAugment", "TrivialAugmentWide")
 }
-# Steps that make a tensor of a PIL image: the step of v1 that does the same, and the type of the result.
+# Steps that make a tensor of a PIL image: whether they scale its levels to 1, and the type of the result.
 _TO_TENSOR = {
-    v1.ToTensor: (v1.ToTensor, torch.Tensor),
-    v2.ToTensor: (v1.ToTensor, torch.Tensor),
-    v1.PILToTensor: (v1.PILToTensor, torch.Tensor),
-    v2.PILToTensor: (v1.PILToTensor, torch.Tensor),
-    v2.ToImage: (v1.PILToTensor, tv_tensors.Image),
+    v1.ToTensor: (True, torch.Tensor),
+    v2.ToTensor: (True, torch.Tensor),
+    v1.PILToTensor: (False, torch.Tensor),
+    v2.PILToTensor: (False, torch.Tensor),
+    v2.ToImage: (False, tv_tensors.Image),
 }
 
 ToTensor = Callable[[PIL.Image.Image, TensorSpec], Any]  # Makes the tensor, or gives None to leave it to the steps.
@@ -79,8 +78,7 @@ def lazy_if_large(value: Any) -> Any:
 
 def _leading_conversions(steps: Sequence[Any], mode: str) -> tuple[TensorSpec, int] | None:
     """What the leading steps make of an image of this mode if they only convert it, and how many of them do."""
-    kind: type = type(steps[0])
-    first = _TO_TENSOR.get(kind) or _timms(kind)
+    first = _TO_TENSOR.get(type(steps[0]))
     if first is None or is_hooked(steps[0]) or (spec := conversions.tensor_spec(mode, *first)) is None:
         return None
     for taken, step in enumerate(steps[1:], 1):
@@ -90,18 +88,13 @@ def _leading_conversions(steps: Sequence[Any], mode: str) -> tuple[TensorSpec, i
     return spec, len(steps)
 
 
-@functools.lru_cache(256)
-def _timms(kind: type) -> tuple[type, type] | None:
-    """The entry of `_TO_TENSOR` for timm's step. Its rule checks that the installed version does the same."""
-    return (kind, torch.Tensor) if qualified_name(kind) == "timm.data.transforms.MaybeToTensor" else None
-
-
 def _after(spec: TensorSpec, step: Any) -> TensorSpec | None:
-    kind, conversion = type(step), None
+    kind, table = type(step), None
     if kind is v2.ToPureTensor and not is_hooked(step):
         return spec._replace(container=torch.Tensor)
     if kind is v2.ToDtype and type(step.dtype) is torch.dtype:
-        conversion = conversions.then(spec.conversion, v2.ToDtype, step.dtype, step.scale)
+        table = spec.table.then(v2.functional.to_dtype_image, step.dtype, step.scale)
     elif kind is v2.Normalize or (kind is v1.Normalize and spec.container is torch.Tensor):
-        conversion = conversions.normalized(spec.conversion, step.mean, step.std)
-    return TensorSpec(conversion, spec.interleaved, spec.container) if conversion and not is_hooked(step) else None
+        statistics = conversions.statistics(step.mean, step.std)
+        table = spec.table.then(v2.functional.normalize_image, *statistics) if statistics else None
+    return TensorSpec(table, spec.interleaved, spec.container) if table and not is_hooked(step) else None

@@ -11,16 +11,19 @@ from typing import Any
 import PIL.Image
 from PIL import ImageOps
 
+from .._compat import image_objects
 from ..decoding.headers import is_modest
 from ..kernels import parameters as p
 from ..ops.effects import Effect
 from ..ops.geometry import BORDERS
-from . import methods
-from .images import FindInfo, Info, derive, info_as_now, trace_of
-from .recording import is_left_to_pillow
+from . import canvases, methods
+from .images import FindInfo, Info, derive, info_as_now, on_canvas, trace_of
+from .recording import current, is_left_to_pillow
 from .trace import Trace
 
 Result = PIL.Image.Image | None
+
+_SMALLEST_CANVAS = 64 * 64
 
 
 def recordable(image: Any) -> Trace | None:
@@ -35,18 +38,13 @@ def recordable(image: Any) -> Trace | None:
 def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Result:
     if (trace := recordable(img)) is None:
         return None
-    sides = [padding] if isinstance(padding, int) else list(padding)
-    if len(sides) not in (1, 2, 4) or not all(type(side) is int and side >= 0 for side in sides):
-        return None
-    left, top, right, bottom = (sides * 4)[:4]
+    sides, border = methods.sides_of(padding), BORDERS[padding_mode]
     colour: list[Any] = [fill or 0] if fill is None or isinstance(fill, numbers.Real) else list(fill)
-    levels = methods.fill_levels(trace, tuple(map(int, colour * len(trace.mode) if len(colour) == 1 else colour)))
-    border, (width, height) = BORDERS[padding_mode], trace.size
-    once = border in (p.CONSTANT, p.EDGE) or (max(left, right) < width and max(top, bottom) < height)
-    if levels is None or not once or not is_modest(left + width + right, top + height + bottom):
+    levels = methods.fill_levels(trace.mode, tuple(map(int, colour * len(trace.mode) if len(colour) == 1 else colour)))
+    if levels is None or not methods.can_pad(trace, sides, border):
         return None
     find_info = functools.partial(_info_after_expand, trace.mode, info_as_now(img)) if border == p.CONSTANT else dict
-    return derive(img, methods.padded(trace, top, left, bottom, right, border, levels), "pad", find_info)
+    return derive(img, methods.padded(trace, *sides, border, levels), "pad", find_info)
 
 
 def _info_after_expand(mode: str, find_info: FindInfo) -> Info:
@@ -67,6 +65,28 @@ def to_grayscale(img: Any, num_output_channels: int) -> Result:
         return None
     grey = trace.then(methods.TO_GREY) if trace.mode == "RGB" else methods.convert(trace, "RGB")
     return grey and derive(img, grey, "to_grayscale", dict)
+
+
+def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Result:
+    trace = recordable(img)
+    return (
+        derive(img, trace, "gaussian_blur", dict)
+        if trace and (trace := methods.blurred(trace, kernel_size, sigma))
+        else None
+    )
+
+
+def new(mode: str, size: Any, color: Any = 0) -> Result:
+    """``Image.new``, in a batch that has lazy images which could be pasted on it."""
+    (width, height), recording = size, current.get()
+    if not (recording and (recording.images or recording.last_opened) and type(size) in (tuple, list)):
+        return None
+    if mode not in ("RGB", "L") or color is None or not (methods.are_whole(width, height) and is_modest(width, height)):
+        return None
+    colour = canvases.levels_of_colour(mode, color)
+    if colour is None or width * height < _SMALLEST_CANVAS or not image_objects.can_be_lazy():
+        return None
+    return on_canvas(canvases.Canvas(mode, (int(width), int(height)), colour))
 
 
 def autocontrast(image: Any) -> Result:

@@ -1,10 +1,12 @@
 """A PIL image that records what is done to it, and becomes real when anything else is asked."""
 
 import copy
+import functools
 import weakref
 from collections.abc import Callable, Iterable
+from contextvars import Context
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import PIL.Image
@@ -14,16 +16,26 @@ from .._compat import image_objects
 from ..engine.values import as_pil
 from ..kernels.parameters import Bytes
 from . import methods
+from .canvases import Canvas, Piece
 from .disguise import Disguise
 from .locking import becoming_real
-from .recording import current, is_left_to_pillow, note_forced
+from .recording import current, is_left_to_pillow, is_small, note_forced
 from .trace import Trace
 
 Info = dict[Any, Any]
 FindInfo = Callable[[], Info]  # Gives a new dict each time. With a cache, it may be the only read of the file.
 
 # These read no pixel, or only through methods that are recorded.
-_INHERITED = {"getbands", "rotate", "__enter__", "__init__", "__repr__", *image_objects.HARMLESS_METHODS}
+_INHERITED = {
+    "getbands",
+    "getexif",
+    "getxmp",
+    "rotate",
+    "__enter__",
+    "__init__",
+    "__repr__",
+    *image_objects.HARMLESS_METHODS,
+}
 _MOST_BYTES_A_PIXEL = 8  # Outside a batch, a lazy image holds no more than this. A real one takes four.
 
 
@@ -38,6 +50,8 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
     def __getattr__(self, name: str) -> Any:
         if name == "info":
             return vars(self).setdefault("info", _info_finder(self)())
+        if trace_of(self) and (name == image_objects.EXIF or (name == "palette" and self.mode != "P")):
+            return None
         if name in image_objects.PIXEL_ATTRIBUTES:
             force(self, name)
         return object.__getattribute__(self, name)
@@ -51,6 +65,8 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __array_interface__(self) -> Any:
         """NumPy gets pixels that don't pass through Pillow, and that the image doesn't share. It stays lazy."""
+        if self.__dict__.get("_lazy_canvas"):
+            force(self, "numpy.array")
         if (trace := trace_of(self)) is None:
             return self.__array_interface__
         note_forced("numpy.array")
@@ -65,6 +81,33 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
         shape = pixels.shape if trace.mode == "RGB" else pixels.shape[:2]
         return {"version": 3, "typestr": "|u1", "shape": shape, "data": pixels.data.toreadonly()}
 
+    def load(self) -> Any:
+        """Most callers only want the file to be read, which it has been."""
+        return _PixelAccess(self)
+
+    def close(self) -> None:
+        if trace_of(self):
+            real = image_objects.closed(self.mode, self.size)
+            real.info = self.info
+            become(self, real)
+        self.close()
+
+    def paste(self, im: Any, box: Any = None, mask: Any = None) -> None:
+        if (canvas := None if mask is not None else _with_piece(self, im, box)) is None:
+            force(self, "paste")
+            return self.paste(im, box, mask)
+        return edit(self, canvas.trace(), "Image.paste", canvas)
+
+    def thumbnail(self, *arguments: Any, **keywords: Any) -> None:
+        (wishes := _ThumbnailWishes(self)).thumbnail(*arguments, **keywords)
+        if wishes.resized is None:
+            return
+        if trace_of(self) and (trace := trace_of(wishes.resized)):
+            return edit(self, trace, "Image.thumbnail")
+        force(self, "thumbnail")
+        self.im = wishes.resized.im
+        return image_objects.set_size(self, wishes.resized.size)
+
     def __eq__(self, other: object) -> bool:
         force(self, "__eq__")
         force(other, "__eq__")
@@ -72,6 +115,9 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
 
     def __exit__(self, *_: object) -> None:
         """It holds no open file."""
+
+    def draft(self, mode: Any, size: Any) -> Any:
+        """Only a JPEG file has one."""
 
     def __copy__(self) -> PIL.Image.Image:
         return self.copy()
@@ -96,6 +142,42 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
         return LazyImage
 
 
+class _PixelAccess:
+    """What ``load()`` gives. The image becomes real when a pixel is read or written."""
+
+    def __init__(self, image: PIL.Image.Image) -> None:
+        self._image = image
+
+    @functools.cached_property
+    def _real(self) -> Any:
+        force(self._image, "load")
+        return self._image.load()
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._real[place]
+
+    def __setitem__(self, place: Any, colour: Any) -> None:
+        self._real[place] = colour
+
+
+class _ThumbnailWishes(PIL.Image.Image):
+    """Pillow's own ``thumbnail`` runs on this, and so chooses the draft and the size for the lazy image."""
+
+    def __init__(self, image: PIL.Image.Image) -> None:
+        super().__init__()
+        self._image, self.resized = image, cast(PIL.Image.Image | None, None)
+        image_objects.set_size(self, image.size)
+
+    def draft(self, *arguments: Any) -> Any:
+        result = self._image.draft(*arguments)
+        image_objects.set_size(self, self._image.size)
+        return result
+
+    def resize(self, *arguments: Any, **keywords: Any) -> PIL.Image.Image:
+        self.resized = self._image.resize(*arguments, **keywords)
+        return PIL.Image.new("L", (1, 1))
+
+
 def lazy_image(
     trace: Trace, find_info: FindInfo, kind: type[LazyImage] = LazyImage, may_stay: bool = False
 ) -> LazyImage:
@@ -106,6 +188,38 @@ def lazy_image(
     if not may_stay and (recording := current.get()):
         recording.images.append(weakref.ref(image))
     return image
+
+
+def on_canvas(canvas: Canvas) -> LazyImage:
+    """A new lazy image that shows the canvas."""
+    image = lazy_image(canvas.trace(), dict)
+    image.__dict__["_lazy_canvas"] = canvas
+    return image
+
+
+def _with_piece(image: PIL.Image.Image, source: Any, box: Any) -> Canvas | None:
+    """What the image shows once a lazy image is pasted on it. None if Pillow must do that."""
+    own, piece = trace_of(image), trace_of(source)
+    if not (own and piece and current.get() and own.mode != "P") or is_left_to_pillow(piece.origin.size):
+        return None
+    piece, box = methods.convert(piece, own.mode), (0, 0) if box is None else box
+    if not (piece and type(box) is tuple and len(box) in (2, 4) and methods.are_whole(*box)):
+        return None
+    placed = Piece(piece, int(box[0]), int(box[1]))
+    canvas: Canvas = image.__dict__.get("_lazy_canvas") or Canvas.of(own)
+    return canvas.with_piece(placed) if box == placed.box[: len(box)] else None
+
+
+def edit(image: Any, trace: Trace, call: str, canvas: Canvas | None = None) -> None:
+    """Give a lazy image another trace, as a call does that works in place."""
+    image.derived_class(image, trace.mode)  # A file has been loaded now.
+    image.__dict__.update(_lazy_trace=trace, _lazy_canvas=canvas)
+    image_objects.set_size(image, trace.size)
+    if recording := current.get():
+        recording.images.append(weakref.ref(image))
+        recording.note_recorded(call)
+    elif trace.origin.nbytes > _MOST_BYTES_A_PIXEL * trace.size[0] * trace.size[1]:
+        force(image, call)
 
 
 def image_of(trace: Trace, find_info: FindInfo) -> PIL.Image.Image:
@@ -142,7 +256,11 @@ def info_as_now(image: PIL.Image.Image) -> FindInfo:
 @torch.compiler.disable  # type: ignore[untyped-decorator]  # torch.compile would turn the engine's NumPy into torch.
 def force(image: Any, call: str) -> None:
     """Make it real now, if it is a lazy image. ``call`` is the name of what needs its pixels."""
-    if trace := trace_of(image):
+    if (trace := trace_of(image)) and (canvas := image.__dict__.get("_lazy_canvas")) and not canvas.pieces:
+        blank = Context().run(canvas.blank)
+        blank.info = image.info
+        become(image, blank)
+    elif trace:
         note_forced(f"Image.{call}")
         fill(image, trace, trace.pixels())
 
@@ -158,7 +276,8 @@ def become(image: Any, real: PIL.Image.Image) -> None:
     with becoming_real:
         if trace_of(image):
             attributes = image.__dict__
-            attributes.update(vars(real))
+            exif = attributes.get(image_objects.EXIF)
+            attributes.update(vars(real) if exif is None else vars(real) | {image_objects.EXIF: exif})
             object.__setattr__(image, "__class__", type(real))
             for name in [name for name in attributes if name.startswith("_lazy_")]:
                 del attributes[name]
@@ -192,11 +311,20 @@ def _converted(find_info: FindInfo, old: str, new: str) -> FindInfo:
     return find_converted
 
 
+def _trace_unless_served(image: Any) -> Trace | None:
+    """An image that is used again in a later batch lies in a memo. It becomes real, and so is decoded no more."""
+    trace: Trace | None = image.__dict__.get("_lazy_trace")
+    if trace and trace.origin.was_served and trace.origin.decoded_as:
+        fill(image, trace, trace.pixels())
+        return None
+    return trace
+
+
 def _recording(record: Callable[..., Trace | None]) -> Callable[..., Any]:
     name, call = record.__name__, f"Image.{record.__name__}"
 
     def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if before := self.__dict__.get("_lazy_trace"):
+        if before := _trace_unless_served(self):
             try:
                 trace = record(before, *arguments, **keywords)
             except (TypeError, ValueError, LookupError, OverflowError):  # Pillow has the last word on arguments.
@@ -235,7 +363,9 @@ make_real_first(LazyImage, methods_of(PIL.Image.Image) - vars(LazyImage).keys(),
 
 def trace_of_any(image: PIL.Image.Image) -> Trace:
     """The trace of a lazy image, or that of a copy of a real one's pixels. It must be RGB or grey."""
-    if trace := trace_of(image):
+    if trace := _trace_unless_served(image):
         return trace
+    if (recording := current.get()) and not is_small(image.size):
+        recording.has_large_pictures = True
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
     return Trace.of_array(pixels, image.mode)

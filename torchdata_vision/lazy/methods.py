@@ -8,13 +8,15 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageFilter
 from PIL.Image import Transform, Transpose
 
 from ..decoding.headers import is_modest
 from ..kernels import parameters as p
-from ..ops.effects import LARGEST_BLUR, WARPS, Effect
-from ..ops.geometry import Crop, Flip, Pad, Padding, Resampling, Resize
+from ..ops.effects import LARGEST_BLUR, WARPS, Blur, Effect
+from ..ops.geometry import Crop, Flip, Pad, Padding, Reduce, Resampling, Resize
+from ..ops.geometry import Transpose as SwapAxes
 from .trace import Trace
 
 TO_GREY = Effect(p.SATURATION, 0.0)
@@ -28,23 +30,52 @@ _RESAMPLINGS = {
     Image.Resampling.LANCZOS: Resampling(p.LANCZOS, "pillow", pillow=True),
 }
 _WARPS = {Image.Resampling[name.upper()]: code for name, code in WARPS.items()}
+_REACHES = {p.BILINEAR: 1, p.BICUBIC: 2, p.LANCZOS: 3}  # In pixels of the result.
 _FLIPS = {Transpose.FLIP_TOP_BOTTOM: (0,), Transpose.FLIP_LEFT_RIGHT: (1,), Transpose.ROTATE_180: (0, 1)}
+_TURNS = {Transpose.TRANSPOSE: (), Transpose.ROTATE_90: (0,), Transpose.ROTATE_270: (1,), Transpose.TRANSVERSE: (0, 1)}
+_LARGEST_BLOCK = 1 << 16  # In pixels. Pillow's sums for a larger one could overflow.
 _FIXED_POINT = 1 << 14  # Well within the coordinates for which Pillow's nearest warp counts in 16.16 bits.
 _LEVELS = list(range(256))
 
 
-def _are_whole(*values: Any) -> bool:
+def are_whole(*values: Any) -> bool:
     return all(type(value) is int or isinstance(value, numbers.Integral) for value in values)
 
 
-def fill_levels(trace: Trace, fill: Any) -> tuple[int, ...] | None:
+def fill_levels(mode: str, fill: Any) -> tuple[int, ...] | None:
     """A colour of Pillow's as a level for each of three planes. It takes a lone number for a packed RGB colour."""
-    if fill is None or (_are_whole(fill) and (fill == 0 or trace.mode != "RGB")):
-        fill = (fill or 0,) * len(trace.mode)
-    elif trace.mode == "P":
+    if fill is None or (are_whole(fill) and (fill == 0 or mode != "RGB")):
+        fill = (fill or 0,) * len(mode)
+    elif mode == "P":
         return None
-    fits = type(fill) is tuple and len(fill) == len(trace.mode) and _are_whole(*fill)
+    fits = type(fill) is tuple and len(fill) == len(mode) and are_whole(*fill)
     return tuple(map(int, fill * 3))[:3] if fits and 0 <= min(fill) <= max(fill) <= 255 else None
+
+
+def sides_of(padding: Any) -> tuple[int, int, int, int]:
+    """torchvision's ``padding`` as top, left, bottom and right. Raises ValueError if it has another length."""
+    sides = [padding] if isinstance(padding, int) else list(padding)
+    left, top, right, bottom = sides * (4 // len(sides) if sides else 0)
+    return top, left, bottom, right
+
+
+def can_pad(trace: Trace, sides: tuple[int, int, int, int], border: int) -> bool:
+    """The libraries differ on margins that are negative, or mirror the picture more than once."""
+    (top, left, bottom, right), (width, height) = sides, trace.size
+    if not all(type(side) is int and side >= 0 for side in sides):
+        return False
+    once = border in (p.CONSTANT, p.EDGE) or (max(left, right) < width and max(top, bottom) < height)
+    return once and is_modest(left + width + right, top + height + bottom)
+
+
+def blurred(trace: Trace, kernel_size: Any, sigma: Any) -> Trace | None:
+    """torchvision's ``gaussian_blur``, with one deviation for both axes."""
+    (width, height), (across, down) = kernel_size, sigma
+    fits = all(type(side) is int and side % 2 and 0 < side < 2 * most for side, most in zip(kernel_size, trace.size))
+    if not (fits and across == down > 0 and trace.allows_inexact_ops):
+        return None
+    reach = math.ceil(4 * down)  # Further taps add up to less than a fiftieth of a level.
+    return trace.then(Blur(float(down), (min(height // 2, reach), min(width // 2, reach))))
 
 
 def padded(trace: Trace, top: int, left: int, bottom: int, right: int, border: int, fill: tuple[int, ...]) -> Trace:
@@ -61,7 +92,15 @@ def convert(trace: Trace, mode: str | None = None) -> Trace | None:
         return trace
     if (trace.mode, mode) == ("RGB", "L"):
         return trace.then(TO_GREY)._replace(mode="L")
-    return trace._replace(mode="RGB") if mode == "RGB" and trace.origin.channels == 3 else None
+    if mode == "RGB" and trace.origin.channels == 3:
+        return trace._replace(mode="RGB")
+    if (
+        trace.origin.decoded_as
+        and (mode == "RGB" or (mode == "L" and not trace.ops))
+        and (trace.mode == "L" or not trace.ops)
+    ):
+        return trace._replace(origin=trace.origin.decoded_as(mode).origin, mode=mode)  # The decoder converts.
+    return None
 
 
 def crop(trace: Trace, box: Any = None) -> Trace | None:
@@ -83,16 +122,52 @@ def crop(trace: Trace, box: Any = None) -> Trace | None:
 
 def resize(trace: Trace, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None) -> Trace | None:
     width, height = size
-    if box is not None or reducing_gap is not None or not (_are_whole(width, height) and is_modest(width, height)):
+    if not (are_whole(width, height) and is_modest(width, height)) or (reducing_gap is not None and reducing_gap < 1):
         return None
-    resampling, size = _RESAMPLINGS[resample], (int(width), int(height))
-    if size == trace.size:
-        return trace
-    return trace.then(Resize(size[::-1], _NEAREST if trace.mode == "P" else resampling), size)
+    resampling, size, everything = _RESAMPLINGS[resample], (int(width), int(height)), (0, 0, *trace.size)
+    resampling, box = _NEAREST if trace.mode == "P" else resampling, everything if box is None else box
+    if box == everything and (size == trace.size or reducing_gap is None or resampling is _NEAREST):
+        return trace if size == trace.size else trace.then(Resize(size[::-1], resampling), size)
+    left, top, right, bottom = box
+    if resampling is _NEAREST or not (0 <= left < right <= trace.size[0] and 0 <= top < bottom <= trace.size[1]):
+        return None
+    if reducing_gap is not None:
+        trace, box = _reduced_first(trace, size, box, reducing_gap, _REACHES[int(resampling.image)])
+    left, top, right, bottom = np.array(box, np.float32)  # As Pillow's C code takes them.
+    extent = float(bottom - top), float(right - left)
+    return (
+        trace.then(Resize(size[::-1], resampling, 0, extent, (float(top), float(left))), size) if min(extent) else None
+    )
+
+
+def _reduced_first(trace: Trace, size: tuple[int, int], box: Any, gap: float, reach: int) -> tuple[Trace, Any]:
+    """With ``reducing_gap``, Pillow first averages whole blocks of the part that its filter reaches."""
+    ratios = [(box[axis + 2] - box[axis]) / size[axis] for axis in (0, 1)]
+    factors, margins = [int(ratio / gap) or 1 for ratio in ratios], [(reach - 0.5) * ratio for ratio in ratios]
+    begin = [max(0, int(box[axis] - margins[axis])) for axis in (0, 1)]
+    end = [min(trace.size[axis], math.ceil(box[axis + 2] + margins[axis])) for axis in (0, 1)]
+    if max(factors) == 1:
+        return trace, box
+    if (reduced := reduce(trace, factors, (*begin, *end))) is None:
+        raise ValueError
+    return reduced, [(side - begin[place % 2]) / factors[place % 2] for place, side in enumerate(box)]
+
+
+def reduce(trace: Trace, factor: Any, box: Any = None) -> Trace | None:
+    across, down = factor if isinstance(factor, list | tuple) else (factor, factor)
+    left, top, right, bottom = (0, 0, *trace.size) if box is None else box
+    within = 0 <= left < right <= trace.size[0] and 0 <= top < bottom <= trace.size[1]
+    if not (are_whole(across, down, left, top, right, bottom) and within and trace.mode != "P"):
+        return None
+    if not (min(across, down) >= 1 and 1 < across * down < _LARGEST_BLOCK) or (part := crop(trace, box)) is None:
+        return None
+    return part.then(Reduce((down, across)), (-(-part.size[0] // across), -(-part.size[1] // down)))
 
 
 def transpose(trace: Trace, method: Any) -> Trace | None:
-    for axis in _FLIPS[method]:
+    if method in _TURNS:
+        trace = trace.then(SwapAxes(), trace.size[::-1])
+    for axis in _TURNS[method] if method in _TURNS else _FLIPS[method]:
         trace = trace.then(Flip(axis))
     return trace
 
@@ -103,7 +178,7 @@ def transform(
     if method != Transform.AFFINE or tuple(size) != trace.size or fill != 1:
         return None
     a, b, c, d, e, f = matrix = tuple(map(float, data))
-    code, colour = _WARPS[resample], fill_levels(trace, fillcolor)
+    code, colour = _WARPS[resample], fill_levels(trace.mode, fillcolor)
     reach = (abs(a) + abs(b) + abs(d) + abs(e)) * max(size) + abs(c) + abs(f)
     if colour is None or not (math.isfinite(reach) and reach < _FIXED_POINT):
         return None
@@ -136,4 +211,4 @@ def filter(trace: Trace, filter: Any) -> Trace | None:
     return trace.then(Effect(p.BOX_BLURS, radius)) if 0 < (radius := float(filter.radius)) <= LARGEST_BLUR else None
 
 
-METHODS: list[Callable[..., Trace | None]] = [copy, convert, crop, resize, transpose, transform, point, filter]
+METHODS: list[Callable[..., Trace | None]] = [copy, convert, crop, resize, reduce, transpose, transform, point, filter]

@@ -1,59 +1,33 @@
 """The result of ``ToTensor`` and its kin in a batch: a tensor with no memory, until anything reads it."""
 
+import functools
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torchvision import tv_tensors
 
 from .._compat import tensor_objects
-from ..engine.values import as_values
-from ..memory.buffers import Layout
-from ..ops.form import Stage
-from ..ops.tensors import Block, Convert, Paste, converting
+from ..memory import buffers
+from .contents import Contents, View, jobs_for
 from .disguise import Disguise
+from .jobs import Picture, run_jobs
 from .locking import becoming_real
-from .recording import current, note_forced
-from .trace import Trace
+from .recording import Recording, current, note_forced
+from .trace import raise_it
 
+# For a function of torch: what records it. That takes its arguments, and gives None if it needs pixels after all.
+RECORDERS: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+_PROPERTIES = "shape", "dtype", "ndim", "device", "layout", "requires_grad", "is_cpu", "is_cuda", "is_nested"
+_METHODS = "size", "dim", "ndimension", "numel", "element_size", "is_floating_point", "is_complex", "__len__"
 _METADATA = {
-    torch.Tensor.requires_grad.__get__,  # type: ignore[attr-defined]
-    *(getattr(torch.Tensor, name).__get__ for name in ("shape", "dtype", "ndim", "device", "is_cpu", "is_nested")),
-    *(getattr(torch.Tensor, name) for name in ("size", "dim", "numel", "is_floating_point", "__len__")),
+    *(getattr(torch.Tensor, name).__get__ for name in _PROPERTIES),
+    *(getattr(torch.Tensor, name) for name in _METHODS),
+    torch.is_floating_point,
+    torch.numel,
 }
-
-
-@dataclass(eq=False, slots=True, weakref_slot=True)
-class Contents:
-    """What a lazy tensor will hold. Tensors that would share memory share this, and an edit in place changes it."""
-
-    trace: Trace
-    conversion: Convert  # Its form's container is always torch.Tensor.
-    interleaved: bool  # Whether torchvision's would keep Pillow's order in memory. ``randn_like`` draws by it.
-    views: list[weakref.ref["LazyTensor"]] = field(default_factory=list)
-    inference: bool = field(default_factory=torch.is_inference_mode_enabled)  # As when it was made, whoever reads it.
-
-    @property
-    def layout(self) -> Layout:
-        form, (width, height) = self.conversion.form, self.trace.size
-        return (form.image.channels, height, width), form.dtype
-
-    def conversion_with_torchvision_strides(self) -> Convert:
-        """The conversion, with the strides that torchvision's tensor would have."""
-        form = self.conversion.form
-        return converting(form.at(form.output.stage, channels_last=True)) if self.interleaved else self.conversion
-
-    def fill(self, real: torch.Tensor) -> None:
-        """Make every view a real one of ``real``, unless another thread has been faster."""
-        with becoming_real:
-            for reference in self.views:
-                if isinstance(view := reference(), LazyTensor):
-                    tensor_objects.swap_contents(view, hollow := real.detach())
-                    hollow.__class__, hollow.__dict__["real"] = _Replaced, real
-                    view.__class__ = view.stands_for
-                    del view._contents
 
 
 class _Replaced(torch.Tensor):
@@ -78,15 +52,22 @@ class LazyTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[metac
     """It turns into the real tensor in place, so it doesn't matter who holds it, or in what."""
 
     stands_for: type = torch.Tensor
-    _contents: Contents
+    _view: View
 
     @classmethod
     def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if func in _METADATA:
             with tensor_objects.as_plain_tensors():
-                return func(*args, **kwargs or {})
-        force([args, list((kwargs or {}).values())], getattr(func, "__name__", "an operation"))
-        return func(*args, **kwargs or {})
+                return func(*args, **kwargs)
+        if (record := RECORDERS.get(func)) and current.get():
+            try:
+                if (result := record(*args, **kwargs)) is not None:
+                    return result
+            except (TypeError, ValueError, LookupError):  # torch has the last word on arguments.
+                pass
+        force([args, list(kwargs.values())], getattr(func, "__name__", "an operation"))
+        return func(*args, **kwargs)
 
     @classmethod
     def __torch_dispatch__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -95,21 +76,10 @@ class LazyTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[metac
         return func(*args, **kwargs or {})
 
     def as_subclass(self, cls: Any) -> Any:
-        if (contents := contents_of(self)) and cls in _LAZY_CLASSES and current.get():
-            return view_of(contents, cls)
+        if (view := view_of(self)) and cls in _LAZY_CLASSES and current.get():
+            return showing(view, cls)
         force(self, "as_subclass")
         return self.as_subclass(cls)
-
-    def clone(self, *arguments: Any, **keywords: Any) -> Any:
-        if (contents := contents_of(self)) and not (arguments or keywords) and current.get():
-            return lazy_tensor(replace(contents, views=[]), type(self))
-        force(self, "clone")
-        return self.clone(*arguments, **keywords)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        if not ((contents := contents_of(self)) and _record_paste(contents, index, value)):
-            force(self, "__setitem__")
-            self[index] = value
 
 
 class _LazyImageTensor(LazyTensor, tv_tensors.Image):  # type: ignore[misc]
@@ -119,70 +89,103 @@ class _LazyImageTensor(LazyTensor, tv_tensors.Image):  # type: ignore[misc]
 _LAZY_CLASSES: dict[type, type[LazyTensor]] = {torch.Tensor: LazyTensor, tv_tensors.Image: _LazyImageTensor}
 
 
-def lazy_tensor(contents: Contents, container: type) -> LazyTensor:
-    """The first tensor of new contents, during a recording. If it is kept, it is made real with its batch."""
+def lazy_tensor(contents: Contents, container: type, call: str, leading: tuple[int, ...] = ()) -> LazyTensor:
+    """The result of a recorded ``call``, with contents of its own. If it is kept, it is made real with its batch."""
     recording = current.get()
     assert recording
     recording.tensors.append(weakref.ref(contents))
-    return view_of(contents, container)
+    recording.note_recorded(call)
+    return showing(View(contents, 0, leading), container)
 
 
-def view_of(contents: Contents, container: type) -> LazyTensor:
-    tensor: LazyTensor = tensor_objects.without_memory(_LAZY_CLASSES[container], *contents.layout)
-    tensor._contents = contents
-    contents.views.append(weakref.ref(tensor))
+def showing(view: View, container: type) -> LazyTensor:
+    """A new tensor on contents that exist already."""
+    tensor: LazyTensor = tensor_objects.without_memory(_LAZY_CLASSES[container], view.shape, view.contents.layout[1])
+    tensor._view = view
+    view.contents.tensors.append(weakref.ref(tensor))
     return tensor
 
 
-def contents_of(value: Any) -> Contents | None:
+def view_of(value: Any) -> View | None:
     """None unless it is a lazy tensor."""
-    return value.__dict__.get("_contents") if isinstance(value, LazyTensor) else None
+    return value.__dict__.get("_view") if isinstance(value, LazyTensor) else None
+
+
+def picture_of(value: Any) -> Picture | None:
+    """None unless it is a lazy C×H×W tensor."""
+    pictures = view.pictures() if (view := view_of(value)) and not view.leading else None
+    return pictures[0] if pictures else None
+
+
+def still_lazy(recording: Recording) -> list[Contents]:
+    """The recording's contents that some lazy tensor shows."""
+    alive = (contents for reference in recording.tensors if (contents := reference()))
+    return [contents for contents in alive if any(view_of(tensor()) for tensor in contents.tensors)]
+
+
+def fill(contents: Contents, real: torch.Tensor) -> None:
+    """Make every tensor on the contents a real view of ``real``, unless another thread has been faster."""
+    with becoming_real:
+        for reference in contents.tensors:
+            if view := view_of(tensor := reference()):
+                assert tensor is not None
+                part = view.of_real(real)
+                tensor_objects.swap_contents(tensor, hollow := part.detach())
+                hollow.__class__, hollow.__dict__["real"] = _Replaced, part
+                tensor.__class__ = tensor.stands_for
+                del tensor._view
 
 
 def force(value: Any, call: str) -> None:
     """Make a lazy tensor real now, or those in lists and tuples. ``call`` is the name of what needs their pixels."""
+    if wanted := _contents_in(value):
+        realize_early(list(dict.fromkeys(wanted)), f"Tensor.{call}")
+
+
+def _contents_in(value: Any) -> list[Contents]:
     if isinstance(value, list | tuple):
-        for each in value:
-            force(each, call)
-    elif contents := contents_of(value):
-        _realize(contents, call)
-    elif isinstance(value, LazyTensor):
+        return [contents for each in value for contents in _contents_in(each)]
+    if view := view_of(value):
+        return [view.contents]
+    if isinstance(value, LazyTensor):
         with becoming_real:
             if isinstance(value, LazyTensor):  # A real tensor that got the class from ``as_subclass(type(lazy))``.
                 tensor_objects.swap_contents(value, tensor_objects.plain_view(value))
                 value.__class__ = value.stands_for
+    return []
 
 
-def _realize(contents: Contents, call: str) -> None:
-    note_forced(f"Tensor.{call}")
-    pictures, conversion = contents.trace.open_alone(), contents.conversion_with_torchvision_strides()
-    pictures.ops.add(conversion)
-    with torch.inference_mode(contents.inference), torch.no_grad():
-        (value,) = as_values(pictures, conversion, pictures.images.info)
-        if isinstance(value, Exception):
-            raise value
-        contents.fill(value)
+def realize_early(wanted: Sequence[Contents], call: str) -> None:
+    """Give these contents their memory before their batch is complete."""
+    recording = current.get() or Recording()
+    wanted = [*wanted, *_wanted_next(recording, wanted)]
+    pictures = [each for contents in wanted for each in contents.pictures if isinstance(each, Picture)]
+    note_forced(call, len(pictures))
+    for picture in pictures:
+        picture.trace.prepare_to_force(alone=len(pictures) == 1)
+    with torch.inference_mode(wanted[0].inference), torch.no_grad():
+        jobs, reals = jobs_for(wanted, functools.partial(_allocate, len(pictures) > 1), stock_strides=True, exact=True)
+        run_jobs(jobs, raise_it, recording.threads)
+        for contents, real in zip(wanted, reals):
+            fill(contents, real)
 
 
-def _record_paste(contents: Contents, index: Any, value: Any) -> bool:
-    """Record ``tensor[:, rows, columns] = value``, which is how erasing steps write. False for any other assignment."""
-    (channels, height, width), dtype = contents.layout
-    form, recording = contents.conversion.form, current.get()
-    if not (recording and type(index) is tuple and len(index) == 3 and form.output.stage <= Stage.PATCHED):
-        return False
-    planes, down, across = slice(None) if index[0] is ... else index[0], index[1], index[2]
-    if not (type(planes) is slice and type(down) is slice and type(across) is slice and planes == slice(None)):
-        return False
-    try:
-        rows, columns = range(height)[down], range(width)[across]
-        values = torch.empty((channels, len(rows), len(columns)), dtype=dtype, device="cpu")
-        values[...] = value
-        block = Block(values.numpy())
-    except (TypeError, ValueError, IndexError, RuntimeError):  # torch has the last word on arguments.
-        return False
-    if rows.step != 1 or columns.step != 1:
-        return False
-    paste = Paste((rows.start, columns.start), (len(rows), len(columns)), form.image, block)
-    contents.trace, contents.conversion = contents.trace.then(paste), converting(form.at(Stage.PATCHED))
-    recording.note_recorded("Tensor.__setitem__")
-    return True
+def _wanted_next(recording: Recording, wanted: Sequence[Contents]) -> list[Contents]:
+    """Code that asks for one sample's pixels after another's, and records nothing between, is collating them all."""
+    (origin, table), before = _kind_of(wanted[0]), recording.last_forced
+    recording.last_forced = len(recording.tensors), id(origin)
+    if before is None or before[0] != len(recording.tensors) or before[1] == id(origin):
+        return []
+    others = (each for each in still_lazy(recording) if each not in wanted and each.inference == wanted[0].inference)
+    return [each for each in others if _kind_of(each)[1] is table]
+
+
+def _kind_of(contents: Contents) -> tuple[Any, Any]:
+    first = contents.pictures[0]
+    return (first.trace.origin, first.table) if isinstance(first, Picture) else (None, None)
+
+
+def _allocate(may_be_sent: bool, layouts: list[buffers.Layout]) -> list[torch.Tensor]:
+    if may_be_sent and buffers.may_lend():
+        return buffers.allocate(layouts, outgoing=True)
+    return buffers.ordinary(layouts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import PIL.Image
 
 from ..engine.outputs import Levels
 from ..engine.realize import realize
@@ -15,7 +16,7 @@ from ..kernels.arena import Arena
 from ..kernels.parameters import Bytes
 from ..ops.effects import Channels
 from ..ops.op import Op
-from .recording import Recording, current, is_small
+from .recording import Recording, checker, current, is_small
 
 Fail = Callable[[int, UnreadableError], None]  # Hears the place of a picture that can't be read.
 Group = tuple[Pictures, list[int]]  # Pictures that one call of `realize` can take, and their places.
@@ -68,7 +69,18 @@ class Origin:
     palette: Callable[[], Any] | None = None
     pixels: Bytes | None = None  # The whole picture, once it is kept in memory. Nobody may write to it.
     following: "Origin | None" = None  # The next sample's, where that is known.
-    was_read: bool = False
+    was_read: bool = False  # For a value that couldn't wait for its batch.
+    was_served: bool = False  # With a batch.
+    name: str = ""
+    by_stock_code: Callable[[], PIL.Image.Image] | None = None  # Makes the picture without the kernels.
+    decoded_as: "Callable[[str], Trace] | None" = None  # Set for a file. It gives the file in another mode.
+
+    def note_early(self) -> None:
+        """Its pixels are needed before its batch is complete."""
+        recording = current.get()
+        if recording and recording.report and self.decoded_as and not (self.was_read or self.was_served):
+            recording.report.early += 1
+        self.was_read = True
 
 
 class Trace(NamedTuple):
@@ -95,26 +107,24 @@ class Trace(NamedTuple):
         """Whether an op may be recorded whose kernel can be a level off. Only a batch's speed is worth that."""
         return current.get() is not None and not is_small(self.origin.size)
 
-    def open_alone(self) -> Pictures:
-        """Ready for `realize`, for a picture that can't wait for its batch.
+    def prepare_to_force(self, alone: bool = True) -> None:
+        """For a picture that can't wait for its batch.
 
-        Where that is cheaper, the whole origin is read and kept: if it is small, or likely to be wanted again.
+        If it is ``alone``, the whole origin is read and kept where that is cheaper: if it is small, or likely to be
+        wanted again.
         """
-        self._prepare_to_force()
-        return next(groups([self], raise_it))[0]
-
-    def _prepare_to_force(self) -> None:
         origin, recording = self.origin, current.get() or Recording()
-        if origin.pixels is None:
+        if origin.pixels is None and alone:
             recording.rereads |= origin.was_read
             if recording.rereads or is_small(origin.size) or (origin.following and not self.ops):
                 _keep(origin)
-        recording.forced += 1
-        origin.was_read = True
+        recording.forced += alone
+        recording.finished += not alone
+        origin.note_early()
 
     def pixels(self) -> Bytes:
         """Realize it now, as H×W×C levels. They may be the origin's ``pixels``, to which nobody may write."""
-        self._prepare_to_force()
+        self.prepare_to_force()
         if self.origin.pixels is not None and not self.ops:
             return self.origin.pixels
         return next(levels_of([self], raise_it))[0].picture(0)
@@ -122,11 +132,12 @@ class Trace(NamedTuple):
 
 def groups(traces: Sequence[Trace], fail: Fail) -> Iterator[Group]:
     """The traces in as few groups as their providers allow, each with its traces' ops in one list."""
-    alike: dict[tuple[Provider, int, str], dict[int, Any]] = {}
+    alike: dict[tuple[Provider, int, str, bool], dict[int, Any]] = {}
     for place, trace in enumerate(traces):
         provider, key = trace.origin.address
-        alike.setdefault((provider, trace.origin.channels, trace.mode), {})[place] = key
-    for (provider, channels, mode), keys in alike.items():
+        reads_all = any(op.READS_ALL for op in trace.ops)
+        alike.setdefault((provider, trace.origin.channels, trace.mode, reads_all), {})[place] = key
+    for (provider, channels, mode, _), keys in alike.items():
         asked = list(keys)
         for pictures, found in provider.open(list(keys.values()), renumbered(fail, asked)):
             places = [asked[each] for each in found]
@@ -143,7 +154,11 @@ def levels_of(traces: Sequence[Trace], fail: Fail, threads: int = 1) -> Iterator
         failures = realize(pictures.images, pictures.ops, out, threads)
         for number, error in failures.items():
             fail(places[number], error)
-        yield out.pictures, {place: number for number, place in enumerate(places) if number not in failures}
+        numbers = {place: number for number, place in enumerate(places) if number not in failures}
+        if check := checker.get():
+            for place, number in numbers.items():
+                check.levels(traces[place], out.pictures.picture(number))
+        yield out.pictures, numbers
 
 
 def read_whole(origins: Sequence[Origin], fail: Fail) -> None:

@@ -79,13 +79,13 @@ def allocate(layouts: Sequence[Layout], *, outgoing: bool) -> list[torch.Tensor]
         if recycles:
             storages.install_reducer()
         if total <= storages.SMALL:
-            return _ordinary(layouts)
+            return ordinary(layouts)
         if region := pool.claim(total):
             return [_tensor(storages.shared(region, *span), *each) for each, span in zip(layouts, spans)]
         # Shared now, not in the queue's thread, where a failure would hang the loop.
-        return [tensor.share_memory_() for tensor in _ordinary(layouts)]
+        return [tensor.share_memory_() for tensor in ordinary(layouts)]
     if total <= _RECYCLED or not recycles:
-        return _ordinary(layouts)
+        return ordinary(layouts)
     if in_worker:
         storages.expect_restacking(spans[0][1])
     memory = _private(total)
@@ -98,7 +98,8 @@ def channels_last(blank: torch.Tensor) -> torch.Tensor:
     return blank.view(count, height, width, channels).permute(0, 3, 1, 2)
 
 
-def _ordinary(layouts: Sequence[Layout]) -> list[torch.Tensor]:
+def ordinary(layouts: Sequence[Layout]) -> list[torch.Tensor]:
+    """Return an uninitialised CPU tensor for each layout, in memory of its own from torch's allocator."""
     return [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in layouts]
 
 

@@ -11,7 +11,8 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
 from ..kernels import parameters as p
-from ..kernels.parameters import Flags, Integers
+from ..kernels import whole_pictures
+from ..kernels.parameters import Bytes, Flags, Integers
 from . import nearest
 from .form import Fill
 from .op import Op, Pairs, shown, spelled
@@ -76,6 +77,59 @@ class Flip(Op):
         return f"Flip({'horizontal' if self.axis else 'vertical'})"
 
 
+@dataclass(slots=True, repr=False, eq=False)
+class Transpose(Op):
+    """Swap rows and columns. With a `Flip`, that is a quarter turn."""
+
+    READS_ALL: ClassVar = True
+
+    def size_after(self, sizes: Integers) -> Pairs:
+        return sizes[:, ::-1]
+
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
+        def transposed(pixels: Bytes, sample: int) -> Bytes:
+            if not active[sample]:
+                return pixels
+            whole_pictures.transpose(pixels, out := np.empty((*pixels.shape[1::-1], pixels.shape[2]), np.uint8))
+            return out
+
+        builder.call(transposed, np.where(active[:, None], builder.sizes[:, ::-1], builder.sizes))
+
+    def reference(self, image: PIL.Image.Image) -> Any:
+        return image.transpose(PIL.Image.Transpose.TRANSPOSE)
+
+    def for_masks(self) -> Op:
+        return self
+
+
+@dataclass(slots=True, repr=False, eq=False)
+class Reduce(Op):
+    """Average blocks of ``factor`` pixels, as ``Image.reduce`` does. Those at the far edges may be smaller."""
+
+    factor: Pairs
+
+    PER_SAMPLE: ClassVar = {"factor": 1}
+    READS_ALL: ClassVar = True
+
+    def size_after(self, sizes: Integers) -> Pairs:
+        return -(-sizes // np.maximum(self.factor, 1))  # Samples that it doesn't apply to have a factor of 0.
+
+    def fold(self, builder: PassBuilder, active: Flags) -> None:
+        factors = np.where(active[:, None], self.factor, 1)
+        sizes = -(-builder.sizes // factors)
+
+        def reduced(pixels: Bytes, sample: int) -> Bytes:
+            whole_pictures.reduce(
+                pixels, *factors[sample], out := np.empty((*sizes[sample], pixels.shape[2]), np.uint8)
+            )
+            return out
+
+        builder.call(reduced, sizes)
+
+    def reference(self, image: PIL.Image.Image) -> Any:
+        return image.reduce((int(self.factor[1]), int(self.factor[0])))
+
+
 class Resampling(NamedTuple):
     """How a resize works out its pixels, down to the rounding of the library that it stands for."""
 
@@ -94,14 +148,15 @@ class Resampling(NamedTuple):
 
 @dataclass(slots=True, repr=False, eq=False)
 class Resize(Op):
-    """Resample the whole picture to ``size``."""
+    """Resample the picture to ``size``: all of it or, as Pillow can, the box of ``extent`` from ``start``."""
 
     size: Pairs
     resampling: Resampling
     filter: Any = 0  # Unless it is 0, it replaces the filter of ``resampling``.
-    extent: Any = (0.0, 0.0)  # Unless it is 0: the exact size of a picture that the decoder shrank and rounded up.
+    extent: Any = (0.0, 0.0)  # 0 for all. A picture that the decoder shrank and rounded up has its exact size here.
+    start: Any = (0.0, 0.0)
 
-    PER_SAMPLE: ClassVar = {"size": 1, "filter": 0, "extent": 1}
+    PER_SAMPLE: ClassVar = {"size": 1, "filter": 0, "extent": 1, "start": 1}
     RANK: ClassVar = 2
 
     def size_after(self, sizes: Integers) -> Pairs:
@@ -111,11 +166,15 @@ class Resize(Op):
         old = builder.sizes
         new = np.where(active[:, None], self.size, old)
         changed = (new != old).any(1)
+        if has_boxes := np.count_nonzero(self.extent):
+            boxed = active[:, None] & (np.asarray(self.extent) > 0)
+            start, extent = boxed * self.start, np.where(boxed, self.extent, old)
+            changed |= ((start != 0) | (extent != old)).any(1)
         geometry = builder.resample(new, self.resampling.image, changed)
         if np.count_nonzero(self.filter):
             geometry[p.FILTER] = np.where(changed, self.filter, p.COPY)[:, None]
-        if np.count_nonzero(self.extent):
-            geometry[p.EXTENT] = self.extent
+        if has_boxes:
+            geometry[p.START], geometry[p.EXTENT] = start, extent
         if self.resampling.short:
             geometry[p.DETAIL] = 1
         lost = old - new
@@ -130,7 +189,8 @@ class Resize(Op):
             return nearest.resized(kind, image, height, width)
         mode = "bilinear" if kind == p.ALIASED else _FILTER_NAMES[kind]
         if self.resampling.pillow:
-            box = (0, 0, self.extent[1], self.extent[0]) if any(self.extent) else None
+            (top, left), (bottom, right) = self.start, np.add(self.start, self.extent)
+            box = (left, top, right, bottom) if any(self.extent) else None
             return image.resize((width, height), PIL.Image.Resampling[mode.upper()], box)
         levels = functional.pil_to_tensor(image)
         levels = levels if self.resampling.short else levels.float()

@@ -26,6 +26,7 @@ class LibraryCall(Op):
     size: Pairs  # Of the result.
 
     PER_SAMPLE: ClassVar = {"arguments": 1, "size": 1}
+    READS_ALL: ClassVar = True
 
     def size_after(self, sizes: Integers) -> Pairs:
         return self.size

@@ -37,6 +37,8 @@ class Op:
     PER_SAMPLE: ClassVar[dict[str, int]] = {}
     # Where samples differ in their next op, the lowest rank goes first. That tends to need the fewest passes.
     RANK: ClassVar[int] = 9
+    # Whether it needs whole pictures, and so costs the other samples of its list their windows too.
+    READS_ALL: ClassVar[bool] = False
 
     def size_after(self, sizes: Integers) -> Pairs | None:
         """The sizes that it makes of these, or None if it keeps them."""

@@ -13,6 +13,8 @@ from ..kernels.parameters import Bytes, Effects, Flags, Floats, Integers
 from . import nearest
 from .form import Fill, ImageField
 
+PatchValues = Callable[[int, tuple[int, ...]], Any]  # From a sample and its rectangle's C×H×W to an array for it.
+
 
 class Patch(NamedTuple):
     """A rectangle for each sample, from ``begin`` up to ``end``, that is overwritten in the finished output."""
@@ -20,7 +22,7 @@ class Patch(NamedTuple):
     begin: Integers
     end: Integers
     units: ImageField
-    values: Callable[[int, tuple[int, ...]], Any]  # From a sample and its rectangle's C×H×W to an array for it.
+    values: PatchValues
 
 
 @dataclass
@@ -98,6 +100,11 @@ class PassBuilder:
         current.padded = True
         for plane, level in zip(current.order or range(3), fill):
             current.fill[plane] = level
+
+    def patch(self, corners: Any, sizes: Any, chosen: Flags, units: ImageField, values: PatchValues) -> None:
+        """Overwrite a rectangle of each ``chosen`` sample, once the passes have written it."""
+        begin = np.broadcast_to(corners, (len(chosen), 2))
+        self.patches.append(Patch(begin, begin + chosen[:, None] * sizes, units, values))
 
     def all_patches(self) -> list[Patch]:
         """The four margins of a padding that no level stands for, and then `patches`."""

@@ -15,7 +15,7 @@ from torchvision.transforms.v2 import functional
 from ..kernels.parameters import Flags, Singles
 from .form import Fill, Form, ImageField
 from .op import Op, Pairs, shown
-from .passes import PassBuilder, Patch
+from .passes import PassBuilder
 
 
 @dataclass(repr=False, eq=False)
@@ -49,7 +49,8 @@ class Convert(Op):
 
     def __repr__(self) -> str:
         channels, _, _, scale, shift = image = self.form.image
-        units = f", level × {shown(scale[:channels])} + {shown(shift[:channels])}" if image.floating else ""
+        is_linear = image.floating and not self.form.output.pointwise
+        units = f", level × {shown(scale[:channels])} + {shown(shift[:channels])}" if is_linear else ""
         return f"Convert({self.form.dtype}{units})"
 
 
@@ -77,10 +78,9 @@ class Erase(Op):
         return np.array(self.value.numbers)[: shape[0], None, None]
 
     def fold(self, builder: PassBuilder, active: Flags) -> None:
-        size, seeds = active[:, None] * self.size, np.broadcast_to(self.seed, active.shape)
-        begin = np.broadcast_to(self.corner, size.shape)
-        builder.patches.append(
-            Patch(begin, begin + size, self.value.image, lambda sample, shape: self._values(seeds[sample], shape))
+        seeds = np.broadcast_to(self.seed, active.shape)
+        builder.patch(
+            self.corner, self.size, active, self.value.image, lambda at, shape: self._values(seeds[at], shape)
         )
 
     def reference(self, image: Any) -> Any:
@@ -122,13 +122,12 @@ class Paste(Op):
     PER_SAMPLE: ClassVar = {"corner": 1, "size": 1, "block": 0}
 
     def fold(self, builder: PassBuilder, active: Flags) -> None:
-        size, blocks = active[:, None] * self.size, np.broadcast_to(self.block, active.shape)
-        begin = np.broadcast_to(self.corner, size.shape)
-        builder.patches.append(Patch(begin, begin + size, self.units, lambda sample, _: blocks[sample].values))
+        blocks = np.broadcast_to(self.block, active.shape)
+        builder.patch(self.corner, self.size, active, self.units, lambda sample, _: blocks[sample].values)
 
     def reference(self, image: Any) -> Any:
         """``image`` is a tensor in these units, as `Convert.reference` gives it."""
-        return functional.erase(image, *map(int, (*self.corner, *self.size)), torch.from_numpy(self.block.values))
+        return functional.erase(image, *map(int, (*self.corner, *self.size)), torch.tensor(self.block.values))
 
     @property
     def settings(self) -> Hashable:

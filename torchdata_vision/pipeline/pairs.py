@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 import torch
 
-from ..hooks import keeping_mask_ids
+from ..hooks.masks import keeping_mask_ids
 from ..lazy.masks import as_mask
 
 

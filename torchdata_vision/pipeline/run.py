@@ -12,12 +12,13 @@ import numpy as np
 
 from ..engine.values import Pictures, into_batch
 from ..errors import UnreadableError
-from ..hooks import recording_with
+from ..hooks.recording import recording_with
 from ..kernels.parameters import Integers
-from ..lazy.finishing import Job, finish
+from ..lazy.finishing import finish
+from ..lazy.jobs import Job
 from ..lazy.recording import Recording
 from ..lazy.report import Report
-from ..lazy.tensors import contents_of
+from ..lazy.tensors import picture_of
 from ..lazy.trace import raise_it
 from ..ops.form import IMAGE, Form
 from ..ops.op import UnfitError
@@ -155,13 +156,13 @@ class Run:
 
     def _put(self, slot: int, value: Any, jobs: list[Job]) -> None:
         """A lazy tensor is realized straight into its slot."""
-        contents = contents_of(value) if self.batch.count > 1 else None
+        picture = picture_of(value) if self.batch.count > 1 else None
         if (
-            contents
+            picture
             and (form := form_of_any(value, IMAGE))
-            and (arrays := self.batch.arrays_for(form, [contents.layout]))
+            and (arrays := self.batch.arrays_for(form, form.layouts(*picture.trace.size[::-1])))
         ):
-            jobs.append(Job(contents.trace, contents.conversion, arrays[0], slot))
+            jobs.append(Job(picture, picture.conversion(form.output.channels_last), arrays[0], slot))
         else:
             self.batch.put(slot, value)
 

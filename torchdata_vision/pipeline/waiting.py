@@ -12,7 +12,7 @@ from ..engine.values import Pictures
 from ..kernels.arena import Arena
 from ..kernels.parameters import Bytes, Integers
 from ..lazy.images import FindInfo, info_as_now, trace_of_any
-from ..lazy.tensors import contents_of
+from ..lazy.tensors import picture_of, view_of
 from ..lazy.trace import Fail, Trace, groups, renumbered
 from ..ops.form import IMAGE, Fields, Form, form_of
 from ..planning.plan import Branch, Segment
@@ -21,8 +21,9 @@ from .step_inputs import InfoOf
 
 def form_of_any(value: Any, fields: Fields) -> Form | None:
     """`form_of`, which also knows a lazy tensor."""
-    if fields == IMAGE and (contents := contents_of(value)):
-        return contents.conversion.form.with_image(container=value.stands_for)
+    if fields == IMAGE and (view := view_of(value)) and (picture := picture_of(value)):
+        conversion = picture.conversion(view.contents.keeps_strides, exact=False)
+        return conversion.form.with_image(container=value.stands_for)
     return form_of(value, fields)
 
 
@@ -46,8 +47,8 @@ class Waiting:
     def add(self, slot: int, value: Any) -> int:
         """Returns the bytes that the sample holds while it waits."""
         image, mask = value if self.form.mask else (value, None)
-        if mask is None and (contents := contents_of(image)):
-            trace = contents.trace
+        if mask is None and (picture := picture_of(image)):
+            trace = picture.trace
         elif self.form.image.pil:
             trace = trace_of_any(image)
         else:

@@ -1,14 +1,13 @@
 """A source whose bytes the cache keeps as they are: they are dear to fetch, and far smaller than their pixels."""
 
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import PIL.Image
 
 from ..cache.records import Record, Sighting
 from ..cache.store import Cache
+from ..decoding.images import open_bytes
 from ..errors import UnreadableError
 from ..kernels.parameters import Integers
 from ..sources.records.rows import Records
@@ -19,7 +18,7 @@ from . import surveys
 def _decodes(data: bytes) -> bool:
     """Whether the bytes are a whole picture, and not an error page or a download that was cut."""
     try:
-        with PIL.Image.open(io.BytesIO(data)) as image:
+        with open_bytes(data) as image:
             image.draft("L", (1, 1))  # A JPEG is then read to its end at a fraction of the cost.
             image.load()
     except Exception:  # Pillow's plugins answer damaged data with errors of many types.

@@ -1,6 +1,5 @@
 """The pixels of files that users' code has opened, read as any data set's files are."""
 
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,7 +9,7 @@ import numpy as np
 import PIL.Image
 
 from ..decoding.headers import Header, has_late_metadata, is_modest, read_header
-from ..decoding.images import explaining
+from ..decoding.images import explaining, open_bytes
 from ..decoding.masks import MaskFile
 from ..decoding.windows import Failures
 from ..engine.source import PixelSource
@@ -19,11 +18,12 @@ from ..kernels import arena
 from ..kernels.arena import Arena
 from ..kernels.parameters import Integers
 from ..lazy import images
-from ..lazy.recording import current
+from ..lazy.recording import current, is_left_to_pillow, is_small
 from ..lazy.trace import BatchProvider, Fail, Group, Origin, Trace, raise_it, read_whole
 from ..ops.form import Form, ImageField
 from ..ops.op import OpList
 from ..planning.plan import FixedSteps, Segment
+from ..planning.rule import Fused, Headroom
 from ..sources.opened import Openable, OpenedFile, OpenedFiles, open_file
 from ..sources.table import Table
 from ..transforms.fixed import Fixed
@@ -35,7 +35,7 @@ _MODES = "RGB", "L", "P"
 def _header_of_beginning(data: bytes) -> Header | None:
     """None unless all the header is in it, and is that of an ordinary file."""
     try:
-        with PIL.Image.open(io.BytesIO(data), formats=("JPEG", "PNG")) as image:
+        with open_bytes(data, formats=("JPEG", "PNG")) as image:
             ordinary = (
                 image.format in ("JPEG", "PNG") and image.mode in _MODES and not getattr(image, "is_animated", False)
             )
@@ -48,11 +48,19 @@ def with_pillow(file: OpenedFile, mode: Literal["r"] = "r", formats: Any = None)
     """Pillow's own object for the file, not yet loaded."""
     file.complete()
     try:
-        image = PIL.Image.open(io.BytesIO(file.data), mode, formats)
+        image = open_bytes(file.data, mode, formats)
     except PIL.UnidentifiedImageError:
         raise PIL.UnidentifiedImageError(f"cannot identify image file {file.name or '<bytes>'!r}") from None
     image.filename = file.filename
     return image
+
+
+def decoded_by_pillow(file: OpenedFile, mode: str, shrink: int) -> PIL.Image.Image:
+    """The file's picture in this mode, after a ``draft`` that shrinks it by this factor."""
+    image = with_pillow(file)
+    if shrink > 1:
+        image.draft(None, (image.width // shrink, image.height // shrink))
+    return image if image.mode == mode else image.convert(mode)
 
 
 @dataclass
@@ -62,6 +70,7 @@ class _AsPillowReads:
     source: PixelSource
     files: Sequence[OpenedFile]
     mode: str
+    shrink: int
 
     def __post_init__(self) -> None:
         self.sizes, self.budget = self.source.sizes, self.source.budget
@@ -72,7 +81,9 @@ class _AsPillowReads:
             top, left, height, width = pictures.frames[place, arena.WINDOW].tolist()
             try:
                 with explaining((file := self.files[samples][place]).name):
-                    window = with_pillow(file).crop((left, top, left + width, top + height)).convert(self.mode)
+                    window = decoded_by_pillow(file, self.mode, self.shrink).crop(
+                        (left, top, left + width, top + height)
+                    )
                 pictures.picture(place)[...] = np.atleast_3d(np.asarray(window))
                 del failures[place]
             except UnreadableError as error:
@@ -80,7 +91,7 @@ class _AsPillowReads:
         return pictures, failures
 
     def take(self, samples: Sequence[int]) -> PixelSource:
-        return _AsPillowReads(self.source.take(samples), [self.files[sample] for sample in samples], self.mode)
+        return replace(self, source=self.source.take(samples), files=[self.files[sample] for sample in samples])
 
     def new_ops(self) -> OpList:
         return self.source.new_ops()
@@ -109,14 +120,17 @@ class _Key(NamedTuple):
 
 @dataclass(eq=False)
 class _FileProvider:
-    """A `Provider` of opened files in one mode, after any ``opening``."""
+    """A `Provider` of opened files in one mode, shrunk by the decoder or after any ``opening``."""
 
     reader: Reader
     opening: FixedSteps | None = None
+    shrink: int = 1
 
     @property
     def _segment(self) -> Segment:
-        return Segment(0, 0, Form(ImageField(len(self.reader.mode))), [], opening=self.opening)
+        form = Form(ImageField(len(self.reader.mode)))
+        headroom = Headroom(lambda sizes: np.full(len(sizes), 2.0 * self.shrink), f"a shrink of {self.shrink}")
+        return Segment(0, 0, form, [(0, Fused(form, headroom=headroom))] * (self.shrink > 1), opening=self.opening)
 
     def has_cached(self, file: OpenedFile) -> bool:
         cache = self.reader.decoded_cache(self._segment)
@@ -131,13 +145,15 @@ class _FileProvider:
                     raise UnreadableError.of(keys[place].file.name, "gives two sizes. Replace it, or leave it out.")
             if self.opening is None:
                 files = [keys[place].file for place in places]
-                pictures = pictures._replace(images=_AsPillowReads(pictures.images, files, self.reader.mode))
+                pictures = pictures._replace(
+                    images=_AsPillowReads(pictures.images, files, self.reader.mode, self.shrink)
+                )
             yield pictures, places
 
 
 @dataclass
 class LazyFileReader:
-    """How `open_image` reads files, for one data set or for none."""
+    """How the files that users' code opens are read: for one data set, for the switch, or outside a batch."""
 
     reader: Reader = field(default_factory=Reader)
 
@@ -164,11 +180,34 @@ class LazyFileReader:
         file = open_file(source, is_cached if self.reader.cache else None)
         return file, header or read_header(file.data)
 
-    def trace(self, file: OpenedFile, mode: str, size: tuple[int, int]) -> Trace:
-        """That of the file, decoded in this mode."""
-        recording, palette = current.get(), partial(_palette, file) if mode == "P" else None
-        address, sample = (self.providers[mode], _Key(file, size)), recording and recording.sample
-        return Trace(Origin(address, len(mode), size, len(file.data), sample, palette), mode, size)
+    def trace(self, file: OpenedFile, mode: str, *, size: tuple[int, int], shrink: int = 1) -> Trace:
+        """That of the file, decoded in this mode. ``size`` is what the decoder gives after it has shrunk it."""
+        recording, provider = current.get(), self.providers[mode]
+        if shrink > 1:
+            shrinking = _FileProvider(replace(provider.reader, draft=True), shrink=shrink)
+            provider = self.providers.setdefault(f"{mode} by {shrink}", shrinking)
+        origin = Origin((provider, _Key(file, size)), len(mode), size, len(file.data), recording and recording.sample)
+        origin.name, origin.palette = file.name, partial(_palette, file) if mode == "P" else None
+        origin.by_stock_code = partial(decoded_by_pillow, file, mode, shrink)
+        origin.decoded_as = partial(self.trace, file, size=size, shrink=shrink)
+        return Trace(origin, mode, size)
+
+    def first_trace(self, file: OpenedFile, header: Header | None, mode: str | None = None) -> Trace | None:
+        """That of a file which has just been opened, unless the library is quicker or has to judge it."""
+        recording = current.get()
+        if recording:
+            recording.last_opened = file.name or "bytes"
+        if header is None:
+            return None
+        if not self.reader.cache and is_left_to_pillow(header.size):
+            if recording:
+                recording.forced += 1  # Or its successors would be tried again.
+            return None
+        if recording:
+            recording.has_large_pictures |= not is_small(header.size)
+        if recording and recording.report:
+            recording.report.pictures += 1
+        return self.trace(file, mode or header.mode, size=header.size)
 
 
 def fixed_through_cache(step: Fixed, image: Any) -> PIL.Image.Image | None:
@@ -188,6 +227,7 @@ def fixed_through_cache(step: Fixed, image: Any) -> PIL.Image.Image | None:
         return None
     height, width = pictures.images.sizes[0].tolist()
     origin = replace(trace.origin, address=(provider, _Key(key.file, (width, height))), size=(width, height))
+    origin.by_stock_code = origin.decoded_as = None
     if step.calls != calls:  # It had no entry. Reading it makes one, and the pixels are kept in case it found no room.
         origin.address = BatchProvider(pictures), 0
         read_whole([origin], raise_it)

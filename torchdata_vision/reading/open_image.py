@@ -1,6 +1,5 @@
 """``open_image``: a file as a lazy image of Pillow's own class."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,18 +9,22 @@ import PIL.Image
 from PIL import ImageFile, JpegImagePlugin, PngImagePlugin
 
 from .._compat import image_objects
-from ..decoding.headers import has_late_metadata
+from ..decoding import png
+from ..decoding.headers import Header, has_late_metadata, may_have_exif
+from ..decoding.orientation import may_hold_orientation
+from ..errors import UnreadableError
 from ..kernels.parameters import Bytes
 from ..lazy import images
 from ..lazy.disguise import Disguise
 from ..lazy.images import LazyImage
 from ..lazy.locking import becoming_real
-from ..lazy.recording import current, is_left_to_pillow, note_forced
+from ..lazy.recording import current, note_forced
 from ..lazy.trace import Trace
 from ..sources.opened import Openable, OpenedFile
 from .lazy_files import LazyFileReader, info_of, with_pillow
 
 _UNCACHED = LazyFileReader()
+_PLAIN = bool, int, str, type(None)  # An attribute of such a type can be handed out while the file stays lazy.
 
 
 @dataclass
@@ -29,29 +32,31 @@ class _Opened:
     file: OpenedFile
     opener: LazyFileReader
     loaded: bool = False  # Whether Pillow would have decoded it by now.
-    inspected: PIL.Image.Image | None = None  # Pillow's object, once its ``info`` has been handed out.
+    inspected: PIL.Image.Image | None = None  # Pillow's object, once anything that it knows has been asked for.
 
 
 def _opened(image: Any) -> _Opened | None:
     return image.__dict__.get("_lazy_file")  # type: ignore[no-any-return]
 
 
-def _as_pillow_has_it(opened: _Opened, loaded: bool = False) -> PIL.Image.Image:
-    real = opened.inspected or with_pillow(opened.file)
-    if loaded:
-        with becoming_real if opened.inspected else contextlib.nullcontext():  # Other threads may have that one too.
+def _inspected(opened: _Opened) -> PIL.Image.Image:
+    """Pillow's object for the file. It is loaded only if stock code would have met metadata behind the pixels."""
+    with becoming_real:
+        real = opened.inspected = opened.inspected or with_pillow(opened.file)
+        if opened.loaded and has_late_metadata(opened.file.data):
             real.load()
     return real
 
 
 def _hand_over(image: Any, call: str) -> None:
     """Turn a lazy file into Pillow's own object, which has decoded nothing unless stock code would have."""
-    if (opened := _opened(image)) and not opened.file.complete():  # Only the cache has its pixels now.
+    opened = _opened(image)
+    if opened and (opened.loaded or not opened.file.complete()):  # If it is gone, only the cache has its pixels.
         images.force(image, call)
-    elif opened:
+    elif opened and (trace := images.trace_of(image)):
         note_forced(f"Image.{call}")
-        # These two make a file decode at a smaller size, unless it is loaded.
-        images.become(image, _as_pillow_has_it(opened, opened.loaded and call in ("draft", "thumbnail")))
+        trace.origin.note_early()
+        images.become(image, _inspected(opened))
 
 
 class _LazyFile(LazyImage):
@@ -62,38 +67,87 @@ class _LazyFile(LazyImage):
             if name == "filename":
                 return opened.file.filename
             if name == "info":
-                with becoming_real:
-                    opened.inspected = _as_pillow_has_it(opened)
-                return vars(self).setdefault("info", opened.inspected.info)
-            (images.force if name == "im" else _hand_over)(self, name)
+                return vars(self).setdefault("info", _inspected(opened).info)
+            if name == image_objects.EXIF or (name == "palette" and self.mode != "P"):
+                return None
+            if name == "im":
+                images.force(self, name)
+            elif (
+                name in image_objects.PIXEL_ATTRIBUTES or type(value := getattr(_inspected(opened), name)) not in _PLAIN
+            ):
+                _hand_over(self, name)
+            else:
+                return value
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _hand_over(self, name)
-        setattr(self, name, value)
+        if name != image_objects.OWNS_FILE:
+            _hand_over(self, name)
+            setattr(self, name, value)
+
+    def load(self) -> Any:
+        self.derived_class(self, self.mode)
+        return LazyImage.load(self)
+
+    def getexif(self) -> PIL.Image.Exif:
+        if (opened := _opened(self)) is None:
+            return self.getexif()
+        if vars(self).get(image_objects.EXIF) is None:
+            vars(self)[image_objects.EXIF] = _exif_of(opened)
+        return vars(self)[image_objects.EXIF]  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        if opened := _opened(self):
+            images.become(self, opened.inspected or with_pillow(opened.file))
+        self.close()
 
     def convert(self, mode: str | None = None, *arguments: Any, **keywords: Any) -> PIL.Image.Image:
-        opened = _opened(self)
-        if not opened or mode == self.mode or mode not in ("RGB", "L") or arguments or keywords or "info" in vars(self):
+        """The decoder converts, which spares a pass."""
+        opened, trace = _opened(self), images.trace_of(self)
+        decode = trace.origin.decoded_as if trace and not (trace.ops or arguments or keywords) else None
+        if not (opened and decode) or mode == self.mode or mode not in ("RGB", "L") or "info" in vars(self):
             return LazyImage.convert(self, mode, *arguments, **keywords)
-        opened.loaded = True  # The decoder converts.
-        return images.lazy_image(opened.opener.trace(opened.file, mode, self.size), partial(info_of, opened.file, mode))
+        opened.loaded = True
+        return images.lazy_image(decode(mode), partial(info_of, opened.file, mode))
 
     @staticmethod
     def real_of(image: Any, trace: Trace, pixels: Bytes) -> PIL.Image.Image:
         if (opened := _opened(image)) is None:  # Another thread has been faster.
             return image  # type: ignore[no-any-return]
-        if opened.file.complete() and (trace.mode == "P" or has_late_metadata(opened.file.data)):
-            return _as_pillow_has_it(opened, loaded=True)
-        real = _as_pillow_has_it(opened)
-        image_objects.load_with(real, PIL.Image.frombytes(trace.mode, trace.size, pixels.data))
+        opened.loaded = True
+        real = _inspected(opened)
+        if trace.mode == "P" and opened.file.complete():  # That sets its palette.
+            with becoming_real:
+                real.load()
+        decoded = PIL.Image.frombytes(trace.mode, trace.size, pixels.data)
+        if trace.mode == "P" and real.palette:
+            decoded.putpalette(real.palette)
+            decoded.load()
+        with becoming_real:
+            if _opened(image):
+                image_objects.load_with(real, decoded)
         return real
 
     @staticmethod
     def derived_class(image: Any, mode: str) -> type[LazyImage]:
-        if opened := _opened(image):
+        if (opened := _opened(image)) and not opened.loaded:
             opened.loaded = True
+            if opened.inspected:
+                _inspected(opened)  # Its ``info`` gains what lies behind the pixels.
         return LazyImage
+
+
+def _exif_of(opened: _Opened) -> PIL.Image.Exif:
+    """Without Pillow's reading of the header, or of a PNG's pixels, where those would find nothing."""
+    data = opened.file.data
+    if not (opened.inspected or may_have_exif(data)):
+        return PIL.Image.Exif()
+    real = opened.inspected or with_pillow(opened.file)
+    if real.format == "PNG" and not may_hold_orientation(png.other_chunks(opened.file.data)[1]):
+        return PIL.Image.Image.getexif(real)
+    with becoming_real:
+        opened.inspected = real
+        return real.getexif()
 
 
 class _FileDisguise(Disguise, type(ImageFile.ImageFile)):  # type: ignore[misc]
@@ -103,6 +157,18 @@ class _FileDisguise(Disguise, type(ImageFile.ImageFile)):  # type: ignore[misc]
 class _LazyJpeg(_LazyFile, JpegImagePlugin.JpegImageFile, metaclass=_FileDisguise):  # type: ignore[metaclass]
     stands_for = JpegImagePlugin.JpegImageFile
 
+    def draft(self, mode: Any, size: Any) -> Any:
+        """Pillow's own object chooses the factor, and remembers it."""
+        if (opened := _opened(self)) is None or mode not in (None, self.mode):
+            _hand_over(self, "draft")
+            return self.draft(mode, size)
+        result = None if opened.loaded else (real := _inspected(opened)).draft(mode, size)
+        if result and real.size != self.size:
+            shrink = round(self.width / result[1][2])
+            vars(self)["_lazy_trace"] = opened.opener.trace(opened.file, self.mode, size=real.size, shrink=shrink)
+            image_objects.set_size(self, real.size)
+        return result
+
 
 class _LazyPng(_LazyFile, PngImagePlugin.PngImageFile, metaclass=_FileDisguise):  # type: ignore[metaclass]
     stands_for = PngImagePlugin.PngImageFile
@@ -110,12 +176,10 @@ class _LazyPng(_LazyFile, PngImagePlugin.PngImageFile, metaclass=_FileDisguise):
 
 _LAZY_FILES = {"JPEG": _LazyJpeg, "PNG": _LazyPng}
 
-images.make_real_first(
-    _LazyFile, ["draft", "thumbnail", "verify", "seek", "tell", "getexif", "getxmp", "close"], _hand_over
-)
+images.make_real_first(_LazyFile, ["verify", "seek", "tell"], _hand_over)
 for _kind in _LAZY_FILES.values():
     _own = {*images.methods_of(ImageFile.ImageFile), *images.methods_of(_kind.stands_for)}
-    images.make_real_first(_kind, _own - {*vars(_LazyFile), *vars(LazyImage)}, _hand_over)
+    images.make_real_first(_kind, _own - {*vars(_kind), *vars(_LazyFile), *vars(LazyImage)}, _hand_over)
 
 
 def open_image(source: Openable, mode: Literal["r"] = "r", formats: Sequence[str] | None = None) -> PIL.Image.Image:
@@ -128,17 +192,44 @@ def open_image(source: Openable, mode: Literal["r"] = "r", formats: Sequence[str
     recording = current.get()
     opener: LazyFileReader = (recording and recording.opener) or _UNCACHED
     file, header = opener.open(source)
-    if recording:
-        recording.last_opened = file.name or "bytes"
     allowed = header and (formats is None or (isinstance(formats, list | tuple) and header.format in formats))
-    if not (header and allowed and mode == "r" and image_objects.can_be_lazy()):
-        note_forced("a file that is no ordinary JPEG or PNG")
-        return with_pillow(file, mode, formats)
-    if not opener.reader.cache and is_left_to_pillow(header.size):
-        if recording:
-            recording.forced += 1  # Or its successors would be tried again.
-        return with_pillow(file)
-    trace = opener.trace(file, header.mode, header.size)
+    if image := _lazy_file(opener, file, header if allowed and mode == "r" else None):
+        return image
+    real = with_pillow(file, mode, formats)
+    note_left_to_pillow(real)
+    return real
+
+
+def open_for_pillow(stream: Any, filename: Any) -> PIL.Image.Image | None:
+    """The lazy image for a file that ``Image.open`` has found to be a JPEG or PNG, if this batch's files may be lazy.
+
+    ``filename`` is empty unless Pillow opened the stream itself. After None, the stream is at its beginning again.
+    """
+    if not ((recording := current.get()) and (opener := recording.opener)):
+        return None
+    try:
+        image = _lazy_file(opener, *opener.open(stream))
+    except UnreadableError:  # Too large to be held in memory.
+        image = None
+    if image is None:
+        stream.seek(0)
+    elif filename and (opened := _opened(image)):
+        opened.file.filename = filename
+        stream.close()
+    return image
+
+
+def note_left_to_pillow(image: PIL.Image.Image) -> None:
+    """Tell the report of a file that Pillow has opened for itself."""
+    if (recording := current.get()) and recording.opener:
+        kind = f"small or unusual {image.format}" if image.format in _LAZY_FILES else image.format
+        recording.note_left_to_library(f"Opening a {kind} file")
+
+
+def _lazy_file(opener: LazyFileReader, file: OpenedFile, header: Header | None) -> LazyImage | None:
+    trace = opener.first_trace(file, header if image_objects.can_be_lazy() else None)
+    if not (trace and header):
+        return None
     image = images.lazy_image(trace, partial(info_of, file, header.mode), _LAZY_FILES[header.format], may_stay=True)
     image.__dict__["_lazy_file"] = _Opened(file, opener)
     return image

@@ -1,7 +1,9 @@
 """Pictures that users' own code has opened, one at a time."""
 
 import contextlib
+import io
 import os
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
@@ -55,20 +57,26 @@ def open_file(source: Openable, suffices: Callable[[OpenedFile], bool] | None = 
         if getattr(source, "seekable", bool)():
             source.seek(0)  # As Pillow does.
         name = getattr(source, "name", "")
+        if type(source) is io.BufferedReader and type(source.raw) is io.FileIO and isinstance(name, str):
+            return _read_local(source, name, "", suffices)
         return OpenedFile(source.read(), name if isinstance(name, str) else "")
     if is_url(name := os.fsdecode(source)):
         return OpenedFile(_STORE.read(name), shown(name), shown(name))
     if ARCHIVE.search(name) and _STORE.leads_elsewhere(member := os.path.abspath(name)):
         return OpenedFile(_STORE.read(member), name, name)
     with open(name, "rb", buffering=0) as file:
-        check_size(name, (status := os.fstat(file.fileno())).st_size)
-        path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
-        identity = identity_of(path, status)
-        if suffices and identity and status.st_size >= _LARGE:
-            if suffices(beginning := OpenedFile(file.read(_BEGINNING), path, name, identity, partial=True)):
-                return beginning
-            file.seek(0)
-        return OpenedFile(file.readall(), path, name, identity)
+        return _read_local(file, name, name, suffices)
+
+
+def _read_local(file: IO[bytes], name: str, filename: str, suffices: Callable[[OpenedFile], bool] | None) -> OpenedFile:
+    check_size(name, (status := os.fstat(file.fileno())).st_size)
+    path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
+    identity = identity_of(path, status) if suffices and stat.S_ISREG(status.st_mode) else b""
+    if suffices and identity and status.st_size >= _LARGE:
+        if suffices(beginning := OpenedFile(file.read(_BEGINNING), path, filename, identity, partial=True)):
+            return beginning
+        file.seek(0)
+    return OpenedFile(file.read(), path, filename, identity)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from torchdata_vision import (
     open_image,
 )
 from torchdata_vision.cache import bands
-from torchdata_vision.cli import app
+from torchdata_vision.cli.app import app
 from torchdata_vision.tools.synthetic import write_photographs
 
 RECIPE = v2.Compose([v2.Resize(160), v2.CenterCrop(128), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
