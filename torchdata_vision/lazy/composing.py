@@ -1,4 +1,4 @@
-"""``Compose`` on one PIL image, with less of torchvision's overhead and the same draws.
+"""``Compose`` on one PIL image or lazy tensor, with less of torchvision's overhead and the same draws.
 
 Once the kernels make the pixels, most of a sample's time goes to the steps' own Python. v2 looks through its input
 anew in each step, and each closing step would make a tensor for the next one to replace.
@@ -13,14 +13,17 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from ..planning.rule import is_hooked
+from ..planning.rule import is_hooked, is_v2
 from . import conversions, stock_draws
+from .contents import Contents
 from .conversions import TensorSpec
 from .images import image_of, info_as_now, trace_of, trace_of_any
+from .jobs import Picture
 from .masks import MaskImage
 from .recording import current, is_small
+from .tensors import lazy_tensor, picture_of, view_of
 
-# For a lone PIL image, the ``forward`` of these comes down to ``make_params`` and ``transform``.
+# For a lone image, the ``forward`` of these comes down to ``make_params`` and ``transform``.
 _PLAIN = {v2.Resize, v2.CenterCrop, v2.RandomCrop, v2.Pad, v2.RandomRotation, v2.RandomAffine, v2.ColorJitter}
 # For these, the kernels save more than it costs to copy a real image's pixels.
 _COSTLY = {
@@ -47,18 +50,14 @@ def run_steps(steps: Sequence[Any], value: Any, to_tensor: ToTensor = conversion
         step, taken = steps[position], 1
         if type(step) in _COSTLY and current.get() and not is_hooked(step):
             value = lazy_if_large(value)
-        if not isinstance(value, PIL.Image.Image):
+        if not (isinstance(value, PIL.Image.Image) or (view_of(value) and is_v2(step))):
             value = step(value)
         elif stock_draws.is_quick(step):
             value = stock_draws.QUICK[type(step)](step, value)
         elif type(step) in _PLAIN and not is_hooked(step):
             value = step.transform(value, step.make_params([value]))
-        elif (found := _leading_conversions(steps[position:], value.mode)) and (
-            tensor := to_tensor(value, found[0])
-        ) is not None:
-            value, taken = tensor, found[1]
         else:
-            value = step(value)
+            value, taken = _converted(steps[position:], value, to_tensor) or (step(value), 1)
         position += taken
     return value
 
@@ -76,12 +75,26 @@ def lazy_if_large(value: Any) -> Any:
     return image_of(trace_of_any(value), info_as_now(value))
 
 
-def _leading_conversions(steps: Sequence[Any], mode: str) -> tuple[TensorSpec, int] | None:
-    """What the leading steps make of an image of this mode if they only convert it, and how many of them do."""
-    first = _TO_TENSOR.get(type(steps[0]))
-    if first is None or is_hooked(steps[0]) or (spec := conversions.tensor_spec(mode, *first)) is None:
+def _converted(steps: Sequence[Any], value: Any, to_tensor: ToTensor) -> tuple[Any, int] | None:
+    """What the leading steps make of the value if they only convert it, and how many of them do."""
+    if view := view_of(value):
+        picture = picture_of(value)
+        if not (picture and picture.table.dtype == torch.uint8 and not picture.is_patched and current.get()):
+            return None
+        spec, taken = _after_all(TensorSpec(picture.table, view.contents.interleaved, value.stands_for), steps)
+        if spec.table is picture.table:  # The result may be the very tensor.
+            return None
+        contents = Contents.of([Picture(picture.trace, spec.table)], spec.interleaved)
+        return lazy_tensor(contents, spec.container, "the conversion to floats"), taken
+    kind = _TO_TENSOR.get(type(steps[0]))
+    if kind is None or is_hooked(steps[0]) or (first := conversions.tensor_spec(value.mode, *kind)) is None:
         return None
-    for taken, step in enumerate(steps[1:], 1):
+    spec, taken = _after_all(first, steps[1:])
+    return None if (tensor := to_tensor(value, spec)) is None else (tensor, 1 + taken)
+
+
+def _after_all(spec: TensorSpec, steps: Sequence[Any]) -> tuple[TensorSpec, int]:
+    for taken, step in enumerate(steps):
         if (following := _after(spec, step)) is None:
             return spec, taken
         spec = following

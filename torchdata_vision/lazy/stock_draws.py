@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import PIL.Image
 import torch
 import torchvision
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, has_torch_function
 from torchvision import transforms as v1
 from torchvision.transforms import functional, v2
 
@@ -26,11 +27,26 @@ def _logarithms(default_dtype: torch.dtype, *ratio: float) -> Any:
     return torch.tensor(ratio).log().tolist()
 
 
-def _resized_crop(step: Any, image: PIL.Image.Image) -> Any:
-    resample = _FILTERS.get(getattr(step.interpolation, "value", step.interpolation))
-    if resample is None or len(step.size) != 2 or step.antialias is False:
-        return step(image)
-    (width, height), number = image.size, torch.empty(1)
+class _Cells(threading.local):
+    """A float and an integer to draw into. Making a tensor costs several times as much as the draw."""
+
+    def __init__(self) -> None:
+        with torch.inference_mode(False):
+            self.both = tuple(torch.empty(1, dtype=dtype, device="cpu") for dtype in (torch.float32, torch.int64))
+
+
+_kept = _Cells()
+
+
+def _cells() -> tuple[torch.Tensor, ...]:
+    """New ones where a default type or device decides what torchvision draws."""
+    is_usual = torch.get_default_dtype() is torch.float32 and not has_torch_function(both := _kept.both)
+    return both if is_usual else (torch.empty(1), torch.empty(1, dtype=torch.int64))
+
+
+def _draw_box(step: Any, width: int, height: int) -> tuple[int, int, int, int]:
+    """A ``RandomResizedCrop``'s top, left, height and width."""
+    number, whole = _cells()
     log_ratio = (
         step_settings.log_ratio(step) if isinstance(step, v2.Transform) else _logarithms(number.dtype, *step.ratio)
     )
@@ -39,12 +55,21 @@ def _resized_crop(step: Any, image: PIL.Image.Image) -> Any:
         ratio = number.uniform_(*log_ratio).exp_().item()
         wide, high = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
         if 0 < wide <= width and 0 < high <= height:
-            top, left = torch.randint(height - high + 1, ()).item(), torch.randint(width - wide + 1, ()).item()
-            break
-    else:  # The largest central box whose ratio is in range.
-        wide = round(height * max(step.ratio)) if width / height > max(step.ratio) else width
-        high = round(width / min(step.ratio)) if width / height < min(step.ratio) else height
-        top, left = (height - high) // 2, (width - wide) // 2
+            return int(whole.random_(height - high + 1).item()), int(whole.random_(width - wide + 1).item()), high, wide
+    # The largest central box whose ratio is in range.
+    wide = round(height * max(step.ratio)) if width / height > max(step.ratio) else width
+    high = round(width / min(step.ratio)) if width / height < min(step.ratio) else height
+    return (height - high) // 2, (width - wide) // 2, high, wide
+
+
+def _resized_crop(step: Any, image: Any) -> Any:
+    if not isinstance(image, PIL.Image.Image):
+        box = _draw_box(step, *image.shape[:-3:-1])
+        return step.transform(image, dict(zip(("top", "left", "height", "width"), box)))
+    resample = _FILTERS.get(getattr(step.interpolation, "value", step.interpolation))
+    if resample is None or len(step.size) != 2 or step.antialias is False:
+        return step(image)
+    top, left, high, wide = _draw_box(step, *image.size)
     return image.crop((left, top, left + wide, top + high)).resize((step.size[1], step.size[0]), resample)
 
 
@@ -55,17 +80,22 @@ def _v1_crop(step: Any, image: PIL.Image.Image) -> Any:
     (high, wide), (width, height) = step.size, padded.size
     if high > height or wide > width or (high, wide) == (height, width):
         return step(image)
-    top, left = torch.randint(height - high + 1, ()).item(), torch.randint(width - wide + 1, ()).item()
+    _, whole = _cells()
+    top, left = whole.random_(height - high + 1).item(), whole.random_(width - wide + 1).item()
     return padded.crop((left, top, left + wide, top + high))
 
 
-def _flip(step: Any, image: PIL.Image.Image) -> Any:
+def _flip(step: Any, image: Any) -> Any:
     if step.p != 0.5:  # torch rounds any other to the type of its draw before it compares them.
         return step(image)
-    return image if torch.rand(()).item() >= 0.5 else image.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
+    if _cells()[0].uniform_().item() >= 0.5:
+        return image
+    is_pil = isinstance(image, PIL.Image.Image)
+    return image.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT) if is_pil else step.transform(image, {})
 
 
-QUICK: dict[type, Callable[[Any, PIL.Image.Image], Any]] = {
+# Each takes a step and a PIL image. Those for v2 also take a lazy tensor.
+QUICK: dict[type, Callable[[Any, Any], Any]] = {
     v2.RandomResizedCrop: _resized_crop,
     v2.RandomHorizontalFlip: _flip,
     v1.RandomResizedCrop: _resized_crop,
@@ -100,7 +130,7 @@ class _DrawingApart(TorchFunctionMode):
         self.generator = torch.Generator().manual_seed(0)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        draws = func in (torch.rand, torch.randint, torch.Tensor.uniform_)
+        draws = func in (torch.rand, torch.randint, torch.Tensor.uniform_, torch.Tensor.random_)
         return func(*args, **(kwargs or {}), **({"generator": self.generator} if draws else {}))
 
 

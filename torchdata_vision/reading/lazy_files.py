@@ -1,8 +1,8 @@
 """The pixels of files that users' code has opened, read as any data set's files are."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -151,6 +151,15 @@ class _FileProvider:
             yield pictures, places
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """A batch's files are freed together, and glibc would give that memory back, only to fault it in again.
+
+    It keeps up to twice the largest block that the process has freed, counting blocks of up to 32 MB.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 @dataclass
 class LazyFileReader:
     """How the files that users' code opens are read: for one data set, for the switch, or outside a batch."""
@@ -159,6 +168,7 @@ class LazyFileReader:
 
     def __post_init__(self) -> None:
         self.providers = {mode: _FileProvider(replace(self.reader, mode=mode)) for mode in ("RGB", "L")}
+        _keep_freed_memory()
         self.providers["P"] = _FileProvider(_IndexReader("P", cache=self.reader.cache))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -187,9 +197,9 @@ class LazyFileReader:
             shrinking = _FileProvider(replace(provider.reader, draft=True), shrink=shrink)
             provider = self.providers.setdefault(f"{mode} by {shrink}", shrinking)
         origin = Origin((provider, _Key(file, size)), len(mode), size, len(file.data), recording and recording.sample)
-        origin.name, origin.palette = file.name, partial(_palette, file) if mode == "P" else None
-        origin.by_stock_code = partial(decoded_by_pillow, file, mode, shrink)
-        origin.decoded_as = partial(self.trace, file, size=size, shrink=shrink)
+        origin.name, origin.palette = file.name, functools.partial(_palette, file) if mode == "P" else None
+        origin.by_stock_code = functools.partial(decoded_by_pillow, file, mode, shrink)
+        origin.decoded_as = functools.partial(self.trace, file, size=size, shrink=shrink)
         return Trace(origin, mode, size)
 
     def first_trace(self, file: OpenedFile, header: Header | None, mode: str | None = None) -> Trace | None:

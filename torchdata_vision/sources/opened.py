@@ -54,29 +54,34 @@ def open_file(source: Openable, suffices: Callable[[OpenedFile], bool] | None = 
     if not isinstance(source, str | os.PathLike):
         if not hasattr(source, "read"):
             raise TypeError(f"open_image was given a {type(source).__name__}. Pass a path, URL, bytes or binary file.")
+        name = getattr(source, "name", "")
+        is_local = type(source) is io.BufferedReader and type(source.raw) is io.FileIO and isinstance(name, str)
+        if is_local and (opened := _read_local(source.fileno(), name, "", suffices)):
+            return opened
         if getattr(source, "seekable", bool)():
             source.seek(0)  # As Pillow does.
-        name = getattr(source, "name", "")
-        if type(source) is io.BufferedReader and type(source.raw) is io.FileIO and isinstance(name, str):
-            return _read_local(source, name, "", suffices)
         return OpenedFile(source.read(), name if isinstance(name, str) else "")
     if is_url(name := os.fsdecode(source)):
         return OpenedFile(_STORE.read(name), shown(name), shown(name))
     if ARCHIVE.search(name) and _STORE.leads_elsewhere(member := os.path.abspath(name)):
         return OpenedFile(_STORE.read(member), name, name)
     with open(name, "rb", buffering=0) as file:
-        return _read_local(file, name, name, suffices)
+        return _read_local(file.fileno(), name, name, suffices) or OpenedFile(file.readall(), name, name)
 
 
-def _read_local(file: IO[bytes], name: str, filename: str, suffices: Callable[[OpenedFile], bool] | None) -> OpenedFile:
-    check_size(name, (status := os.fstat(file.fileno())).st_size)
+def _read_local(fd: int, name: str, filename: str, suffices: Callable[[OpenedFile], bool] | None) -> OpenedFile | None:
+    """In one system call, which leaves the file's position alone. None for a pipe or the like."""
+    check_size(name, (status := os.fstat(fd)).st_size)
+    if not (stat.S_ISREG(status.st_mode) and hasattr(os, "pread")):
+        return None
     path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
-    identity = identity_of(path, status) if suffices and stat.S_ISREG(status.st_mode) else b""
+    identity = identity_of(path, status) if suffices else b""
     if suffices and identity and status.st_size >= _LARGE:
-        if suffices(beginning := OpenedFile(file.read(_BEGINNING), path, filename, identity, partial=True)):
+        beginning = OpenedFile(os.pread(fd, _BEGINNING, 0), path, filename, identity, partial=True)
+        if suffices(beginning):
             return beginning
-        file.seek(0)
-    return OpenedFile(file.read(), path, filename, identity)
+    data = os.pread(fd, status.st_size + 1, 0)
+    return OpenedFile(data, path, filename, identity) if len(data) == status.st_size else None
 
 
 @dataclass(frozen=True)
