@@ -8,7 +8,7 @@ are those of ITU-T T.81.
     stream.py     the scan without its stuffing     tables.py     Huffman codes to look-up tables
     entropy.py    bits to coefficients              transform.py  coefficients to samples
     colour.py     samples to pixels                 layout.py     the memory that they share
-    windows.py    the call from Python
+    windows.py    the call from Python              splitting.py  a lone file in all the lanes
 
 The kernels check no index as they run. Each module says why its accesses are in bounds, whatever the bytes.
 """

@@ -116,11 +116,9 @@ def _advance(w: Writer, busy: Any, order: Any, bits: Any, positions: Any, *memor
 
 
 @part
-def advance(work: Any, streams: Any, busy: int) -> int:
-    """Decode until a lane reaches its stop, or bits that are no code. Return its place in ``work.order``."""
-    return _advance(
-        busy, work.order, work.bits, work.positions, streams, work.tables, work.selectors, work.coefficients
-    )
+def advance(work: Any, order: Any, streams: Any, busy: int) -> int:
+    """Decode until a lane reaches its stop, or bits that are no code. Return its place in ``order``."""
+    return _advance(busy, order, work.bits, work.positions, streams, work.tables, work.selectors, work.coefficients)
 
 
 @part

@@ -10,12 +10,13 @@ Bounds: the caller has checked that each window lies in its picture and in ``out
 from typing import Any
 
 import numba
-from numba import carray, int64, uint8, void
+from numba import carray, int16, int64, uint8, void
 
 from ...kernels.compiling import LazyKernel, array
 from .colour import write_rows
 from .entropy import add_means, advance, first_position, prepare_tables
 from .layout import GROUP, JOB, LANES, MARGIN, RUN, WORKSPACE, part
+from .splitting import decode_pieces, take_stored
 from .stream import next_interval, pointer_to
 from .tables import fill
 from .transform import transform_group
@@ -98,7 +99,8 @@ def _use_units(job: Any, work: Any, planes: Any, out: Any) -> bool:
     return True
 
 
-def _decode_jpeg(jobs: Any, workspace: Any, streams: Any, planes: Any, out: Any) -> None:
+def _decode_jpeg(jobs: Any, workspace: Any, streams: Any, planes: Any, store: Any, out: Any) -> None:
+    """``store`` is empty, or has room for `splitting` to share the only job among the lanes."""
     work = workspace[0]
     order, started, busy = work.order, int64(0), int64(0)
     for lane in range(LANES):
@@ -109,14 +111,21 @@ def _decode_jpeg(jobs: Any, workspace: Any, streams: Any, planes: Any, out: Any)
             place = busy
             work.owners[order[place]] = started
             started, busy = started + 1, busy + 1
+        elif jobs[0].unit < jobs[0].stored_units:
+            place = int64(0)
+            take_stored(jobs[0], work, store)
         else:
-            place = advance(work, streams, busy)
+            place = advance(work, order, streams, busy)
         lane = order[place]
         job = jobs[work.owners[lane]]
         data = carray(pointer_to(job.address), job.length)
         if fresh:
             job.lane, job.stream, job.planes = lane, lane * (len(streams) // LANES), lane * (len(planes) // LANES)
             sound = _start(job, data, work, planes)
+            if sound and len(store):
+                sound = next_interval(job, data, streams)
+                if sound:
+                    decode_pieces(job, work, streams, store)
         else:
             sound = _use_units(job, work, planes, out)
         if not (sound and _choose_units(job, data, work, streams)):
@@ -124,5 +133,5 @@ def _decode_jpeg(jobs: Any, workspace: Any, streams: Any, planes: Any, out: Any)
             order[place], order[busy] = order[busy], lane
 
 
-_arrays = numba.from_dtype(JOB), numba.from_dtype(WORKSPACE), uint8, uint8, uint8
+_arrays = numba.from_dtype(JOB), numba.from_dtype(WORKSPACE), uint8, uint8, int16, uint8
 decode = LazyKernel(void(*(array(kind, 1, readonly=False) for kind in _arrays)), _decode_jpeg)

@@ -12,6 +12,7 @@ BITS = 10  # Bits that index a Huffman table.
 MORE_BITS = 17 - BITS  # Bits that index a second table: the rest of a 16-bit code, and the sign that follows it.
 LONGEST_STEP = 28  # Bits that one entry may consume, so that a 64-bit load holds two steps at any alignment.
 LEADING = 4  # Coefficients that an entry can hold ready.
+MARKS = 64  # Ends of runs that a lane remembers, when it decodes a piece of a lone file.
 RUN = 32  # Pixels or bytes handled at once.
 
 # Positions index `coefficients` and `selectors` alike. A lane has a spare block on each side of its units.
@@ -49,6 +50,7 @@ JOB = np.dtype(
         *_integers("stream stream_end restart marker"),  # The interval: its bytes, its end as a unit, its marker.
         *_integers("unit count slot kept"),  # The units being decoded, their place in the group, and if they're needed.
         *_integers("planes stride ring"),  # Three planes of `ring` rows each, which are used in rotation.
+        *_integers("stored_units"),  # For a lone file, how many of its first units `splitting` has decoded.
         *_integers("written accepted"),  # Rows of the window that are done, and whether all went well.
         ("means", np.int64, 3),
     ]
@@ -64,6 +66,12 @@ WORKSPACE = np.dtype(
         ("positions", np.int64, LANES),  # The last position that each lane has filled.
         ("owners", np.int64, LANES),  # Each lane's job.
         ("order", np.int64, LANES),  # The busy lanes, then the idle ones.
+        # The rest is for `splitting`. First, each lane's piece: its last bit, the units in the store, the bit behind
+        # them, the position at which its run ends, and the first unit that is right, or -1 until it is joined.
+        *((name, np.int64, LANES) for name in ("piece_ends", "stored", "end_bits", "run_ends", "joins")),
+        ("piece_order", np.int64, LANES),
+        ("marks", np.int64, LANES),  # How many ends of runs each lane has noted, as a bit and as a count of units.
+        *((name, np.int64, LANES * MARKS) for name in ("mark_bits", "mark_units")),
     ]
 )
 

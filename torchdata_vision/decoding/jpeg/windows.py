@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...kernels.arena import scratch
 from . import lanes
 from .headers import Header
-from .layout import GIVEN, JOB, LANES, OVERRUN, WORKSPACE
+from .layout import GIVEN, GROUP, JOB, LANES, OVERRUN, WORKSPACE
 
 _GIVEN_FIELDS = np.dtype(GIVEN).itemsize // 8
+_SHORTEST_SPLIT = 12 << 10  # Bytes of a scan. In a shorter one, falling into step costs the lanes what they would gain.
+_LARGEST_STORE = 64 << 20
 
 
 class Request(NamedTuple):
@@ -55,6 +58,17 @@ def _describe(request: Request, room: int) -> tuple[int, ...]:
     return address, len(header.data), *header[2:-2], *header.steps, *header.codes, *request[1:]
 
 
+def _store_for(requests: Sequence[Request]) -> NDArray[np.int16]:
+    """Room for the coefficients of a lone file that is worth splitting. Each piece may have twice its share."""
+    (header, top, _, height, *_, shrink), *others = requests
+    units = -(-header.height // (8 * header.down)) * -(-header.width // (8 * header.across))
+    nbytes = LANES * (2 * units // LANES + GROUP) * (header.across * header.down + header.components - 1) * 128
+    is_long = (len(header.data) - header.scan) * (top + height) * shrink >= _SHORTEST_SPLIT * header.height
+    return scratch(
+        "coefficients", nbytes * (is_long and not others and not header.interval and nbytes <= _LARGEST_STORE)
+    ).view(np.int16)
+
+
 def decode_windows(requests: Sequence[Request], out: NDArray[np.uint8]) -> list[bool]:
     """Write each window to the flat array ``out``, without the GIL, and say for each whether it was accepted.
 
@@ -72,7 +86,7 @@ def decode_windows(requests: Sequence[Request], out: NDArray[np.uint8]) -> list[
     streams = np.empty(LANES * (max(len(r.header.data) for r in requests) + OVERRUN), np.uint8)
     stride = (max(r.width for r in requests) + lanes.PLANE_PADDING) & -64
     planes = _aligned(np.empty(LANES * lanes.PLANE_ROWS * stride + 64, np.uint8))
-    lanes.decode(jobs, _scratch.workspace, streams, planes, out)
+    lanes.decode(jobs, _scratch.workspace, streams, planes, _store_for(requests), out)
     accepted = np.empty(len(requests), bool)
     accepted[order] = jobs["accepted"]
     return list(accepted.tolist())
