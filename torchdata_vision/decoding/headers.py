@@ -62,14 +62,19 @@ def has_late_metadata(data: bytes) -> bool:
     return previous != b"IDAT"
 
 
-def may_have_exif(data: bytes) -> bool:
-    """False if ``data`` begins a JPEG whose header has no segment of the kind that holds EXIF or XMP."""
-    at = 2 if data.startswith(_JPEG_START) else len(data)
-    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] not in (0xE1, 0xFF):
+def exif_segments(data: bytes) -> bytes | None:
+    """The segments of a JPEG's header of the kind that holds EXIF or XMP. None if that can't be told quickly."""
+    at, found = 2 if data.startswith(_JPEG_START) else len(data), b""
+    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != 0xFF:
         if data[at + 1] == 0xDA:
-            return False
-        at += 2 + (data[at + 2] << 8 | data[at + 3])
-    return True
+            return found
+        start, at = at, at + 2 + (data[at + 2] << 8 | data[at + 3])
+        found += data[start:at] if data[start + 1] == 0xE1 else b""
+    return None
+
+
+def may_have_exif(data: bytes) -> bool:
+    return exif_segments(data) != b""
 
 
 # PNG

@@ -50,8 +50,12 @@ class Levels:
         def copy(pictures: Arena, samples: slice) -> None:
             """The kernel would take the pixels apart into planes, and put them together again."""
             frames[samples, arena.CHANNELS] = pictures.frames[:, arena.CHANNELS]
-            for place, sample in enumerate(range(samples.start, samples.stop)):
-                self.pictures.picture(sample)[...] = pictures.picture(place)
+            corners = (
+                passes.builder.passes[0].geometry[p.ORIGIN, samples] - pictures.frames[:, arena.TOP : arena.HEIGHT]
+            )
+            for place, (top, left) in enumerate(corners.astype(np.int64).tolist()):
+                out = self.pictures.picture(samples.start + place)
+                out[...] = pictures.picture(place)[top : top + len(out), left : left + out.shape[1]]
 
         def write(pictures: Arena, samples: slice) -> None:
             offsets = frames[samples, arena.OFFSET].copy()
@@ -59,7 +63,7 @@ class Levels:
             frames[samples, arena.CHANNELS] = channels
 
         is_large = len(pixels) >= _COPIED * len(frames)
-        return copy if is_large and passes.builder.is_idle else write
+        return copy if is_large and passes.builder.only_crops else write
 
 
 @dataclass

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import PIL.Image
 import torch
+from torch.utils.data import get_worker_info
 
 from ..errors import UnreadableError
-from ..memory import buffers
+from ..memory import buffers, storages
+from ..memory.collation import is_ordinary
 from . import images, tensors
 from .contents import Allocate, Contents, jobs_for
 from .jobs import Blame, Job, run_jobs
-from .recording import Recording
+from .recording import Recording, current
 from .trace import levels_of, renumbered
 
 _EVERYTHING = object()
@@ -42,7 +44,9 @@ def finish(recording: Recording, blame: Blame, jobs: Sequence[Job] = (), leaving
             blame(sample, error)
 
     found: list[Any] = []
-    is_known = leaving is not _EVERYTHING and _find_lazy_values(leaving, found)
+    is_known = leaving is not _EVERYTHING and _find_values(leaving, found)
+    if recording.spans_a_fetch and get_worker_info() and not current.get() and buffers.may_lend():
+        storages.stage([each for each in found if not tensors.view_of(each) and is_ordinary(each)])
     all_jobs, reals = [*jobs], dict[Contents, torch.Tensor]()
     for wanted, allocate in _by_memory(
         tensors.still_lazy(recording), found if is_known else None, recording.spans_a_fetch
@@ -71,15 +75,15 @@ def force_all(recording: Recording, call: str) -> None:
     recording.tensors.clear()
 
 
-def _find_lazy_values(value: Any, found: list[Any]) -> bool:
-    """Add those within it to ``found``. False if it holds an object that may hide others."""
+def _find_values(value: Any, found: list[Any]) -> bool:
+    """Add the tensors and images within it to ``found``. False if it holds an object that may hide others."""
     if isinstance(value, torch.Tensor | PIL.Image.Image):
-        found += [value] if tensors.view_of(value) or images.trace_of(value) else []
+        found.append(value)
         return True
     if isinstance(value, dict | UserDict):
         value = list(dict.values(value if isinstance(value, dict) else value.data))
     if isinstance(value, list | tuple):
-        return set(map(type, value)) <= _PLAIN_TYPES or min(_find_lazy_values(each, found) for each in value)
+        return set(map(type, value)) <= _PLAIN_TYPES or min(_find_values(each, found) for each in value)
     is_array = isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject
     return is_array or type(value) in _PLAIN_TYPES or isinstance(value, numbers.Number)
 

@@ -242,6 +242,11 @@ def _info_finder(image: PIL.Image.Image) -> FindInfo:
     return find_info if find_info and "info" not in attributes else lambda: attributes["info"]
 
 
+def may_be_transparent(image: PIL.Image.Image) -> bool:
+    """Whether its ``info`` names a transparent colour. An untouched JPEG's needn't be read to tell."""
+    return not getattr(_info_finder(image), "is_of_a_jpeg", False) and image.info.get("transparency") is not None
+
+
 def _copied(info: Info) -> FindInfo:
     kept = {name: copy.copy(value) for name, value in info.items()}
     return kept.copy

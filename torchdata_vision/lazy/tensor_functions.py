@@ -34,7 +34,7 @@ _FILTERS = {
 }
 
 
-def _on_levels(image: Any, call: str, change: Callable[[Trace], Trace | None], interleaved: bool | None = None) -> Any:
+def on_levels(image: Any, call: str, change: Callable[[Trace], Trace | None], interleaved: bool | None = None) -> Any:
     """`tensor_calls.derive` for a uint8 tensor. The result has the same class."""
 
     def change_picture(picture: Picture) -> Picture | None:
@@ -58,7 +58,7 @@ def _resized(image: Any, size: tuple[int, int], mode: str, antialias: Any, short
     def resize_levels(trace: Trace) -> Trace | None:
         return trace.then(op, size[::-1]) if short or nearest or trace.allows_inexact_ops else None
 
-    return _on_levels(image, "resize", resize_levels, interleaved)
+    return on_levels(image, "resize", resize_levels, interleaved)
 
 
 def resize(image: Any, size: Any, interpolation: Any = "bilinear", max_size: Any = None, antialias: Any = True) -> Any:
@@ -106,7 +106,7 @@ def pad(image: Any, padding: Any, fill: Any = None, padding_mode: str = "constan
 
 
 def _with_effect(image: Any, call: str, effect: Effect, interleaved: bool | None = None) -> Any:
-    return _on_levels(image, call, lambda trace: trace.then(effect), interleaved)
+    return on_levels(image, call, lambda trace: trace.then(effect), interleaved)
 
 
 def _with_inexact_effect(image: Any, call: str, effect: Effect, interleaved: bool | None = None) -> Any:
@@ -115,7 +115,7 @@ def _with_inexact_effect(image: Any, call: str, effect: Effect, interleaved: boo
     def change(trace: Trace) -> Trace | None:
         return trace.then(effect) if trace.mode == "RGB" and trace.allows_inexact_ops else None
 
-    return _on_levels(image, call, change, interleaved)
+    return on_levels(image, call, change, interleaved)
 
 
 def adjusting(code: int, call: str) -> Callable[..., Any]:
@@ -141,13 +141,13 @@ def rgb_to_grayscale(image: Any, num_output_channels: int = 1) -> Any:
     def change(trace: Trace) -> Trace | None:
         return trace.then(effect)._replace(mode=mode) if trace.mode == "RGB" and trace.allows_inexact_ops else None
 
-    return _on_levels(image, "rgb_to_grayscale", change, interleaved=False)
+    return on_levels(image, "rgb_to_grayscale", change, interleaved=False)
 
 
 def grayscale_to_rgb(image: Any) -> Any:
     if view_of(image) and image.shape[-3] == 3:
         return image
-    return _on_levels(image, "grayscale_to_rgb", lambda trace: methods.convert(trace, "RGB"), interleaved=False)
+    return on_levels(image, "grayscale_to_rgb", lambda trace: methods.convert(trace, "RGB"), interleaved=False)
 
 
 def permute_channels(image: Any, permutation: Any) -> Any:
@@ -181,7 +181,7 @@ def equalize(image: Any) -> Any:
 
 
 def gaussian_blur(image: Any, kernel_size: Any, sigma: Any = None) -> Any:
-    return _on_levels(image, "gaussian_blur", lambda trace: methods.blurred(trace, kernel_size, sigma), False)
+    return on_levels(image, "gaussian_blur", lambda trace: methods.blurred(trace, kernel_size, sigma), False)
 
 
 def _warped(image: Any, function: Callable[..., torch.Tensor], interpolation: Any, fill: Any, **arguments: Any) -> Any:
@@ -196,7 +196,7 @@ def _warped(image: Any, function: Callable[..., torch.Tensor], interpolation: An
     def change(trace: Trace) -> Trace:
         return trace.then(LibraryCall(name, _call_on_planes, None, np.array([call]), trace.size[::-1]))
 
-    return _on_levels(image, name, change, interleaved=False)
+    return on_levels(image, name, change, interleaved=False)
 
 
 def _call_on_planes(pixels: Bytes, call: Callable[[torch.Tensor], torch.Tensor]) -> Bytes:

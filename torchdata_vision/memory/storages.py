@@ -5,6 +5,8 @@ moves. Call these functions only if ``_compat.storages.can_customize()`` is true
 """
 
 import ctypes
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from .._compat import storages as torch_storages
 from .._compat.storages import Reduction
 from ..kernels.parameters import Bytes
 from . import copies, pool
-from .regions import Region
+from .regions import ALIGNMENT, Region
 
 SMALL = 1 << 16  # Up to this many bytes leave a worker by value, so that keeping labels keeps no slot.
 
@@ -25,6 +27,12 @@ _restacked_bytes = 0
 class _Place(NamedTuple):
     region: Region
     start: int  # In bytes.
+
+
+class _Staged(NamedTuple):
+    """Where a copy of an ordinary storage waits to be sent in its place. None once it has been."""
+
+    place: _Place | None
 
 
 def private(memory: Bytes) -> torch.UntypedStorage:
@@ -59,9 +67,32 @@ def expect_restacking(nbytes: int) -> None:
     install_reducer()
 
 
+def stage(tensors: Sequence[torch.Tensor]) -> None:
+    """Copy the large ordinary tensors of a worker's finished batch into one slot of the pool, and send those copies.
+
+    That spares both processes the page faults of torch's fresh shared memory. A storage that leaves a second time is
+    one that the data set keeps, and is left to torch, which shares it once and for all.
+    """
+    whole = (
+        tensor.untyped_storage() for tensor in tensors if SMALL < tensor.nbytes == tensor.untyped_storage().nbytes()
+    )
+    ordinary = (each for each in whole if torch_storages.attached(each) is None and not each.is_shared())
+    wanted = list({id(each): each for each in ordinary}.values())
+    starts = [0, *itertools.accumulate(each.nbytes() + -each.nbytes() % ALIGNMENT for each in wanted)]
+    if wanted and (region := pool.claim(starts[-1])):
+        install_reducer()
+        for storage, start in zip(wanted, starts):
+            ctypes.memmove(region.memory.ctypes.data + start, storage.data_ptr(), storage.nbytes())
+            torch_storages.attach(storage, _Staged(_Place(region, start)))
+
+
 def _reduce(storage: torch.UntypedStorage) -> Reduction | None:
     """How to send a storage. None leaves it to torch."""
     worker, owner = get_worker_info(), torch_storages.attached(storage)
+    if isinstance(owner, _Staged) and owner.place:
+        torch_storages.attach(storage, _Staged(None))
+        storage = shared(*owner.place, storage.nbytes())
+        owner = owner.place
     place = owner if isinstance(owner, _Place) else None
     if worker is None and place is None:
         return None

@@ -73,10 +73,11 @@ class PassBuilder:
         return self.passes[-1].sizes
 
     @property
-    def is_idle(self) -> bool:
-        """Whether the passes leave every picture as it is."""
+    def only_crops(self) -> bool:
+        """Whether the passes do no more than cut a rectangle out of each picture."""
         first = self.passes[0]
-        return len(self.passes) == 1 and not (first.resampled or first.padded) and first.idle
+        changes = first.resampled or first.padded or first.effects or first.order
+        return len(self.passes) == 1 and not changes and bool((first.geometry[p.DIRECTION] == 1).all())
 
     def _current(self, *, spent: bool = False) -> Pass:
         """The pass on which to record: a new one if the last is ``spent`` or has reached its effects."""

@@ -244,13 +244,22 @@ def fixed_through_cache(step: Fixed, image: Any) -> PIL.Image.Image | None:
     return images.derive(image, Trace(origin, trace.mode, origin.size), repr(step))
 
 
-def info_of(file: OpenedFile, mode: str) -> dict[Any, Any]:
-    """That of the decoded file in this mode."""
-    with explaining(file.name):
-        image = with_pillow(file)
-        if has_late_metadata(file.data):
-            image.load()
-        return (image.convert(mode) if "transparency" in image.info else image).info
+class FileInfo(NamedTuple):
+    """Finds the ``info`` of the decoded file in this mode."""
+
+    file: OpenedFile
+    mode: str
+
+    @property
+    def is_of_a_jpeg(self) -> bool:
+        return self.file.data.startswith(b"\xff\xd8")
+
+    def __call__(self) -> dict[Any, Any]:
+        with explaining(self.file.name):
+            image = with_pillow(self.file)
+            if has_late_metadata(self.file.data):
+                image.load()
+            return (image.convert(self.mode) if "transparency" in image.info else image).info
 
 
 def _palette(file: OpenedFile) -> Any:

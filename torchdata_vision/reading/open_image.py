@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import PIL.Image
@@ -21,7 +20,7 @@ from ..lazy.locking import becoming_real
 from ..lazy.recording import current, note_forced
 from ..lazy.trace import Trace
 from ..sources.opened import Openable, OpenedFile
-from .lazy_files import LazyFileReader, info_of, with_pillow
+from .lazy_files import FileInfo, LazyFileReader, with_pillow
 
 _UNCACHED = LazyFileReader()
 _PLAIN = bool, int, str, type(None)  # An attribute of such a type can be handed out while the file stays lazy.
@@ -108,7 +107,7 @@ class _LazyFile(LazyImage):
         if not (opened and decode) or mode == self.mode or mode not in ("RGB", "L") or "info" in vars(self):
             return LazyImage.convert(self, mode, *arguments, **keywords)
         opened.loaded = True
-        return images.lazy_image(decode(mode), partial(info_of, opened.file, mode))
+        return images.lazy_image(decode(mode), FileInfo(opened.file, mode))
 
     @staticmethod
     def real_of(image: Any, trace: Trace, pixels: Bytes) -> PIL.Image.Image:
@@ -230,6 +229,6 @@ def _lazy_file(opener: LazyFileReader, file: OpenedFile, header: Header | None) 
     trace = opener.first_trace(file, header if image_objects.can_be_lazy() else None)
     if not (trace and header):
         return None
-    image = images.lazy_image(trace, partial(info_of, file, header.mode), _LAZY_FILES[header.format], may_stay=True)
+    image = images.lazy_image(trace, FileInfo(file, header.mode), _LAZY_FILES[header.format], may_stay=True)
     image.__dict__["_lazy_file"] = _Opened(file, opener)
     return image

@@ -37,12 +37,15 @@ def borrow() -> None:
     _borrowed.append(states())
 
 
+def restore(saved: States) -> None:
+    torch.default_generator.set_state(saved[0])
+    np.random.set_state(saved[1])
+    random.setstate(saved[2])
+
+
 def give_back() -> None:
     if _borrowed:  # A fork in between has emptied it.
-        of_torch, of_numpy, of_random = _borrowed.pop()
-        torch.default_generator.set_state(of_torch)
-        np.random.set_state(of_numpy)
-        random.setstate(of_random)
+        restore(_borrowed.pop())
 
 
 def are_borrowed() -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 import random
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,18 +13,22 @@ from numpy.typing import DTypeLike, NDArray
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from . import albumentations_windows as windows
 from .albumentations_seeds import next_seed, share_counter, start_counting
+from .albumentations_targets import Target
 from .nested import steps_in
 
 _ID_TYPES: tuple[Any, ...] = np.uint8, np.uint16, np.int16, np.int32, np.int64  # OpenCV often refuses the widest.
 
 
 class Albumentations(v2.Transform):
-    """Run ``albumentations.Compose([...])`` on an image, or on an image and its ``Mask``.
+    """Run ``albumentations.Compose([...])`` on an image, alone or with its ``Mask`` or its detection target.
 
     The image is a PIL image or a (C, H, W) tensor. It comes back as a (C, H, W) ``tv_tensors.Image`` of the dtype that
     the pipeline gives, with or without ``ToTensorV2``. The mask comes back in its own dtype. The pipeline gets an
     int64 mask in the narrowest type that holds its ids and every ``fill_mask``, which is usually uint8.
+
+    A target is a dict that may hold ``BoundingBoxes``, ``KeyPoints`` and a ``Mask``, as `CocoDetection` gives it.
 
     Each call has new draws, in every worker and epoch. They follow the pipeline's ``seed=``, or else torch's.
     """
@@ -42,18 +47,38 @@ class Albumentations(v2.Transform):
         if not self._takes(values):
             raise TypeError(
                 f"Albumentations got {', '.join(type(value).__name__ for value in values)}. It takes a PIL image or a"
-                " (C, H, W) tensor, optionally followed by an (H, W) tv_tensors.Mask."
+                " (C, H, W) tensor, optionally followed by an (H, W) tv_tensors.Mask or a dict of targets."
             )
-        image, *masks = values
-        self._seed()
-        if not masks:
-            return self._image(self.compose(image=self._pixels(image))["image"])
-        result = self.compose(image=self._pixels(image), mask=self._ids(masks[0].numpy()))
-        return self._image(result["image"]), self._mask(result["mask"], masks[0].dtype)
+        image, *others = values
+        if not others:
+            return self._image(self._run(image, dict)["image"])
+        if isinstance(mask := others[0], tv_tensors.Mask):
+            result = self._run(image, lambda: {"mask": self._ids(mask.numpy())})
+            return self._image(result["image"]), self._mask(result["mask"], mask.dtype)
+        target = Target(others[0], self.compose)
+        made = (result := self._run(image, target.for_library))["image"]
+        height, width = made.shape[:2] if isinstance(made, np.ndarray) else made.shape[-2:]
+        return self._image(made), target.from_library(result, (height, width))
+
+    def _run(self, image: Any, keywords: Callable[[], dict[str, Any]]) -> Any:
+        """The pipeline's result. Of a PIL image, a leading random crop is given only the pixels that it will take."""
+        seed = self._next_seed()
+        if seed is not None and isinstance(image, PIL.Image.Image) and windows.leading_crop(self.compose):
+            self._start_from(seed)
+            if box := windows.foresee(self.compose, image.size):
+                self._start_from(seed)
+                result = self.compose(image=windows.window_in_place(image, box), **keywords())
+                if windows.was_drawn(self.compose, box):
+                    return result
+        if seed is not None:
+            self._start_from(seed)
+        return self.compose(image=self._pixels(image), **keywords())
 
     def _takes(self, values: Any) -> bool:
-        masks = all(isinstance(mask, tv_tensors.Mask) and mask.ndim == 2 for mask in values[1:])
-        return len(values) in (1, 2) and self._is_image(values[0]) and masks
+        others = all(
+            isinstance(each, Mapping) or (isinstance(each, tv_tensors.Mask) and each.ndim == 2) for each in values[1:]
+        )
+        return len(values) in (1, 2) and self._is_image(values[0]) and others
 
     def _is_image(self, image: Any) -> bool:
         plain = type(image) in (torch.Tensor, tv_tensors.Image)
@@ -64,9 +89,12 @@ class Albumentations(v2.Transform):
         """Kept, since making them for each sample would cost a tenth of a cached epoch."""
         return np.random.Generator(np.random.PCG64(0)), random.Random(0)
 
-    def _seed(self) -> None:
+    def _next_seed(self) -> int | None:
+        return next_seed(self.compose)
+
+    def _start_from(self, seed: int) -> None:
         of_numpy, of_python = self._generators
-        of_python.seed(next_seed(self.compose))
+        of_python.seed(seed)
         state = {"state": of_python.getrandbits(128), "inc": of_python.getrandbits(128) | 1}
         of_numpy.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
         # Not set_random_seed, which gives every step the same numbers: two flips would always happen together.

@@ -1,9 +1,9 @@
 """Huffman decoding of a lone file in all the lanes, each of which takes a *piece* of its scan.
 
 No lane but the first knows where a unit begins, so the others start at any byte. Huffman codes soon fall into step by
-themselves. Once a lane ends a unit at the very bit at which the next lane ended one, all that the next decodes from there
-on is right, and the two are *joined*. The coefficients wait in a store until the joins have told their places. Whatever
-the pieces don't yield, such as the last units or those behind a fault, is decoded afterwards in the ordinary way.
+themselves. Once a lane ends a unit at the very bit at which the next lane ended one, all that the next decodes from
+there on is right, and the two are *joined*. The coefficients wait in a store until the joins have told their places.
+Whatever the pieces don't yield, such as the last units or those behind a fault, is then decoded in the ordinary way.
 
 Bounds: a lane starts each run of units inside the interval, and only if its part of the store has room for a whole
 group, as the caller sees that it has at first. It ends: every turn stores a unit, skips a byte, or stops a lane.

@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 
 from ....ops.form import IMAGE, Fields, Form, Interleaved, Stage
 from ....transforms.albumentations import Albumentations, Part, with_steps
+from ....transforms.albumentations_windows import leading_crop
 from ...rule import SETTINGS, Fused, Unfusable, is_hooked, qualified_name, rule
 from ..torchvision.options import per_channel
 from .leading import SIZES, FixedStep
@@ -21,7 +22,7 @@ SETTINGS.update(SIZES, (_COMPOSE, _NORMALIZE, _TO_TENSOR, qualified_name(Albumen
 
 
 class _Unseeded(Part):
-    def _seed(self) -> None:
+    def _next_seed(self) -> None:
         """It draws nothing, and leaves torch's generator to the steps that do."""
 
 
@@ -81,8 +82,10 @@ def _parts(whole: Albumentations, masked: bool, first: bool, last: bool) -> tupl
             closing.insert(0, steps.pop())
     after: list[Any] = [_Closing(compose(closing), bare=bare, from_pil=first)] if closing else []
     if steps or not (first and closing):
-        before += [_ToArrays()] if first else []
-        after.insert(0, Part(compose(steps), bare=bare and not closing, from_pil=first, followed=bool(closing)))
+        middle = compose(steps)
+        takes_lazy_image = not (before or masked) and leading_crop(middle)
+        before += [_ToArrays()] if first and not takes_lazy_image else []
+        after.insert(0, Part(middle, bare=bare and not closing, from_pil=first, followed=bool(closing)))
         after[0].mask_dtype = whole.mask_dtype
     return before, after
 
