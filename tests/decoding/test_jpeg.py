@@ -56,7 +56,7 @@ def ours(jobs):
     """Pixels or None for each (header, window, channels, shrink). The bytes between must stay as they are."""
     ends = np.cumsum([window[2] * window[3] * channels + 3 for _, window, channels, _ in jobs]).tolist()
     requests = [jpeg.Request(job[0], *job[1], job[2], to, job[3]) for job, to in zip(jobs, [0, *ends])]
-    with fuzzing.guarded(ends[-1]) as out:
+    with fuzzing.guarded(ends[-1]) as out, mock.patch.object(jpeg.windows, "_SHORTEST_SPLIT", 0):
         accepted = jpeg.decode_windows(requests, out)
     assert all(out[end - 3 : end].tolist() == [fuzzing.GUARD] * 3 for end in ends)
     return [
@@ -112,6 +112,15 @@ def test_the_longest_sides(size):
     assert np.array_equal(one(data), pillows(data))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_lone_file_is_shared_among_the_lanes(kind):
+    with mock.patch.object(jpeg.lanes, "decode", wraps=jpeg.lanes.decode) as kernel:
+        for seed in range(8):
+            data = encode(300, 400, kind, seed, 10, quality=85, optimize=seed % 2)
+            assert np.array_equal(one(data), pillows(data))
+    assert np.median([call.args[0]["stored_units"] / call.args[0]["units"] for call in kernel.call_args_list]) > 0.9
+
+
 def test_threads_decode_at_once():
     rng = random.Random(0)
     batches = [random_jobs(rng, [varied(seed, (90, 600)) for seed in range(40)]) for _ in range(8)]
@@ -164,7 +173,7 @@ def test_a_window_outside_the_picture_or_the_memory_is_refused(fields):
 
 def fuzz_case(rng):
     """A damaged file, sometimes beside sound ones. What we accept, Pillow must read alike."""
-    sound = varied(rng.randrange(3000), (40, 150) if rng.random() < 0.2 else (24, 40))
+    sound = varied(rng.randrange(3000), rng.choice([(24, 40)] * 7 + [(40, 150)] * 2 + [(200, 250)]))
     scan = rng.choice([0, jpeg.read_header(sound).scan])
     data = sound[:scan] + fuzzing.mutated(rng, sound[scan:])
     if (header := jpeg.read_header(data)) is None:

@@ -2,7 +2,8 @@
 
 import copy
 import enum
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,6 +12,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import get_worker_info
 
+from .._compat import collate_rules
+from ..hooks.recording import record_batch
+from ..lazy.recording import Recording, current
+from ..lazy.trace import raise_it
 from ..memory import sharing
 from ..memory.collation import Collated, Sample, collate, keeping_layout
 from ..memory.pool import process_pool
@@ -131,6 +136,15 @@ class ImageDataset(BatchDataset):
             if may_collate and len(samples) > 1 and is_subclassed(self):
                 samples = [Collated(collate(samples, keep_layout=channels_last))]
         return keeping_layout(samples) if channels_last else samples
+
+    def _fetch(self, indices: Sequence[int], collate_fn: Callable[[Any], Any]) -> Any:
+        """A ``collate_fn`` that is given PIL images, as for a processor, is recorded as steps are."""
+        fetch = functools.partial(super()._fetch, indices, collate_fn)
+        may_record = not (collate_rules.is_stock(collate_fn) or current.get())
+        if not (may_record and (pipeline := self._batch_pipeline()) and pipeline.may_end_lazily):
+            return fetch()
+        recording = Recording(threads=pipeline.settings.threads, torchvision_strides=True, spans_a_fetch=True)
+        return record_batch(recording, fetch, raise_it)
 
     def _batch_pipeline(self) -> Pipeline | None:
         return None if is_subclassed(self) or (pipeline := self._make_pipeline()).runs_one_at_a_time else pipeline

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compat import image_objects
 from ..cache.store import Cache
 from ..decoding.images import explaining
 from ..engine.source import MemoryPixels
@@ -17,6 +18,7 @@ from ..engine.values import Pictures
 from ..errors import UnreadableError
 from ..kernels import arena
 from ..kernels.parameters import Integers
+from ..lazy.recording import current
 from ..lazy.report import NOTHING_FUSED
 from ..ops.form import Form, ImageField, MaskField
 from ..ops.op import UnfitError
@@ -132,6 +134,12 @@ class Pipeline:
         runs_users_code = self.load is not None or self.plan.last_user_step >= 0
         return not self.settings.fuse or (self.target_transform is not None and runs_users_code)
 
+    @property
+    def may_end_lazily(self) -> bool:
+        """Whether it gives PIL images whose pixels can wait. A bad file then shows too late to be replaced."""
+        gives_images = self.decodes and not (self.segment.then or self.form.mask) and self.segment.form.image.pil
+        return gives_images and self.settings.fuse and not self.settings.replacing and image_objects.can_be_lazy()
+
     def fetch(self, asked: Sequence[Any], parent_rank: int | None, may_collate: bool = False) -> list[Any]:
         """The samples at these indices, with keys that are drawn now. See `Batch.samples` for ``may_collate``."""
         return self.fetch_with_keys(
@@ -155,6 +163,9 @@ class Pipeline:
             failed.append(slot)
 
         run = Run(self.plan, batch, keys, seeder, fail, self.settings.threads)
+        run.ends_lazily = bool(
+            (outer := current.get()) and outer.spans_a_fetch and batch.count > 1 and self.may_end_lazily
+        )
         self.read_and_run(run, slots, indices[slots])
         while failed:  # The replacement follows from the key, so a repeated run makes the same choice.
             slots, indices, tries = np.array(failed), indices.copy(), tries + 1

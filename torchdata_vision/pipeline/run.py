@@ -26,7 +26,7 @@ from ..planning.plan import AsWritten, Branch, Node, Plan, Segment
 from ..sampling.draws import Keys, derive
 from ..sampling.seeding import Seeder
 from .batch import Batch
-from .step_inputs import InfoOf, inputs_for_step
+from .step_inputs import InfoOf, inputs_for_step, lazy_images
 from .waiting import Waiting, form_of_any
 
 _WAITING_BYTES = 64 << 20  # Intermediate images wait for the rest of their batch up to this total.
@@ -47,6 +47,7 @@ class Run:
         keys: One for each slot of the batch. All of a sample's draws follow from it.
         fail: Hears the slot of a sample that goes no further. The others go on.
         taken: The nodes that samples have reached, which ``explain()`` prints.
+        ends_lazily: Whether PIL images that the kernels would finish may stay lazy, for a ``collate_fn`` to go on with.
     """
 
     plan: Plan
@@ -57,6 +58,7 @@ class Run:
     threads: int = 1
     taken: dict[tuple[Plan, int], Node] = field(default_factory=dict)
     report: Report | None = None
+    ends_lazily: bool = False
     recorded: int = 0  # The calls on lazy values.
 
     @property
@@ -87,6 +89,10 @@ class Run:
         if alike and (arrays := self.batch.arrays_for(segment.form, segment.form.layouts(*ops.sizes[0].tolist()))):
             for place, failure in into_batch(pictures, segment.conversion, arrays, slots, self.threads).items():
                 self.fail(int(slots[place]), failure)
+        elif self.ends_lazily and not segment.then and segment.form.image.pil and pictures.masks is None:
+            images = lazy_images(pictures, segment.form, info or pictures.images.info, slots.tolist())
+            for slot, image in zip(slots.tolist(), images):
+                self.batch.put(slot, image)
         else:
             values = inputs_for_step(
                 self.plan, segment, pictures, info or pictures.images.info, slots.tolist(), self.threads

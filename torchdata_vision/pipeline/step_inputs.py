@@ -13,6 +13,7 @@ from ..lazy.images import Info, lazy_image
 from ..lazy.masks import LazyMask
 from ..lazy.recording import is_left_to_pillow
 from ..lazy.trace import BatchProvider, Origin, Trace
+from ..ops.form import Form
 from ..planning.plan import AsWritten, Plan, Segment
 from .pairs import OnPILImages, mask_image
 
@@ -27,11 +28,10 @@ def inputs_for_step(
     as_two_images = masks is not None and bool(plan.steps) and type(plan.steps[0]) is OnPILImages
     to_users_code = plan.fuse and segment.form.image.pil and isinstance(segment.then, AsWritten)
     if to_users_code and image_objects.can_be_lazy():
-        mode = "RGB" if segment.form.image.channels == 3 else "L"
         if masks is None:
-            return _lazy_while_it_pays(segment, pictures, mode, info, slots, threads)
+            return _lazy_while_it_pays(segment, pictures, info, slots, threads)
         if as_two_images and masks.depth() == 1:
-            return zip(_lazy_images(pictures._replace(masks=None), mode, info, slots), _lazy_masks(masks, slots))
+            return zip(lazy_images(pictures._replace(masks=None), segment.form, info, slots), _lazy_masks(masks, slots))
     values = as_values(pictures, segment.conversion, info, threads)
     return _with_mask_images(values, masks) if masks and as_two_images else values
 
@@ -44,7 +44,9 @@ def _origins(pictures: Pictures, channels: int, slots: Sequence[int]) -> list[Or
     ]
 
 
-def _lazy_images(pictures: Pictures, mode: str, info: InfoOf, slots: Sequence[int]) -> Iterator[Any]:
+def lazy_images(pictures: Pictures, form: Form, info: InfoOf, slots: Sequence[int]) -> Iterator[Any]:
+    """Each picture, after its ops, as a lazy PIL image."""
+    mode = "RGB" if form.image.channels == 3 else "L"
     origins = _origins(pictures, len(mode), slots)
     for origin, following in pairwise(origins):
         origin.following = following
@@ -55,10 +57,10 @@ def _lazy_images(pictures: Pictures, mode: str, info: InfoOf, slots: Sequence[in
 
 
 def _lazy_while_it_pays(
-    segment: Segment, pictures: Pictures, mode: str, info: InfoOf, slots: Sequence[int], threads: int
+    segment: Segment, pictures: Pictures, info: InfoOf, slots: Sequence[int], threads: int
 ) -> Iterator[Any]:
     """Small pictures in memory are real from the moment that too many of them have needed their pixels."""
-    images = _lazy_images(pictures, mode, info, slots)
+    images = lazy_images(pictures, segment.form, info, slots)
     for place, size in enumerate(pictures.ops.sizes.tolist()):
         if pictures.images.budget is None and (len(slots) == 1 or is_left_to_pillow(size)):
             rest = range(place, len(slots))
