@@ -1,72 +1,101 @@
-"""``run``: starts a command with the switch on in every Python below it."""
+"""``run``: starts a command with the switch on in every Python below it.
 
-import argparse
+Its start delays every command, so it does without argparse, shutil and typing, which take 20 ms to import.
+"""
+
 import os
-import shutil
 import signal
 import sys
-from typing import NoReturn
 
 from ..switch.settings import Settings
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
 SUMMARY = "Run a command, such as python train.py, with the pictures of its DataLoaders sped up."
 
-_CANNOT_RUN, _NOT_FOUND = 126, 127  # A shell's exit statuses.
+_USAGE = "Usage: torchdata-vision run [--cache [FOLDER]] [--cache-limit SIZE] [--check] [--quiet] COMMAND..."
+_HELP = f"""{_USAGE}
+
+  {SUMMARY}
+
+Options:
+  --cache [FOLDER]    Keep decoded pixels on disk, by default in your cache folder.
+  --cache-limit SIZE  The most that the cache may take, such as 20GB.
+  --check             Also run every op on the stock libraries, and stop at a difference.
+  --quiet             Print neither the first line nor the report.
+  -h, --help          Show this message and exit."""
+_MISUSED, _CANNOT_RUN, _NOT_FOUND = 2, 126, 127  # A shell's exit statuses.
 
 
-def _parser() -> argparse.ArgumentParser:
-    usage = "%(prog)s [--cache [FOLDER]] [--cache-limit SIZE] [--check] [--quiet] COMMAND..."
-    parser = argparse.ArgumentParser("torchdata-vision run", usage, SUMMARY, allow_abbrev=False)
-    parser.add_argument(
-        "--cache", metavar="[FOLDER]", help="Keep decoded pixels on disk, by default in your cache folder."
-    )
-    parser.add_argument("--cache-limit", metavar="SIZE", help="The most that the cache may take, such as 20GB.")
-    parser.add_argument(
-        "--check", action="store_true", help="Also run every op on the stock libraries, and stop at a difference."
-    )
-    parser.add_argument("--quiet", action="store_true", help="Print neither the first line nor the report.")
-    parser.add_argument(
-        "command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="The program and its arguments."
-    )
-    return parser
-
-
-def _with_cache_spelled_out(arguments: list[str], parser: argparse.ArgumentParser) -> list[str]:
-    """``--cache`` as ``--cache=FOLDER`` or ``--cache=``. The next word is its folder unless that is a program."""
-    place = 0
-    while place < len(arguments) and arguments[place].startswith("-") and arguments[place] not in ("--", "--cache"):
-        place += 1 + (arguments[place] == "--cache-limit")
-    if arguments[place : place + 1] != ["--cache"]:
-        return arguments
-    word, following, *_ = *arguments[place + 1 :], "-", "-"
-    if shutil.which(word) and os.path.isdir(word) and shutil.which(following):
-        parser.error(f"{word} is both a folder and a program. Write --cache={word}, or --cache -- {word}.")
-    folder = "" if word.startswith("-") or shutil.which(word) else word
-    return [*arguments[:place], f"--cache={folder}", *arguments[place + 1 + bool(folder) :]]
-
-
-def run(arguments: list[str]) -> NoReturn:
+def run(arguments: list[str]) -> "NoReturn":
     """The command takes this process's place, so its arguments, signals and exit status need no passing on."""
-    parser = _parser()
-    options = parser.parse_args(_with_cache_spelled_out(arguments, parser))
-    if not (command := options.command[options.command[:1] == ["--"] :]):
-        parser.error("Name a command to run, such as: python train.py")
-    cache = options.cache is not None and (options.cache or True)
     try:
-        environment = Settings.of(cache, options.cache_limit, options.check, options.quiet).environment()
+        settings, command = _parse(arguments)
     except ValueError as error:
-        parser.error(str(error).replace("cache_limit", "--cache-limit"))
+        _fail(_MISUSED, f"{_USAGE}\n\nError: {str(error).replace('cache_limit is', '--cache-limit is')}")
     try:
-        _become(command, environment)
+        _become(command, settings.environment())
     except OSError as error:
         hint = f" A script needs its interpreter: python {command[0]}" if command[0].endswith(".py") else ""
-        hint += f" {options.cache} was taken for the cache's folder, since it is no program." if options.cache else ""
         status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        parser.exit(status, f"Error: {command[0]} can't be run: {error.strerror}.{hint}\n")
+        _fail(status, f"Error: {command[0]} can't be run: {error.strerror}.{_folder_hint(settings.cache)}{hint}")
 
 
-def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
+def _parse(arguments: list[str]) -> tuple[Settings, list[str]]:
+    """The options, and the command that follows them. Raises ValueError."""
+    words, flags = list(arguments), set[str]()
+    cache: bool | str = False
+    limit = None
+    while words and words[0].startswith("-") and (word := words.pop(0)) != "--":
+        name, equals, value = word.partition("=")
+        if word in ("-h", "--help"):
+            print(_HELP)
+            sys.exit()
+        elif word in ("--check", "--quiet"):
+            flags.add(word)
+        elif name == "--cache":
+            cache = (words.pop(0) if not equals and _begins_with_a_folder(words) else value) or True
+        elif name == "--cache-limit":
+            limit = words.pop(0) if words and not equals else value
+        else:
+            raise ValueError(f"No such option: {word}. The command's own options go behind its name.")
+    if not (words and words[0]):
+        raise ValueError(f"Name a command to run, such as python train.py.{_folder_hint(cache)}")
+    return Settings(cache, limit, "--check" in flags, "--quiet" in flags), words
+
+
+def _begins_with_a_folder(words: list[str]) -> bool:
+    """The word after ``--cache`` is its folder unless it is an option or a program."""
+    word, following, *_ = *words, "-", "-"
+    if _is_program(word) and os.path.isdir(word) and _is_program(following):
+        raise ValueError(f"{word} is both a folder and a program. Write --cache={word}, or --cache -- {word}.")
+    return not (word.startswith("-") or _is_program(word) or os.path.isfile(word))
+
+
+def _is_program(word: str) -> bool:
+    if sys.platform == "win32":  # There, its name may lack an extension.
+        import shutil
+
+        return shutil.which(word) is not None
+    paths = [word] if os.sep in word else [os.path.join(folder, word) for folder in os.get_exec_path()]
+    return any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths)
+
+
+def _folder_hint(cache: bool | str) -> str:
+    """A misspelt program after ``--cache`` passes for a folder."""
+    return f" {cache} was taken for the cache's folder." if isinstance(cache, str) and not os.path.isdir(cache) else ""
+
+
+def _fail(status: int, message: str) -> "NoReturn":
+    print(message, file=sys.stderr)
+    sys.exit(status)
+
+
+def _become(command: list[str], environment: dict[str, str]) -> "NoReturn":
     if sys.platform == "win32":  # There, exec would hand the console back while the command runs.
+        import shutil
         import subprocess
 
         signal.signal(signal.SIGINT, lambda *_: None)  # The console tells the command itself.

@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -36,6 +37,8 @@ _NOT_OPENED = (
     "No JPEG or PNG came from PIL.Image.open, torchvision.io.decode_image or open_image, so decoding is neither fused "
     "nor cached. Open the pictures with one of those, within the data set's own thread."
 )
+# The batch whose samples a `FusedDataset` is numbering and seeding. Any that it wraps must not do so again.
+_seeded: ContextVar[Recording | None] = ContextVar("seeded", default=None)
 
 
 def _blame(index: Any, error: UnreadableError) -> None:
@@ -73,9 +76,6 @@ class _Fused:
         """Of the wrapped data set too, or setting the copy's ``transform`` would set the original's."""
         return type(self)(copy.copy(self._fused), self._fused_opener, self._fused_threads)
 
-    def __len__(self) -> int:
-        return len(self._fused)
-
     def __repr__(self) -> str:
         return f"fuse_dataset({self._fused!r})"
 
@@ -108,17 +108,26 @@ class _Fused:
         recording, report, count = trial(_EXPLAINED)
         with listing_ops() as ops, contextlib.suppress(UnreadableError):
             trial(1)
-        size = "" if isinstance(self, IterableDataset) else f", {len(self):,} samples"
+        size = f", {len(self):,} samples" if isinstance(self, FusedDataset) else ""
         heading = f"fuse_dataset({type(self._fused).__name__}{size}). In {count} samples:"
         cache = "" if self._fused_opener.reader.cache else "No cache. With cache=True, each file is decoded once."
         return "\n".join(filter(None, [heading, *report.lines(), *ops, _advice(recording), cache]))
+
+
+class _Sized:
+    """Libraries ask an iterable's class whether it has a length, so only those that do may have this."""
+
+    _fused: Any
+
+    def __len__(self) -> int:
+        return len(self._fused)
 
 
 def _advice(recording: Recording) -> str:
     return _NOT_OPENED if not recording.last_opened else "" if recording.recorded else NOTHING_FUSED
 
 
-class FusedDataset(_Fused, BatchDataset):
+class FusedDataset(_Sized, _Fused, BatchDataset):
     """What `fuse_dataset` makes of a data set that is read by index."""
 
     _must_keep_order = True
@@ -127,7 +136,7 @@ class FusedDataset(_Fused, BatchDataset):
         return FusedDataset(ConcatDataset([self, other]), LazyFileReader(), self._fused_threads)
 
     def __getitem__(self, index: Any) -> Any:
-        if (outer := current.get()) and outer.opener:  # Whoever began that batch numbers and seeds its samples.
+        if (outer := current.get()) and outer is _seeded.get():
             return self._recorded(lambda _: self._fused[index])
         return self._recorded(lambda recording: self._samples(with_keys([index]), recording, together=False)[0])
 
@@ -153,7 +162,7 @@ class FusedDataset(_Fused, BatchDataset):
         dataset, keyed = self._fused, all(isinstance(index, KeyedIndex) for index in indices)
         with Seeder(keyed) as seeder:
             seeds = seeder.seeds(draw_keys(indices)[0], 0) if keyed else [0] * len(indices)
-            samples = []
+            samples, token = [], _seeded.set(recording)
             try:
                 if together and len(indices) and reads_batches(dataset):
                     seeder.seed(seeds[0])
@@ -169,6 +178,8 @@ class FusedDataset(_Fused, BatchDataset):
                 if recording.last_opened:
                     error.add_note(f"Sample {recording.sample}: the last file opened was {recording.last_opened}.")
                 raise
+            finally:
+                _seeded.reset(token)
         return samples
 
 
@@ -177,15 +188,20 @@ class FusedIterable(_Fused, BatchIterable):
 
     def __iter__(self) -> Iterator[Any]:
         inner = iter(self._fused)
-        return (_StatefulIterator if hasattr(inner, "state_dict") else _Iterator)(self, inner)
+        return (_StatefulIterator if _is_stateful(inner) else _Iterator)(self, inner)
 
     def _around_fetch(self, stock_fetch: Callable[[], Any]) -> Any:
         return self._recorded(lambda _: stock_fetch(), spans_a_fetch=True)
 
     def _first_samples(self, count: int, recording: Recording) -> list[Any]:
+        """They come from a copy, so that a data set which remembers its place stays there."""
+        trial = copy.copy(self._fused)
+        if _is_stateful(trial):  # The place may lie in an object that the two share.
+            with contextlib.suppress(TypeError):  # It holds a file or a lock.
+                trial = copy.deepcopy(trial)
         with Seeder(True) as seeder:
             seeder.seed(0)
-            return list(itertools.islice(self._fused, count))
+            return list(itertools.islice(trial, count))
 
 
 class _StatefulIterable(FusedIterable):
@@ -196,6 +212,18 @@ class _StatefulIterable(FusedIterable):
 
     def load_state_dict(self, state: Any) -> None:
         self._fused.load_state_dict(state)
+
+
+class _SizedIterable(_Sized, FusedIterable):
+    pass
+
+
+class _SizedStatefulIterable(_Sized, _StatefulIterable):
+    pass
+
+
+def _is_stateful(value: Any) -> bool:
+    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
 class _Iterator(Iterator[Any]):
@@ -240,6 +268,8 @@ def fuse_dataset(
     table = Table(OpenedFiles([], f"{type(dataset).__module__}.{type(dataset).__qualname__}"))
     settings = Settings(Reader(cache=Caching.of(cache, cache_limit, table)), threads=threads)
     kind: type[FusedDataset | FusedIterable] = FusedDataset
-    if isinstance(dataset, IterableDataset):
-        kind = _StatefulIterable if hasattr(dataset, "state_dict") else FusedIterable
+    if isinstance(dataset, IterableDataset) and isinstance(dataset, Sized):
+        kind = _SizedStatefulIterable if _is_stateful(dataset) else _SizedIterable
+    elif isinstance(dataset, IterableDataset):
+        kind = _StatefulIterable if _is_stateful(dataset) else FusedIterable
     return kind(dataset, LazyFileReader(settings.reader), settings.threads)

@@ -40,15 +40,15 @@ class StockChecker:
         unpatched = trace._replace(ops=tuple(op for op in trace.ops if type(op) is not Paste))
         levels = Context().run(self._op_by_op, unpatched)
         expected = table.look_up(torch.from_numpy(levels.transpose(2, 0, 1).copy())).double().numpy()
-        for paste in (op for op in trace.ops if type(op) is Paste and table.units):
-            (top, left), (height, width) = paste.corner, paste.size
-            then, now = (
-                np.array([units.scale, units.shift])[:, : len(expected), None, None]
-                for units in (paste.units, table.units)
-            )
-            expected[:, top : top + height, left : left + width] = (paste.block.values - then[1]) / then[0] * now[
-                0
-            ] + now[1]
+        for paste in trace.ops:
+            if type(paste) is Paste and paste.units and table.units:
+                (top, left), (height, width) = paste.corner, paste.size
+                (old_scale, old_shift), (scale, shift) = (
+                    np.array([units.scale, units.shift])[:, : len(expected), None, None]
+                    for units in (paste.units, table.units)
+                )
+                patch = (paste.block.values - old_shift) / old_scale * scale + shift
+                expected[:, top : top + height, left : left + width] = patch
         bound = _FLOAT_ROUNDING * np.nan_to_num(np.abs(expected), posinf=0).max()
         what = f"{' > '.join(map(repr, [*trace.ops, table.linear]))} in one pass"
         self._require(trace, what, as_tensor(made, table.dtype).double().numpy(), expected, bound)

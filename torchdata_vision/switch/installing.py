@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .._compat import fetchers, processes
 from ..hooks.fetching import Fetch, add_layer, remove_layer
 from ..hooks.hook import Hook
-from .settings import TALLY_VARIABLE, Settings
+from .settings import SETTINGS_VARIABLE, TALLY_VARIABLE, Settings
 from .tally import Tally
 
 if TYPE_CHECKING:
@@ -28,9 +28,14 @@ _iterator_hooks: list[Hook] = []
 class Switch:
     """What `install` returns. As a context manager, it leaves things as they were before `install`."""
 
-    def __init__(self, settings: Settings, tally: Tally, before: "Switch | None" = None) -> None:
-        self._settings, self._tally, self._before = settings, tally, before
-        self._say_report: Callable[[], Any] = before._say_report if before else lambda: None
+    def __init__(
+        self,
+        settings: Settings,
+        tally: Tally,
+        end_report: Callable[[], Any] = lambda: None,
+        before: "Switch | None" = None,
+    ) -> None:
+        self._settings, self._tally, self._end_report, self._before = settings, tally, end_report, before
 
     def report(self) -> str:
         """Say what share of the pictures was fused so far, in all workers, and which calls needed pixels early.
@@ -45,7 +50,8 @@ class Switch:
         Workers that have started keep it. Unless the switch is quiet, the report is printed now.
         """
         if _active:
-            _active._say_report()
+            _active._end_report()
+        os.environ.pop(SETTINGS_VARIABLE, None)  # Under ``run``, each new Python would turn it on again.
         _activate(None)
 
     def __enter__(self) -> Self:
@@ -53,9 +59,13 @@ class Switch:
 
     def __exit__(self, *_: object) -> None:
         if self._before and _active:
-            _activate(self._before)
+            _announce_and_activate(self._before)
         else:
             self.uninstall()
+
+    def _speaks(self) -> bool:
+        """Ranks whose launcher lacks the switch each have a tally. The first then speaks, of its own share."""
+        return not self._settings.quiet and self._tally.reporter == os.getpid() and os.environ.get("RANK", "0") == "0"
 
     @functools.cached_property
     def _recorder(self) -> "BatchRecorder | None":
@@ -119,38 +129,37 @@ def _say(text: str) -> None:
 def _install(settings: Settings) -> Switch:
     importlib.import_module("torch")  # Under ``run``, that installs the switch itself.
     if _active:
-        switch = Switch(settings, _active._tally, _active)
+        switch = Switch(settings, _active._tally, _active._end_report, _active)
     elif os.path.isdir(folder := os.environ.get(TALLY_VARIABLE, "")):  # A process above this one reports for all.
         switch = Switch(settings, Tally(folder))
     else:
         switch = _reporting_switch(settings)
-    _activate(switch)
+    _announce_and_activate(switch)
     return switch
+
+
+def _announce_and_activate(switch: Switch) -> None:
+    """The line is said again only if it has changed."""
+    line = switch._settings.first_line()
+    if switch._speaks() and not (_active and _active._speaks() and _active._settings.first_line() == line):
+        _say(line)
+    _activate(switch)
 
 
 def _reporting_switch(settings: Settings) -> Switch:
     folder = os.environ[TALLY_VARIABLE] = tempfile.mkdtemp(prefix="torchdata_vision-report-")
-    switch = Switch(settings, tally := Tally(folder))
 
-    def say_report() -> None:
+    def end_report() -> None:
         if os.environ.get(TALLY_VARIABLE) == folder:
             del os.environ[TALLY_VARIABLE]
-        if not settings.quiet:
-            _say(tally.report())
+        if _active and _active._speaks():
+            _say(_active.report())
 
     # These run once, in this process alone, and also at the end of a child of multiprocessing, where atexit may not.
-    switch._say_report = multiprocessing.util.Finalize(None, say_report, exitpriority=-10)
     multiprocessing.util.Finalize(None, shutil.rmtree, (folder, True), exitpriority=-11)
-    if not settings.quiet:
-        cache = (
-            "no cache"
-            if not settings.cache
-            else "a cache"
-            if settings.cache is True
-            else f"a cache in {settings.cache}"
-        )
-        _say(f"the switch is on, with {cache}{', and checks every op' if settings.check else ''}.")
-    return switch
+    return Switch(
+        settings, Tally(folder, os.getpid()), multiprocessing.util.Finalize(None, end_report, exitpriority=-10)
+    )
 
 
 def install(
@@ -163,7 +172,7 @@ def install(
     """Speed up the pictures of every ``DataLoader`` from now on. The code and the seed give the same batches.
 
     It takes effect at once in this process, and in workers that start afterwards. It may come before or after any
-    import. A second call changes the options.
+    import. A second call changes the options, except those that were given to ``torchdata-vision run``.
 
     Args:
         cache: True or a folder, to keep each file's decoded pixels on disk.
@@ -172,9 +181,10 @@ def install(
             first difference beyond the manual's bounds.
         quiet: Print neither the line that says that the switch is on, nor the report at the end.
     """
-    return _install(Settings.of(cache, cache_limit, check, quiet))
+    return _install(Settings(cache, cache_limit, check, quiet).under_run())
 
 
 def install_for_run() -> None:
     """What ``startup/sitecustomize.py`` calls."""
-    _install(Settings.from_environment())
+    if SETTINGS_VARIABLE in os.environ:  # The script may have removed it before it imported torch.
+        install()

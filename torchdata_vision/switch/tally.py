@@ -9,13 +9,26 @@ from collections import Counter
 from pathlib import Path
 
 _MOST_CALLS = 10
+_NOTHING_OPENED = (
+    "The switch had nothing to do: no DataLoader's batch opened a file with Pillow or decode_image. "
+    "This package's own data sets don't need it, and aren't counted."
+)
+
+
+class _Share:
+    """One process's counts."""
+
+    def __init__(self) -> None:
+        self.name, self.lock = uuid.uuid4().hex, threading.Lock()
+        self.totals, self.calls = Counter[str](), Counter[str]()
 
 
 class Tally:
     """The counts are for people. A folder that can't be written, or is gone, costs only those."""
 
-    def __init__(self, folder: str) -> None:
-        self.folder, self._pid = folder, 0
+    def __init__(self, folder: str, reporter: int | None = None) -> None:
+        """``reporter`` is the id of the process that prints the report, where that is known."""
+        self.folder, self.reporter, self._shares = folder, reporter, dict[int, _Share]()
 
     def add(self, totals: Counter[str], calls: Counter[str]) -> None:
         """Add a batch's counts.
@@ -25,15 +38,15 @@ class Tally:
                 "passed" to the stock code.
             calls: For each call that needed pixels early, those of how many pictures.
         """
-        if self._pid != os.getpid():  # A forked child starts from nothing.
-            self._lock, self._totals, self._calls = threading.Lock(), Counter[str](), Counter[str]()
-            self._pid, self._file = os.getpid(), os.path.join(self.folder, uuid.uuid4().hex)
-        with self._lock, contextlib.suppress(OSError):
-            self._totals.update(totals)
-            self._calls.update(calls)
+        pid = os.getpid()  # A forked child starts from nothing.
+        own = self._shares.get(pid) or self._shares.setdefault(pid, _Share())
+        with own.lock, contextlib.suppress(OSError):
+            own.totals.update(totals)
+            own.calls.update(calls)
+            path = os.path.join(self.folder, own.name)
             # The text never gets shorter, so it is written over the old one. A reader then never meets an empty file.
-            with open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
-                file.write(json.dumps([self._totals, self._calls]).encode())
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
+                file.write(json.dumps([own.totals, own.calls]).encode())
 
     def report(self) -> str:
         totals, calls = Counter[str](), Counter[str]()
@@ -46,7 +59,7 @@ class Tally:
         if pictures:
             lines = [f"{100 * fused // pictures}% of the pictures were fused ({fused:,} of {pictures:,})."]
         else:
-            lines = ["No picture was fused: no DataLoader's batch opened a file with Pillow or decode_image."]
+            lines = [_NOTHING_OPENED]
         lines += [f"  {call} needed pixels early ({count:,}×)." for call, count in calls.most_common(_MOST_CALLS)]
         if len(calls) > _MOST_CALLS:
             lines.append(f"  So did {len(calls) - _MOST_CALLS} other calls.")

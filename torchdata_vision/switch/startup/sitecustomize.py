@@ -3,7 +3,6 @@
 Every Python that the command starts runs this, whatever its version and packages. So it imports next to nothing.
 """
 
-import importlib.machinery
 import os
 import sys
 
@@ -34,7 +33,7 @@ class _AfterTorch:
             def execute_and_turn_on(module: object) -> None:
                 execute(module)  # type: ignore[arg-type]
                 if module is sys.modules.get("torch") and self in sys.meta_path:  # type: ignore[comparison-overlap]
-                    sys.meta_path.remove(self)
+                    sys.meta_path.remove(self)  # type: ignore[arg-type]
                     _turn_on()
 
             vars(spec.loader)["exec_module"] = execute_and_turn_on
@@ -49,12 +48,14 @@ def _start() -> None:
             _turn_on()
         else:
             sys.meta_path.insert(0, _AfterTorch())  # type: ignore[arg-type]
-    if importlib.machinery.PathFinder.find_spec("sitecustomize"):  # The one that this hides takes its place.
-        own = sys.modules.pop("sitecustomize")
-        try:
-            import sitecustomize  # type: ignore[import-not-found]  # noqa: F401
-        finally:
-            sys.modules.setdefault("sitecustomize", own)
+    own = sys.modules.pop("sitecustomize")
+    try:  # Any that this one hides takes its place.
+        import sitecustomize  # type: ignore[import-not-found]  # noqa: F401
+    except ModuleNotFoundError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", own)
 
 
 _start()
