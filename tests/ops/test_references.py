@@ -13,7 +13,7 @@ from torchdata_vision.kernels import parameters as p
 from torchdata_vision.kernels.arena import Arena
 from torchdata_vision.ops.effects import Blur, Channels, Effect, Mix
 from torchdata_vision.ops.form import Fill, Form, ImageField
-from torchdata_vision.ops.geometry import Crop, Flip, Pad, Padding, Resampling, Resize
+from torchdata_vision.ops.geometry import Crop, Flip, Pad, Padding, Reduce, Resampling, Resize, Transpose
 from torchdata_vision.ops.library import LibraryCall
 from torchdata_vision.ops.op import Op, OpList
 from torchdata_vision.ops.tensors import Block, Convert, Erase, Paste
@@ -38,6 +38,18 @@ def pad(rng, sizes):
 
 def resize(*resamplings):
     return lambda rng, sizes: Resize(rng.integers(6, 50, (COUNT, 2)), pick(rng, *resamplings))
+
+
+def resize_a_box(rng, sizes):
+    """Quarters of a pixel are exact in the float32 in which Pillow takes a box."""
+    extent = rng.integers(4, 4 * sizes + 1)
+    start = rng.integers(4 * sizes - extent + 1)
+    return Resize(rng.integers(6, 50, (COUNT, 2)), pick(rng, *PILLOWS), extent=extent / 4, start=start / 4)
+
+
+def reduce(rng, sizes):
+    """It leaves six pixels a side, which mirrored margins need."""
+    return Reduce(rng.integers(1, sizes // 6 + 1))
 
 
 def effect(code, low=0, high=0, **settings):
@@ -77,6 +89,7 @@ EXACT = [
     lambda rng, sizes: Flip(int(rng.integers(2))),
     resize(*PILLOWS),
     resize(*NEAREST),
+    lambda rng, sizes: Transpose(),
     *(effect(code, 0, 2) for code in (p.BRIGHTNESS, p.CONTRAST, p.SATURATION, p.SHARPNESS)),
     effect(p.BOX_BLURS, 0.1, 4),
     effect(p.EQUALIZE),
@@ -88,6 +101,7 @@ EXACT = [
     warp(p.WARP_NEAREST),
     lambda rng, sizes: LibraryCall("roll", roll, roll, rng.integers(5, size=(COUNT, 1)), sizes),
 ]
+WITHOUT_MASKS = [resize_a_box, reduce]  # Only the recorder makes these.
 # A later op could magnify their error, so these come last.
 WITHIN_A_LEVEL = [
     resize(
@@ -102,12 +116,12 @@ WITHIN_A_LEVEL = [
 ]
 
 
-def pictures_and_ops(rng):
+def pictures_and_ops(rng, makers=(*EXACT, *WITHOUT_MASKS)):
     pixels = [rng.integers(0, 256, (*rng.integers(6, 50, 2), 3), np.uint8) for _ in range(COUNT)]
     source = MemoryPixels(Arena.of(pixels))
     ops = source.new_ops()
     for _ in range(rng.integers(1, 6)):
-        ops.add(pick(rng, *EXACT)(rng, ops.sizes), rng.random(COUNT) < 0.8)
+        ops.add(pick(rng, *makers)(rng, ops.sizes), rng.random(COUNT) < 0.8)
     if rng.random() < 0.2:
         ops.add(Channels(tuple(rng.integers(3, size=3).tolist())))
     return pixels, source, ops
@@ -141,7 +155,7 @@ def test_ops_that_round_otherwise_are_within_a_level(last):
 
 def test_a_masks_ops_move_its_ids_as_the_references_do():
     for seed in range(100):
-        pixels, _, ops = pictures_and_ops(np.random.default_rng(seed))
+        pixels, _, ops = pictures_and_ops(np.random.default_rng(seed), EXACT)
         ids, of_masks = [each[:, :, :1].copy() for each in pixels], ops.for_masks()
         for sample, made in enumerate(levels(MemoryPixels(Arena.of(ids)), of_masks)):
             assert np.array_equal(made[:, :, 0], of_masks.reference(sample, Image.fromarray(ids[sample][:, :, 0])))
@@ -175,5 +189,6 @@ def test_conversions_and_what_is_written_over_them():
 
 def test_every_op_is_tried_here():
     rng, sizes = np.random.default_rng(0), np.full((COUNT, 2), 20)
-    tried = {type(make(rng, sizes)) for make in EXACT + WITHIN_A_LEVEL} | {Channels, Convert, Erase, Paste}
+    makers = EXACT + WITHOUT_MASKS + WITHIN_A_LEVEL
+    tried = {type(make(rng, sizes)) for make in makers} | {Channels, Convert, Erase, Paste}
     assert {kind.__name__ for kind in tried} == {kind.__name__ for kind in Op.__subclasses__()}

@@ -90,7 +90,9 @@ class Transpose(Op):
         def transposed(pixels: Bytes, sample: int) -> Bytes:
             if not active[sample]:
                 return pixels
-            whole_pictures.transpose(pixels, out := np.empty((*pixels.shape[1::-1], pixels.shape[2]), np.uint8))
+            height, width, channels = pixels.shape
+            out = np.empty((width, height, channels), np.uint8)
+            whole_pictures.transpose(pixels, out)
             return out
 
         builder.call(transposed, np.where(active[:, None], builder.sizes[:, ::-1], builder.sizes))
@@ -119,15 +121,18 @@ class Reduce(Op):
         sizes = -(-builder.sizes // factors)
 
         def reduced(pixels: Bytes, sample: int) -> Bytes:
-            whole_pictures.reduce(
-                pixels, *factors[sample], out := np.empty((*sizes[sample], pixels.shape[2]), np.uint8)
-            )
+            out = np.empty((*sizes[sample], pixels.shape[2]), np.uint8)
+            whole_pictures.reduce(pixels, *factors[sample], out)
             return out
 
         builder.call(reduced, sizes)
 
     def reference(self, image: PIL.Image.Image) -> Any:
         return image.reduce((int(self.factor[1]), int(self.factor[0])))
+
+    def for_masks(self) -> Op:
+        """Without it, the ops that follow would reach outside the mask."""
+        raise NotImplementedError("Ids can't be averaged.")
 
 
 class Resampling(NamedTuple):
