@@ -63,6 +63,18 @@ def _enhancer(code: int, kind: type) -> Hook:
     return Hook(kind, "__init__", wrap)
 
 
+def _turning_in_place(original: Callable[..., Any]) -> Callable[..., Any]:
+    """With ``in_place``, ``exif_transpose`` goes past the image's methods to its pixels."""
+
+    @functools.wraps(original)
+    def exif_transpose(image: Any, **keywords: Any) -> Any:
+        if keywords == {"in_place": True} and is_recording() and functions.exif_transpose_in_place(original, image):
+            return None
+        return original(image, **keywords)
+
+    return exif_transpose
+
+
 def hooks() -> list[Hook]:
     return [
         *(Hook(PIL.Image.OPEN, kind, functools.partial(_opening_lazily, kind)) for kind in _FACTORIES),
@@ -72,6 +84,7 @@ def hooks() -> list[Hook]:
             vars(ImageOps), "autocontrast", functools.partial(Recorded, functions.autocontrast, lambda image: [image])
         ),
         Hook(vars(ImageOps), "equalize", functools.partial(Recorded, functions.equalize, lambda image: [image])),
+        Hook(vars(ImageOps), "exif_transpose", _turning_in_place),
         _enhancer(p.BRIGHTNESS, ImageEnhance.Brightness),
         _enhancer(p.CONTRAST, ImageEnhance.Contrast),
         _enhancer(p.SATURATION, ImageEnhance.Color),

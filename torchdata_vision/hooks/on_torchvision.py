@@ -68,11 +68,13 @@ def _for_pil_images() -> list[Row]:
 
 
 def _for_plain_tensors(record: Callable[..., Any]) -> Callable[..., Any]:
-    """v1's functions don't keep the class of a ``tv_tensors.Image``, and v2's do."""
+    """v1's functions don't keep the class of a ``tv_tensors.Image``, and some take only one batch axis."""
 
     @functools.wraps(record)
     def for_v1(tensor: Any, *arguments: Any, **keywords: Any) -> Any:
-        return None if isinstance(tensor, tv_tensors.Image) else record(tensor, *arguments, **keywords)
+        if isinstance(tensor, tv_tensors.Image) or getattr(tensor, "ndim", 0) > 4:
+            return None
+        return record(tensor, *arguments, **keywords)
 
     return for_v1
 
@@ -85,21 +87,20 @@ def _for_tensors() -> list[Row]:
         return [_bytes_of(image) / 255, [0.1, 0.2, 0.3], [0.4, 0.5, 0.6]]
 
     on = tensor_functions
-    of_both: list[tuple[Callable[..., Any], str, Example]] = [
+    adjustments = (_ADJUSTMENTS | {"adjust_sharpness": p.SHARPNESS}).items()
+    of_v1: list[tuple[Callable[..., Any], str, Example]] = [
         (conversions.normalize, "normalize", normalizing),
-        (on.pad, "pad", _with_bytes([1, 2, 3, 4], 9)),
-        *((on.adjusting(code, name), name, _with_bytes(1.4)) for name, code in _ADJUSTMENTS.items()),
-        (on.adjusting(p.SHARPNESS, "adjust_sharpness"), "adjust_sharpness", _with_bytes(1.4)),
-    ]
-    of_v1 = [
-        *of_both,
+        *((on.adjusting(code, name, of_v2=False), name, _with_bytes(1.4)) for name, code in adjustments),
+        (on.pad_with_a_number, "pad", _with_bytes([1, 2, 3, 4], 9)),
         (conversions.convert_image_dtype, "convert_image_dtype", _with_bytes()),
         (on.resize_through_floats, "resize", _with_bytes([9, 13])),
     ]
     return [
         *((_for_plain_tensors(record), for_tensors(name), example) for record, name, example in of_v1),
-        *((record, kernels(name), example) for record, name, example in of_both),
+        (conversions.normalize, kernels("normalize"), normalizing),
+        *((on.adjusting(code, name, of_v2=True), kernels(name), _with_bytes(1.4)) for name, code in adjustments),
         (conversions.to_dtype, kernels("to_dtype"), _with_bytes(torch.float32, True)),
+        (on.pad, kernels("pad"), _with_bytes([1, 2, 3, 4], 9)),
         (on.resize, kernels("resize"), _with_bytes([9, 13])),
         (on.resized_crop, kernels("resized_crop"), _with_bytes(1, 2, 15, 17, [9, 13])),
         (on.adjust_hue, kernels("adjust_hue"), _with_bytes(0.2)),

@@ -25,12 +25,14 @@ class Contents:
         pictures: Alike in size and type. A stack may also hold copies of real tensors.
         interleaved: Whether torchvision's tensor would keep Pillow's order in memory. ``randn_like`` draws by it.
         keeps_strides: Whether that order was asked for, so that our own data sets must keep it too.
+        repeats_a_channel: Whether torchvision's tensor would be one channel that is expanded to three.
     """
 
     pictures: list[Picture | torch.Tensor]
     layout: Layout  # Of one picture.
     interleaved: bool
     keeps_strides: bool = False
+    repeats_a_channel: bool = False
     tensors: list[weakref.ref[Any]] = field(default_factory=list)
     inference: bool = field(default_factory=torch.is_inference_mode_enabled)  # As when it was made, whoever reads it.
 
@@ -73,6 +75,8 @@ class View(NamedTuple):
 
     def of_real(self, real: torch.Tensor) -> torch.Tensor:
         """The same part of the contents' N×C×H×W tensor."""
+        if self.contents.repeats_a_channel:
+            real = real[:, :1].expand_as(real)
         if (part := real[self.places]).shape[0] == 1:  # As unsqueeze strides it, which decides later layouts.
             part = real[(self.first, *[None] * len(self.leading))]
         else:
@@ -103,9 +107,12 @@ def jobs_for(
     blanks = allocate([((count, *shape), dtype) for count, ((shape, dtype), _) in zip(counts, alike)])
     jobs, reals = [], {}
     for blank, ((_, channels_last), group) in zip(blanks, alike.items()):
-        array, first = as_array(blank := buffers.channels_last(blank) if channels_last else blank), 0
+        if channels_last:
+            blank = buffers.channels_last(blank)
+        array, first = as_array(blank), 0
         for contents in group:
-            own = slice(first, first := first + len(contents.pictures))
+            own = slice(first, first + len(contents.pictures))
+            first = own.stop
             reals[contents] = blank if len(group) == 1 else as_tensor(array[own], blank.dtype)
             for slot, picture in enumerate(contents.pictures, own.start):
                 if isinstance(picture, Picture):

@@ -8,22 +8,25 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import PIL.Image
 from PIL import ImageOps
 
 from .._compat import image_objects
 from ..decoding.headers import is_modest
 from ..kernels import parameters as p
+from ..kernels.parameters import Bytes
 from ..ops.effects import Effect
 from ..ops.geometry import BORDERS
 from . import canvases, methods
-from .images import FindInfo, Info, derive, info_as_now, on_canvas, trace_of
+from .images import FindInfo, Info, derive, edit, info_as_now, on_canvas, trace_of
 from .recording import current, is_left_to_pillow
 from .trace import Trace
 
 Result = PIL.Image.Image | None
 
 _SMALLEST_CANVAS = 64 * 64
+_SMALLEST_FOR_LARGE_PICTURES = 16 * 16  # Pasting one on a real image would cost its decoding alone.
 
 
 def recordable(image: Any) -> Trace | None:
@@ -54,9 +57,21 @@ def _info_after_expand(mode: str, find_info: FindInfo) -> Info:
 
 
 def adjust_hue(img: Any, hue_factor: float) -> Result:
-    if (trace := recordable(img)) is None or not abs(hue_factor) <= 0.5 or not trace.allows_inexact_ops:
+    if (trace := recordable(img)) is None or not abs(hue_factor) <= 0.5:
         return None
-    return img if trace.mode == "L" else derive(img, trace.then(Effect(p.HUE, float(hue_factor))), "adjust_hue", dict)
+    if trace.mode == "L":
+        return img
+    effect = Effect(p.HUE, float(hue_factor))
+    if trace.allows_inexact_ops:
+        return derive(img, trace.then(effect), "adjust_hue", dict)
+    if not methods.is_among_large_pictures():
+        return None
+    turned = methods.by_library(trace, "adjust_hue", functools.partial(_by_reference, effect))
+    return derive(img, turned, "adjust_hue", dict)
+
+
+def _by_reference(effect: Effect, pixels: Bytes) -> Bytes:
+    return np.asarray(effect.reference(PIL.Image.fromarray(pixels)))
 
 
 def to_grayscale(img: Any, num_output_channels: int) -> Result:
@@ -69,11 +84,25 @@ def to_grayscale(img: Any, num_output_channels: int) -> Result:
 
 def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Result:
     trace = recordable(img)
-    return (
-        derive(img, trace, "gaussian_blur", dict)
-        if trace and (trace := methods.blurred(trace, kernel_size, sigma))
-        else None
-    )
+    blurred = trace and methods.blurred(trace, kernel_size, sigma)
+    return blurred and derive(img, blurred, "gaussian_blur", dict)
+
+
+def exif_transpose_in_place(original: Callable[..., Any], image: Any) -> bool:
+    """False if Pillow must do it. Its function runs on a stand-in, which shows the turn and shares the metadata."""
+    if (trace := trace_of(image)) is None or is_left_to_pillow(trace.origin.size):
+        return False
+    image.load()
+    upright = PIL.Image.frombytes("L", (3, 2), b"abcdef")
+    stand_in = upright.copy()
+    vars(stand_in).update(getexif=image.getexif)
+    if image.getexif():  # Or the file's header needn't be read.
+        stand_in.info = image.info
+    original(stand_in, in_place=True)
+    for method in PIL.Image.Transpose:
+        if upright.transpose(method).tobytes() == stand_in.tobytes():
+            edit(image, methods.transpose(trace, method), "ImageOps.exif_transpose")
+    return True
 
 
 def new(mode: str, size: Any, color: Any = 0) -> Result:
@@ -81,10 +110,11 @@ def new(mode: str, size: Any, color: Any = 0) -> Result:
     (width, height), recording = size, current.get()
     if not (recording and (recording.images or recording.last_opened) and type(size) in (tuple, list)):
         return None
-    if mode not in ("RGB", "L") or color is None or not (methods.are_whole(width, height) and is_modest(width, height)):
+    if mode not in ("RGB", "L") or not (methods.are_whole(width, height) and is_modest(width, height)):
         return None
     colour = canvases.levels_of_colour(mode, color)
-    if colour is None or width * height < _SMALLEST_CANVAS or not image_objects.can_be_lazy():
+    smallest = _SMALLEST_FOR_LARGE_PICTURES if recording.has_large_pictures else _SMALLEST_CANVAS
+    if colour is None or width * height < smallest or not image_objects.can_be_lazy():
         return None
     return on_canvas(canvases.Canvas(mode, (int(width), int(height)), colour))
 
@@ -106,8 +136,18 @@ def enhancing(code: int, call: str) -> Callable[..., Result]:
         (factor,) = *arguments, *keywords.values()  # torchvision names it after the function.
         if (trace := recordable(image)) is None or not factor >= 0:
             return None
-        if code != p.SATURATION or trace.mode == "RGB":
-            trace = trace.then(Effect(code, float(factor)))
-        return derive(image, trace, call, dict if code in (p.BRIGHTNESS, p.CONTRAST) else None)
+        enhanced = trace.then(Effect(code, float(factor)))
+        if code != p.SATURATION:
+            return derive(image, enhanced, call, None if code == p.SHARPNESS else dict)
+        if trace.mode == "L":
+            return derive(image, trace, call)
+        return derive(image, enhanced, call, functools.partial(_info_by_way_of_grey, info_as_now(image)))
 
     return enhance
+
+
+def _info_by_way_of_grey(find_info: FindInfo) -> Info:
+    """A transparent colour becomes grey too."""
+    pixel = PIL.Image.new("RGB", (1, 1))
+    pixel.info = find_info()
+    return pixel.convert("L").convert("RGB").info

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from contextvars import Context
 from types import FunctionType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -70,6 +70,7 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
         if (trace := trace_of(self)) is None:
             return self.__array_interface__
         note_forced("numpy.array")
+        note_loaded(self)
         pixels = trace.pixels()
         if trace.origin.pixels is not None:  # The origin is kept, since it is read again. So this may well be too.
             kept = Trace.of_array(pixels, trace.mode)
@@ -96,10 +97,12 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
         if (canvas := None if mask is not None else _with_piece(self, im, box)) is None:
             force(self, "paste")
             return self.paste(im, box, mask)
+        note_loaded(im)
         return edit(self, canvas.trace(), "Image.paste", canvas)
 
     def thumbnail(self, *arguments: Any, **keywords: Any) -> None:
-        (wishes := _ThumbnailWishes(self)).thumbnail(*arguments, **keywords)
+        wishes = _ThumbnailWishes(self)
+        wishes.thumbnail(*arguments, **keywords)
         if wishes.resized is None:
             return
         if trace_of(self) and (trace := trace_of(wishes.resized)):
@@ -165,7 +168,8 @@ class _ThumbnailWishes(PIL.Image.Image):
 
     def __init__(self, image: PIL.Image.Image) -> None:
         super().__init__()
-        self._image, self.resized = image, cast(PIL.Image.Image | None, None)
+        self._image = image
+        self.resized: PIL.Image.Image | None = None
         image_objects.set_size(self, image.size)
 
     def draft(self, *arguments: Any) -> Any:
@@ -210,9 +214,15 @@ def _with_piece(image: PIL.Image.Image, source: Any, box: Any) -> Canvas | None:
     return canvas.with_piece(placed) if box == placed.box[: len(box)] else None
 
 
+def note_loaded(image: Any) -> None:
+    """Pillow would have decoded the image by now. A file then takes no ``draft``, and has all of its ``info``."""
+    if issubclass(kind := type(image), LazyImage):
+        kind.derived_class(image, image.mode)
+
+
 def edit(image: Any, trace: Trace, call: str, canvas: Canvas | None = None) -> None:
     """Give a lazy image another trace, as a call does that works in place."""
-    image.derived_class(image, trace.mode)  # A file has been loaded now.
+    note_loaded(image)
     image.__dict__.update(_lazy_trace=trace, _lazy_canvas=canvas)
     image_objects.set_size(image, trace.size)
     if recording := current.get():
@@ -248,9 +258,11 @@ def _copied(info: Info) -> FindInfo:
 
 
 def info_as_now(image: PIL.Image.Image) -> FindInfo:
-    """Finds the ``info`` that an image has now, whatever is done to it later."""
-    find_info = _info_finder(image)
-    return _copied(find_info()) if "info" in image.__dict__ else find_info
+    """Finds the ``info`` that an image has now, once it is loaded, whatever is done to it later."""
+    if "info" not in image.__dict__:
+        return _info_finder(image)
+    note_loaded(image)
+    return _copied(image.info)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]  # torch.compile would turn the engine's NumPy into torch.
@@ -285,13 +297,12 @@ def become(image: Any, real: PIL.Image.Image) -> None:
 
 def derive(image: Any, trace: Trace, call: str, find_info: FindInfo | None = None) -> PIL.Image.Image:
     """The result of a recorded call on ``image``. Without ``find_info``, it has a copy of that one's ``info``."""
+    kind = getattr(type(image), "derived_class", LazyImage.derived_class)(image, trace.mode)
     if find_info is None:
         find_info = info_as_now(image)
         if trace.mode != image.mode:
-            find_info = _converted(find_info, image.mode, trace.mode)
-    result = lazy_image(
-        trace, find_info, getattr(type(image), "derived_class", LazyImage.derived_class)(image, trace.mode)
-    )
+            find_info = _converted(find_info, image.mode, trace.mode, _palette_finder(image))
+    result = lazy_image(trace, find_info, kind)
     if recording := current.get():
         if trace is not image.__dict__.get("_lazy_trace"):
             recording.note_recorded(call)
@@ -300,12 +311,19 @@ def derive(image: Any, trace: Trace, call: str, find_info: FindInfo | None = Non
     return result
 
 
-def _converted(find_info: FindInfo, old: str, new: str) -> FindInfo:
+def _palette_finder(image: Any) -> Callable[[], Any] | None:
+    trace = trace_of(image)
+    return trace.origin.palette if trace else image.getpalette
+
+
+def _converted(find_info: FindInfo, old: str, new: str, find_palette: Callable[[], Any] | None) -> FindInfo:
     """Converting puts a transparent colour in the new mode's terms."""
 
     def find_converted() -> Info:
         pixel = PIL.Image.new(old, (1, 1))
         pixel.info = find_info()
+        if "transparency" in pixel.info and find_palette and (palette := find_palette()):
+            pixel.putpalette(palette)
         return pixel.convert(new).info
 
     return find_converted
@@ -364,6 +382,8 @@ make_real_first(LazyImage, methods_of(PIL.Image.Image) - vars(LazyImage).keys(),
 def trace_of_any(image: PIL.Image.Image) -> Trace:
     """The trace of a lazy image, or that of a copy of a real one's pixels. It must be RGB or grey."""
     if trace := _trace_unless_served(image):
+        if not trace.ops:
+            note_loaded(image)
         return trace
     if (recording := current.get()) and not is_small(image.size):
         recording.has_large_pictures = True

@@ -3,9 +3,12 @@
 It gives None, or raises, for arguments with which the ops wouldn't do what Pillow does. Pillow then does the work.
 """
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
+from contextvars import Context
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +17,12 @@ from PIL.Image import Transform, Transpose
 
 from ..decoding.headers import is_modest
 from ..kernels import parameters as p
+from ..kernels.parameters import Bytes
 from ..ops.effects import LARGEST_BLUR, WARPS, Blur, Effect
 from ..ops.geometry import Crop, Flip, Pad, Padding, Reduce, Resampling, Resize
 from ..ops.geometry import Transpose as SwapAxes
+from ..ops.library import LibraryCall
+from .recording import current
 from .trace import Trace
 
 TO_GREY = Effect(p.SATURATION, 0.0)
@@ -70,12 +76,45 @@ def can_pad(trace: Trace, sides: tuple[int, int, int, int], border: int) -> bool
 
 def blurred(trace: Trace, kernel_size: Any, sigma: Any) -> Trace | None:
     """torchvision's ``gaussian_blur``, with one deviation for both axes."""
-    (width, height), (across, down) = kernel_size, sigma
-    fits = all(type(side) is int and side % 2 and 0 < side < 2 * most for side, most in zip(kernel_size, trace.size))
-    if not (fits and across == down > 0 and trace.allows_inexact_ops):
+    width, height = sides = _for_both_axes(kernel_size)
+    across, down = [side * 0.15 + 0.35 for side in sides] if sigma is None else _for_both_axes(sigma)
+    fits = all(type(side) is int and side % 2 and 0 < side < 2 * most for side, most in zip(sides, trace.size))
+    if not (fits and 0 < across == down < math.inf and trace.allows_inexact_ops):
         return None
     reach = math.ceil(4 * down)  # Further taps add up to less than a fiftieth of a level.
     return trace.then(Blur(float(down), (min(height // 2, reach), min(width // 2, reach))))
+
+
+def by_library(trace: Trace, name: str, call: Callable[[Bytes], Bytes]) -> Trace:
+    """Have a library's own function make H×W×C pixels of the same size, when the trace is realized."""
+    return trace.then(LibraryCall(name, _call_unrecorded, None, np.array([_Call(call)]), trace.size[::-1]))
+
+
+@dataclass
+class _Call:
+    """Keeps a function's long ``repr`` out of ``explain()``."""
+
+    function: Callable[[Bytes], Bytes]
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+def _call_unrecorded(pixels: Bytes, call: _Call) -> Bytes:
+    return Context().run(call.function, pixels)
+
+
+def is_among_large_pictures() -> bool:
+    """A small picture takes no inexact op. In such a batch it is still worth keeping lazy, with `by_library`."""
+    recording = current.get()
+    return recording is not None and recording.has_large_pictures
+
+
+def _for_both_axes(value: Any) -> Any:
+    """Raises TypeError unless it is a plain number, a list or a tuple."""
+    if not isinstance(value, int | float | list | tuple):
+        raise TypeError
+    return value if isinstance(value, list | tuple) else (value, value)
 
 
 def padded(trace: Trace, top: int, left: int, bottom: int, right: int, border: int, fill: tuple[int, ...]) -> Trace:
@@ -94,13 +133,22 @@ def convert(trace: Trace, mode: str | None = None) -> Trace | None:
         return trace.then(TO_GREY)._replace(mode="L")
     if mode == "RGB" and trace.origin.channels == 3:
         return trace._replace(mode="RGB")
-    if (
-        trace.origin.decoded_as
-        and (mode == "RGB" or (mode == "L" and not trace.ops))
-        and (trace.mode == "L" or not trace.ops)
-    ):
-        return trace._replace(origin=trace.origin.decoded_as(mode).origin, mode=mode)  # The decoder converts.
-    return None
+    if not trace.origin.decoded_as or mode not in ("RGB", "L") or (trace.mode == "P" and trace.ops):
+        return None
+    decoded = decoded_in(mode, trace.origin.decoded_as)
+    return Trace(decoded.origin, mode, trace.size, decoded.ops + trace.ops)
+
+
+def decoded_in(mode: str, decode: Callable[[str], Trace]) -> Trace:
+    """A file that the decoder converts to another mode. ``decode`` is its origin's ``decoded_as``."""
+    trace = decode(mode)
+    if mode == "L":  # A later conversion to RGB must not bring the file's colours back.
+        trace.origin.decoded_as = functools.partial(_decoded_as_grey, decode)
+    return trace
+
+
+def _decoded_as_grey(decode: Callable[[str], Trace], mode: str) -> Trace:
+    return decode(mode).then(TO_GREY) if mode == "RGB" else decoded_in(mode, decode)
 
 
 def crop(trace: Trace, box: Any = None) -> Trace | None:
@@ -135,9 +183,9 @@ def resize(trace: Trace, size: Any, resample: Any = None, box: Any = None, reduc
         trace, box = _reduced_first(trace, size, box, reducing_gap, _REACHES[int(resampling.image)])
     left, top, right, bottom = np.array(box, np.float32)  # As Pillow's C code takes them.
     extent = float(bottom - top), float(right - left)
-    return (
-        trace.then(Resize(size[::-1], resampling, 0, extent, (float(top), float(left))), size) if min(extent) else None
-    )
+    if not min(extent):
+        return None
+    return trace.then(Resize(size[::-1], resampling, extent=extent, start=(float(top), float(left))), size)
 
 
 def _reduced_first(trace: Trace, size: tuple[int, int], box: Any, gap: float, reach: int) -> tuple[Trace, Any]:
@@ -164,7 +212,7 @@ def reduce(trace: Trace, factor: Any, box: Any = None) -> Trace | None:
     return part.then(Reduce((down, across)), (-(-part.size[0] // across), -(-part.size[1] // down)))
 
 
-def transpose(trace: Trace, method: Any) -> Trace | None:
+def transpose(trace: Trace, method: Any) -> Trace:
     if method in _TURNS:
         trace = trace.then(SwapAxes(), trace.size[::-1])
     for axis in _TURNS[method] if method in _TURNS else _FLIPS[method]:

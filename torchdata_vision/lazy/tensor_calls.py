@@ -60,18 +60,26 @@ def _view(tensor: Any) -> View:
 
 def derive(tensor: Any, call: str, change: Change, container: type, interleaved: bool | None = None) -> Any:
     """A new lazy tensor with each picture changed, or None if one can't be. By default it has the same layout."""
-    if (view := view_of(tensor)) is None or (changed := _changed(view, change)) is None:
+    view = view_of(tensor)
+    if view is None or not _has_plain_layout(view) or (changed := _changed(view, change)) is None:
         return None
     contents = Contents.of(changed, view.contents.interleaved if interleaved is None else interleaved)
     return lazy_tensor(contents, container, call, view.leading)
 
 
+def _has_plain_layout(view: View) -> bool:
+    """torch reads a layout from strides. Those of an axis of length 1 follow no one rule, and yet have a say."""
+    channels, height, width = view.shape[-3:]
+    return channels == 1 or (min(height, width) > 1 and not (view.leading and view.contents.interleaved))
+
+
 def edit(tensor: Any, call: str, change: Change) -> bool:
     """Change the pictures in place, for every tensor that shows them. False if they can't be."""
     view, recording = view_of(tensor), current.get()
-    if not (view and recording) or view.window or (changed := _changed(view, change)) is None:
+    if not (view and recording) or view.window or view.contents.repeats_a_channel:
         return False
-    if any(picture.table.dtype != view.contents.layout[1] for picture in changed):
+    changed = _changed(view, change)
+    if changed is None or any(picture.table.dtype != view.contents.layout[1] for picture in changed):
         return False
     view.contents.pictures[view.places] = changed
     recording.note_recorded(call)
@@ -88,10 +96,17 @@ def converting(function: Callable[..., torch.Tensor], *arguments: Hashable) -> C
 
     def convert(picture: Picture) -> Picture | None:
         table = picture.table.then(function, *arguments)
-        keeps_patches = table and table.units and (table.dtype != torch.uint8 or table is picture.table)
-        return Picture(picture.trace, table) if table and (keeps_patches or not picture.is_patched) else None
+        if table is None or (picture.is_patched and not _keeps_patches(picture, table)):
+            return None
+        return Picture(picture.trace, table)
 
     return convert
+
+
+def _keeps_patches(picture: Picture, table: ValueTable) -> bool:
+    """Patches are converted by a scale and a shift, whose rounding won't do for one channel, which may hold ids."""
+    is_linear = table.units is not None and table.dtype != torch.uint8
+    return table is picture.table or (is_linear and picture.trace.mode == "RGB")
 
 
 # Views
@@ -107,14 +122,13 @@ def _unsqueeze(tensor: Any, dim: int) -> Any:
 
 @_records("squeeze")
 def _squeeze(tensor: Any, dim: int | None = None) -> Any:
-    shape = (view := _view(tensor)).shape
-    axes = range(len(shape)) if dim is None else [range(len(shape))[operator.index(dim)]]
-    kept = [length for axis, length in enumerate(shape) if length != 1 or axis not in axes]
-    return (
-        _reshape(tensor, kept)
-        if len(kept) >= 3 and all(shape[axis] != 1 or axis < len(view.leading) for axis in axes)
-        else None
-    )
+    view = _view(tensor)
+    axes = range(len(view.shape))
+    dropped = [axis for axis in (axes if dim is None else [axes[operator.index(dim)]]) if view.shape[axis] == 1]
+    if any(axis >= len(view.leading) for axis in dropped):
+        return None
+    leading = tuple(length for axis, length in enumerate(view.leading) if axis not in dropped)
+    return showing(view._replace(leading=leading), torch.Tensor)
 
 
 @_records("reshape", "view")
@@ -148,9 +162,8 @@ def _get(tensor: Any, index: Any) -> Any:
     corner, size = _rectangle(view, index)
     if view.window:
         corner = corner[0] + view.window.corner[0], corner[1] + view.window.corner[1]
-    return showing(
-        view._replace(window=None if size == view.contents.layout[0][1:] else Crop(corner, size)), torch.Tensor
-    )
+    window = None if size == view.contents.layout[0][1:] else Crop(corner, size)
+    return showing(view._replace(window=window), torch.Tensor)
 
 
 def _rectangle(view: View, index: Any) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -161,11 +174,8 @@ def _rectangle(view: View, index: Any) -> tuple[tuple[int, int], tuple[int, int]
     if len(parts) != len(shape) or not all(type(part) is slice for part in parts):
         raise ValueError
     *others, rows, columns = (range(length)[part] for length, part in zip(shape, parts))
-    if (
-        others != list(map(range, shape[:-2]))
-        or any(part.step not in (None, 1) for part in parts)
-        or not (rows and columns)
-    ):
+    has_steps = any(part.step not in (None, 1) for part in parts)
+    if has_steps or others != list(map(range, shape[:-2])) or not (rows and columns):
         raise ValueError
     return (rows.start, columns.start), (len(rows), len(columns))
 
@@ -193,9 +203,8 @@ def _to(tensor: Any, *arguments: Any, dtype: Any = None, device: Any = "cpu", me
         dtype, device = (argument, device) if type(argument) is torch.dtype else (dtype, argument)
     view = _view(tensor)
     is_contiguous = memory_format is torch.contiguous_format and not (view.contents.interleaved or view.window)
-    if not (isinstance(device, str | torch.device) and str(device) == "cpu") or not (
-        memory_format is None or is_contiguous
-    ):
+    is_cpu = isinstance(device, str | torch.device) and str(device) == "cpu"
+    if not (is_cpu and (memory_format is None or is_contiguous)):
         return None
     return _cast(dtype or tensor.dtype, tensor, tensor.stands_for)
 
@@ -222,9 +231,8 @@ def _constant(value: Any, view: View) -> Hashable:
 
 
 def _calculate(function: Callable[..., torch.Tensor], tensor: Any, other: Any) -> Any:
-    return derive(
-        tensor, f"Tensor.{function.__name__}", converting(function, _constant(other, _view(tensor))), torch.Tensor
-    )
+    change = converting(function, _constant(other, _view(tensor)))
+    return derive(tensor, f"Tensor.{function.__name__}", change, torch.Tensor)
 
 
 def _calculate_in_place(function: Callable[..., torch.Tensor], tensor: Any, other: Any) -> Any:
@@ -268,12 +276,19 @@ def _set(tensor: Any, index: Any, value: Any) -> Any:
 
 
 def _pasted(picture: Picture, corner: tuple[int, int], size: tuple[int, int], block: Block) -> Picture | None:
-    units = picture.table.units
-    return units and Picture(picture.trace.then(Paste(corner, size, units, block)), picture.table)
+    trace, table = picture
+    if table.units is None or (trace.mode != "RGB" and table.exact is not table.linear):  # See `Picture.conversion`.
+        return None
+    return Picture(trace.then(Paste(corner, size, table.units, block)), table)
 
 
-def padding(sides: Sides, border: int, fill: Sequence[float]) -> Change:
+def padded(tensor: Any, sides: Sides, border: int, fill: Sequence[float], container: type) -> Any:
     """``fill`` has one value, or one for each channel, in the tensor's own units."""
+    is_a_clone = border == p.CONSTANT and not any(sides)  # Only that keeps the layout.
+    return derive(tensor, "pad", _padding(sides, border, fill), container, None if is_a_clone else False)
+
+
+def _padding(sides: Sides, border: int, fill: Sequence[float]) -> Change:
     top, left, bottom, right = sides
 
     def pad(picture: Picture) -> Picture | None:
@@ -298,18 +313,16 @@ def padding(sides: Sides, border: int, fill: Sequence[float]) -> Change:
 def _levels_of(table: ValueTable, fill: tuple[float, ...]) -> tuple[int, ...] | None:
     """A level for each of three planes that has that value, if there are such."""
     found = table.values[:, 0].double() == torch.tensor(fill, dtype=torch.float64, device="cpu")[:, None]
-    return (
-        tuple(found.byte().argmax(1).tolist() * 3)[:3]
-        if len(found) == len(table.values) and found.any(1).all()
-        else None
-    )
+    if len(found) != len(table.values) or not found.any(1).all():
+        return None
+    return tuple(found.byte().argmax(1).tolist() * 3)[:3]
 
 
 def _pad(tensor: Any, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Any:
     left, right, top, bottom, *others = (*pad, 0, 0)
     if mode != "constant" or any(others) or len(pad) not in (2, 4, 6) or not _view(tensor):
         return None
-    return derive(tensor, "pad", padding((top, left, bottom, right), p.CONSTANT, [value or 0]), torch.Tensor, False)
+    return padded(tensor, (top, left, bottom, right), p.CONSTANT, [value or 0], torch.Tensor)
 
 
 RECORDERS[torch.nn.functional.pad] = _pad

@@ -6,6 +6,8 @@ come down to `tensor_calls`.
 
 import copy
 import functools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +21,6 @@ from ..kernels import parameters as p
 from ..kernels.parameters import Bytes
 from ..ops.effects import TENSOR_GREY, Effect
 from ..ops.geometry import BORDERS, Resampling, Resize
-from ..ops.library import LibraryCall
 from ..planning.rules.torchvision.options import PILLOW_MODES
 from . import methods, tensor_calls, value_tables
 from .jobs import Picture
@@ -32,6 +33,7 @@ _FILTERS = {
     ("bicubic", True): p.BICUBIC,
     ("lanczos", True): p.LANCZOS,
 }
+_FIRST_PLANE = 1.0, 0.0, 0.0, 0.0  # The grey of one channel. torchvision's weights for three add up to less than 1.
 
 
 def _on_levels(image: Any, call: str, change: Callable[[Trace], Trace | None], interleaved: bool | None = None) -> Any:
@@ -49,11 +51,12 @@ def _mode_of(interpolation: Any) -> str:
 
 
 def _resized(image: Any, size: tuple[int, int], mode: str, antialias: Any, short: bool, interleaved: bool) -> Any:
-    if not (methods.are_whole(*size) and is_modest(*size)):
+    if not (methods.are_whole(*size) and is_modest(*size)) or min(size) == 1:  # torch refuses some of those.
         return None
     nearest = f"tensor:{mode}" if mode in ("nearest", "nearest-exact") else None
     resampling = Resampling(nearest or _FILTERS[mode, bool(antialias)], "tensor:nearest", short=short and not nearest)
-    op = Resize(size := (int(size[0]), int(size[1])), resampling)
+    size = int(size[0]), int(size[1])
+    op = Resize(size, resampling)
 
     def resize_levels(trace: Trace) -> Trace | None:
         return trace.then(op, size[::-1]) if short or nearest or trace.allows_inexact_ops else None
@@ -96,52 +99,87 @@ def resized_crop(
 
 
 def pad(image: Any, padding: Any, fill: Any = None, padding_mode: str = "constant") -> Any:
-    if view_of(image) is None:
+    if view_of(image) is None or not isinstance(fill, int | float | list | tuple | None):
         return None
     values = list(fill) if isinstance(fill, list | tuple) else [fill or 0]
-    if len(values) > 1 and (padding_mode != "constant" or len(values) != image.shape[-3]):
+    if len(values) != 1 and (padding_mode != "constant" or len(values) != image.shape[-3]):
         return None
-    change = tensor_calls.padding(methods.sides_of(padding), BORDERS[padding_mode], values)
-    return tensor_calls.derive(image, "pad", change, type(image), interleaved=False)
+    return tensor_calls.padded(image, methods.sides_of(padding), BORDERS[padding_mode], values, type(image))
+
+
+def pad_with_a_number(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Any:
+    """v1's, which refuses a fill for each channel."""
+    return None if isinstance(fill, list | tuple) else pad(img, padding, fill, padding_mode)
 
 
 def _with_effect(image: Any, call: str, effect: Effect, interleaved: bool | None = None) -> Any:
     return _on_levels(image, call, lambda trace: trace.then(effect), interleaved)
 
 
-def _with_inexact_effect(image: Any, call: str, effect: Effect, interleaved: bool | None = None) -> Any:
-    """The kernels work out a grey for three planes, and the weights of torchvision's add up to less than 1."""
+def _with_inexact_effect(image: Any, call: str, effect: Effect, of_v2: bool, interleaved: bool | None = None) -> Any:
+    """A small picture gets v2's own function, on a tensor of the same layout, since torch rounds by the layout."""
+    view = view_of(image)
 
     def change(trace: Trace) -> Trace | None:
-        return trace.then(effect) if trace.mode == "RGB" and trace.allows_inexact_ops else None
+        if trace.allows_inexact_ops:
+            return trace.then(effect)
+        is_whole = view is not None and not (view.leading or view.window or view.contents.repeats_a_channel)
+        if not (view and is_whole and of_v2 and trace.mode == "RGB" and methods.is_among_large_pictures()):
+            return None
+        function = functools.partial(_adjusted_by_v2, call, effect.amount)
+        return methods.by_library(trace, call, functools.partial(_on_tensor, function, view.contents.interleaved))
 
     return _on_levels(image, call, change, interleaved)
 
 
-def adjusting(code: int, call: str) -> Callable[..., Any]:
+def _adjusted_by_v2(name: str, factor: float, image: torch.Tensor) -> Any:
+    return getattr(functional, f"{name}_image")(image, factor)
+
+
+def _on_tensor(function: Callable[[torch.Tensor], torch.Tensor], interleaved: bool, pixels: Bytes) -> Bytes:
+    planes = pixels.transpose(2, 0, 1).copy("K" if interleaved else "C")
+    return np.stack(list(function(torch.from_numpy(planes)).numpy()), axis=2)
+
+
+def adjusting(code: int, call: str, of_v2: bool) -> Callable[..., Any]:
     """For the function that has this effect."""
 
     def adjust(image: Any, *arguments: float, **keywords: float) -> Any:
         (factor,) = *arguments, *keywords.values()  # torchvision names it after the function.
-        if view_of(image) is None or not factor >= 0 or min(image.shape[-2:]) <= 2:
+        if view_of(image) is None or not 0 <= factor < math.inf or min(image.shape[-2:]) <= 2:
             return None
-        return _with_inexact_effect(image, call, Effect(code, float(factor), TENSOR_GREY, quantised=False))
+        if code == p.BRIGHTNESS and not isinstance(factor, float):  # v2 multiplies by an int in uint8, which wraps.
+            return None
+        is_grey = image.shape[-3] == 1
+        if is_grey and code == p.SATURATION:
+            return image
+        effect = Effect(code, float(factor), _FIRST_PLANE if is_grey else TENSOR_GREY, quantised=False)
+        return _with_inexact_effect(image, call, effect, of_v2)
 
     return adjust
 
 
 def adjust_hue(image: Any, hue_factor: float) -> Any:
+    if view_of(image) is None or not abs(hue_factor) <= 0.5:
+        return None
     effect = Effect(p.HUE, float(hue_factor), TENSOR_GREY, quantised=False)
-    return _with_inexact_effect(image, "adjust_hue", effect, False) if abs(hue_factor) <= 0.5 else None
+    if image.shape[-3] == 1:
+        return image
+    return _with_inexact_effect(image, "adjust_hue", effect, of_v2=True, interleaved=False)
 
 
 def rgb_to_grayscale(image: Any, num_output_channels: int = 1) -> Any:
     effect, mode = Effect(p.SATURATION, 0.0, TENSOR_GREY, quantised=False), {1: "L", 3: "RGB"}[num_output_channels]
 
     def change(trace: Trace) -> Trace | None:
-        return trace.then(effect)._replace(mode=mode) if trace.mode == "RGB" and trace.allows_inexact_ops else None
+        if trace.mode == "L":
+            return methods.convert(trace, mode)
+        return trace.then(effect)._replace(mode=mode) if trace.allows_inexact_ops else None
 
-    return _on_levels(image, "rgb_to_grayscale", change, interleaved=False)
+    grey = _on_levels(image, "rgb_to_grayscale", change, interleaved=False)
+    if view := view_of(grey):
+        view.contents.repeats_a_channel = image.shape[-3] == num_output_channels == 3
+    return grey
 
 
 def grayscale_to_rgb(image: Any) -> Any:
@@ -151,11 +189,15 @@ def grayscale_to_rgb(image: Any) -> Any:
 
 
 def permute_channels(image: Any, permutation: Any) -> Any:
-    if view_of(image) is None or image.shape[-3] != 3 or sorted(order := tuple(map(int, permutation))) != [0, 1, 2]:
+    if view_of(image) is None:
         return None
-    return _with_effect(
-        image, "permute_channels", Effect(p.PERMUTE, 0.0, TENSOR_GREY, order=order, quantised=False), False
-    )
+    order = tuple(map(operator.index, permutation))
+    if sorted(order) != list(range(image.shape[-3])):
+        return None
+    if len(order) == 1:
+        return _on_levels(image, "permute_channels", lambda trace: trace)
+    effect = Effect(p.PERMUTE, 0.0, TENSOR_GREY, order=order, quantised=False)
+    return _with_effect(image, "permute_channels", effect, interleaved=False)
 
 
 def posterize(image: Any, bits: int) -> Any:
@@ -194,13 +236,9 @@ def _warped(image: Any, function: Callable[..., torch.Tensor], interpolation: An
     name = function.__name__.removesuffix("_image")
 
     def change(trace: Trace) -> Trace:
-        return trace.then(LibraryCall(name, _call_on_planes, None, np.array([call]), trace.size[::-1]))
+        return methods.by_library(trace, name, functools.partial(_on_tensor, call, False))
 
     return _on_levels(image, name, change, interleaved=False)
-
-
-def _call_on_planes(pixels: Bytes, call: Callable[[torch.Tensor], torch.Tensor]) -> Bytes:
-    return np.stack(list(call(torch.from_numpy(pixels.transpose(2, 0, 1).copy())).numpy()), axis=2)
 
 
 def _are_pairs(*values: Any) -> bool:

@@ -85,6 +85,11 @@ class LazyTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[metac
 class _LazyImageTensor(LazyTensor, tv_tensors.Image):  # type: ignore[misc]
     stands_for = tv_tensors.Image
 
+    @staticmethod
+    def wrap(wrappee: torch.Tensor, like: Any, **_: Any) -> torch.Tensor:
+        """``tv_tensors.wrap`` looks for this. Without it, a real result would be given this class."""
+        return wrappee.as_subclass(tv_tensors.Image)
+
 
 _LAZY_CLASSES: dict[type, type[LazyTensor]] = {torch.Tensor: LazyTensor, tv_tensors.Image: _LazyImageTensor}
 

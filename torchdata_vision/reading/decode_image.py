@@ -34,6 +34,7 @@ _MODES = {
     ("L", ImageReadMode.GRAY.value): "L",
     ("L", ImageReadMode.RGB.value): "RGB",
 }
+_PNG_DEPTH = 24  # Where a PNG says how many bits a sample has.
 
 
 @assumption(f"torchvision {torchvision.__version__}", "the recording of decode_image")
@@ -77,7 +78,8 @@ def _decode(formats: tuple[str, ...], operator: Callable[..., Any], data: Any, m
 def _means_the_same_to_pillow(data: bytes, header: Header, apply_exif: bool) -> bool:
     if header.format == "JPEG":  # torchvision refuses a file that lacks its end marker.
         return data.endswith(b"\xff\xd9") and not (apply_exif and may_have_exif(data))
-    return b"tRNS" not in data and not (apply_exif and b"eXIf" in data)
+    has_bytes = data[_PNG_DEPTH] == 8  # Pillow narrows 16 bits, and torchvision keeps them.
+    return has_bytes and b"tRNS" not in data and not (apply_exif and b"eXIf" in data)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

@@ -14,7 +14,7 @@ from ..decoding.headers import Header, has_late_metadata, may_have_exif
 from ..decoding.orientation import may_hold_orientation
 from ..errors import UnreadableError
 from ..kernels.parameters import Bytes
-from ..lazy import images
+from ..lazy import images, methods
 from ..lazy.disguise import Disguise
 from ..lazy.images import LazyImage
 from ..lazy.locking import becoming_real
@@ -86,7 +86,7 @@ class _LazyFile(LazyImage):
             setattr(self, name, value)
 
     def load(self) -> Any:
-        self.derived_class(self, self.mode)
+        images.note_loaded(self)
         return LazyImage.load(self)
 
     def getexif(self) -> PIL.Image.Exif:
@@ -98,7 +98,9 @@ class _LazyFile(LazyImage):
 
     def close(self) -> None:
         if opened := _opened(self):
-            images.become(self, opened.inspected or with_pillow(opened.file))
+            real = _inspected(opened)
+            image_objects.set_size(real, self.size)
+            images.become(self, real)
         self.close()
 
     def convert(self, mode: str | None = None, *arguments: Any, **keywords: Any) -> PIL.Image.Image:
@@ -108,7 +110,7 @@ class _LazyFile(LazyImage):
         if not (opened and decode) or mode == self.mode or mode not in ("RGB", "L") or "info" in vars(self):
             return LazyImage.convert(self, mode, *arguments, **keywords)
         opened.loaded = True
-        return images.lazy_image(decode(mode), partial(info_of, opened.file, mode))
+        return images.lazy_image(methods.decoded_in(mode, decode), partial(info_of, opened.file, mode))
 
     @staticmethod
     def real_of(image: Any, trace: Trace, pixels: Bytes) -> PIL.Image.Image:
@@ -162,7 +164,10 @@ class _LazyJpeg(_LazyFile, JpegImagePlugin.JpegImageFile, metaclass=_FileDisguis
         if (opened := _opened(self)) is None or mode not in (None, self.mode):
             _hand_over(self, "draft")
             return self.draft(mode, size)
-        result = None if opened.loaded else (real := _inspected(opened)).draft(mode, size)
+        if opened.loaded:
+            return None
+        real = _inspected(opened)
+        result = real.draft(mode, size)
         if result and real.size != self.size:
             shrink = round(self.width / result[1][2])
             vars(self)["_lazy_trace"] = opened.opener.trace(opened.file, self.mode, size=real.size, shrink=shrink)
@@ -172,6 +177,13 @@ class _LazyJpeg(_LazyFile, JpegImagePlugin.JpegImageFile, metaclass=_FileDisguis
 
 class _LazyPng(_LazyFile, PngImagePlugin.PngImageFile, metaclass=_FileDisguise):  # type: ignore[metaclass]
     stands_for = PngImagePlugin.PngImageFile
+
+    def transform(self, *arguments: Any, **keywords: Any) -> Any:
+        """Pillow copies ``info`` for the result before it loads the file."""
+        if (opened := _opened(self)) and not opened.loaded and has_late_metadata(opened.file.data):
+            _hand_over(self, "transform")
+            return self.transform(*arguments, **keywords)
+        return LazyImage.transform(self, *arguments, **keywords)
 
 
 _LAZY_FILES = {"JPEG": _LazyJpeg, "PNG": _LazyPng}
