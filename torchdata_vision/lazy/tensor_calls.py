@@ -137,6 +137,8 @@ def _reshape(tensor: Any, *shape: Any) -> Any:
     view, sides = _view(tensor), tuple(map(operator.index, shape[0] if isinstance(shape[0], Sequence) else shape))
     if sides[-3:] != view.shape[-3:] or min(sides) < -1:
         return None
+    if 1 in sides[-2:]:  # torch gives such an axis a new stride, which decides later layouts.
+        return None
     leading = np.empty(view.leading, "V0").reshape(sides[:-3]).shape
     return showing(view._replace(leading=leading), torch.Tensor)
 
