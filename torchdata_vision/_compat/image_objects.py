@@ -42,6 +42,8 @@ def closed(mode: str, size: tuple[int, int]) -> PIL.Image.Image:
 def load_with(file: Any, decoded: PIL.Image.Image) -> None:
     """Give an opened ``ImageFile`` these pixels, as if its ``load()`` had decoded them."""
     file.im, file.tile, file._size, file.readonly = decoded.im, [], decoded.size, 0
+    if chunks := getattr(file, "png", None):
+        file._text = chunks.im_text
 
 
 def after_each_derived_image(kind: type, function: Callable[[Any, Any], Any]) -> None:

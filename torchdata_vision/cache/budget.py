@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import warnings
 import weakref
@@ -16,24 +15,12 @@ from .bands import load_kernels
 from .marks import Mark, marks_in
 from .usage import Usage, cache_paths, pack_path
 
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _MOST_HEADROOM = 20 * 10**9  # Left on the disk for the user's checkpoints.
 _IDLE_INDEXES = 16
 
 
 def default_root() -> Path:
     return platformdirs.user_cache_path("torchdata_vision", appauthor=False)
-
-
-def parse_limit(limit: float | str | None) -> int | None:
-    if limit is None:
-        return None
-    if isinstance(limit, str):
-        if found := re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?", limit.strip().lower()):
-            return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2] or ""])
-    elif not isinstance(limit, bool) and 0 <= limit < float("inf"):
-        return int(limit)
-    raise ValueError(f'cache_limit is {limit!r}. Pass a number of bytes, or text such as "20GB" or "512MiB".')
 
 
 def _less_headroom(nbytes: int) -> int:

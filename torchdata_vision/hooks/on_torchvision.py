@@ -103,6 +103,7 @@ def _for_tensors() -> list[Row]:
         (on.pad, kernels("pad"), _with_bytes([1, 2, 3, 4], 9)),
         (on.resize, kernels("resize"), _with_bytes([9, 13])),
         (on.resized_crop, kernels("resized_crop"), _with_bytes(1, 2, 15, 17, [9, 13])),
+        (on.horizontal_flip, kernels("horizontal_flip"), _with_bytes()),
         (on.adjust_hue, kernels("adjust_hue"), _with_bytes(0.2)),
         (on.rgb_to_grayscale, kernels("rgb_to_grayscale"), _with_bytes(3)),
         (on.grayscale_to_rgb, kernels("grayscale_to_rgb"), _with_bytes()),

@@ -91,12 +91,12 @@ class LazyImage(PIL.Image.Image, metaclass=Disguise):
             real = image_objects.closed(self.mode, self.size)
             real.info = self.info
             become(self, real)
-        self.close()
+        type(self).close(self)
 
     def paste(self, im: Any, box: Any = None, mask: Any = None) -> None:
         if (canvas := None if mask is not None else _with_piece(self, im, box)) is None:
             force(self, "paste")
-            return self.paste(im, box, mask)
+            return type(self).paste(self, im, box, mask)
         note_loaded(im)
         return edit(self, canvas.trace(), "Image.paste", canvas)
 
@@ -350,7 +350,7 @@ def _recording(record: Callable[..., Trace | None]) -> Callable[..., Any]:
             if trace is before or (trace and not is_left_to_pillow(trace.origin.size)):
                 return derive(self, trace, call)
             force(self, name)
-        return getattr(self, name)(*arguments, **keywords)
+        return getattr(type(self), name)(self, *arguments, **keywords)
 
     return method
 
@@ -358,7 +358,7 @@ def _recording(record: Callable[..., Trace | None]) -> Callable[..., Any]:
 def _after(prepare: Callable[[Any, str], None], name: str) -> Callable[..., Any]:
     def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
         prepare(self, name)
-        return getattr(self, name)(*arguments, **keywords)
+        return getattr(type(self), name)(self, *arguments, **keywords)
 
     return method
 

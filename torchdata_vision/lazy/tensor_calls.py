@@ -254,12 +254,17 @@ for _function, _names in _ARITHMETIC.items():
 def _flip(tensor: Any, *arguments: Any, dims: Any = None) -> Any:
     count, given = len(_view(tensor).shape), arguments or dims
     axes = [range(count)[dim] - count + 2 for dim in (given[0] if isinstance(given[0], Sequence) else given)]
+    return derive(tensor, "Tensor.flip", flipping(axes), torch.Tensor) if sorted(axes) in ([0], [1], [0, 1]) else None
+
+
+def flipping(axes: Sequence[int]) -> Change:
+    """Axis 0 is that of the rows."""
 
     def flip(picture: Picture) -> Picture | None:
         trace = functools.reduce(lambda trace, axis: trace.then(Flip(axis)), axes, picture.trace)
         return None if picture.is_patched else Picture(trace, picture.table)
 
-    return derive(tensor, "Tensor.flip", flip, torch.Tensor) if sorted(axes) in ([0], [1], [0, 1]) else None
+    return flip
 
 
 @_records("__setitem__")

@@ -1,7 +1,7 @@
 """torchvision's functions on a lazy uint8 tensor, with the pixels and the layout that they give a real one.
 
-Each takes the library's arguments, and gives None where that must run itself. Crops and flips need nothing here: they
-come down to `tensor_calls`.
+Each takes the library's arguments, and gives None where that must run itself. Crops need nothing here: they come down
+to `tensor_calls`.
 """
 
 import copy
@@ -20,7 +20,7 @@ from ..decoding.headers import is_modest
 from ..kernels import parameters as p
 from ..kernels.parameters import Bytes
 from ..ops.effects import TENSOR_GREY, Effect
-from ..ops.geometry import BORDERS, Resampling, Resize
+from ..ops.geometry import BORDERS, Crop, Resampling, Resize
 from ..planning.rules.torchvision.options import PILLOW_MODES
 from . import methods, tensor_calls, value_tables
 from .jobs import Picture
@@ -50,7 +50,15 @@ def _mode_of(interpolation: Any) -> str:
     return PILLOW_MODES[interpolation] if type(interpolation) is int else getattr(interpolation, "value", interpolation)
 
 
-def _resized(image: Any, size: tuple[int, int], mode: str, antialias: Any, short: bool, interleaved: bool) -> Any:
+def _resized(
+    image: Any,
+    size: tuple[int, int],
+    mode: str,
+    antialias: Any,
+    short: bool,
+    interleaved: bool,
+    window: Crop | None = None,
+) -> Any:
     if not (methods.are_whole(*size) and is_modest(*size)) or min(size) == 1:  # torch refuses some of those.
         return None
     nearest = f"tensor:{mode}" if mode in ("nearest", "nearest-exact") else None
@@ -59,6 +67,7 @@ def _resized(image: Any, size: tuple[int, int], mode: str, antialias: Any, short
     op = Resize(size, resampling)
 
     def resize_levels(trace: Trace) -> Trace | None:
+        trace = trace.then(window, window.size[::-1]) if window else trace
         return trace.then(op, size[::-1]) if short or nearest or trace.allows_inexact_ops else None
 
     return _on_levels(image, "resize", resize_levels, interleaved)
@@ -91,11 +100,20 @@ def resized_crop(
     interpolation: Any = "bilinear",
     antialias: Any = True,
 ) -> Any:
-    if view_of(image) is None:
+    if (view := view_of(image)) is None or not methods.are_whole(top, left, height, width):
         return None
-    cropped = functional.crop_image(image.as_subclass(torch.Tensor), top, left, height, width)
-    resized = resize(cropped, size, interpolation, antialias=antialias)
-    return resized if resized is None or type(image) == torch.Tensor else resized.as_subclass(type(image))  # noqa: E721
+    if not (top >= 0 and left >= 0 and 1 < height <= view.shape[-2] - top and 1 < width <= view.shape[-1] - left):
+        return None
+    if (wanted := output_size((height, width), size, None)) == (height, width):
+        return None  # The result is a view, which the kernel's own slicing records.
+    interleaved = view.contents.interleaved and width == view.contents.layout[0][2]
+    window = Crop((top, left), (height, width))
+    return _resized(image, wanted, _mode_of(interpolation), antialias, True, interleaved, window)
+
+
+def horizontal_flip(image: Any) -> Any:
+    """Its kernel would be recorded anyway, by way of two more tensors."""
+    return tensor_calls.derive(image, "horizontal_flip", tensor_calls.flipping([1]), type(image))
 
 
 def pad(image: Any, padding: Any, fill: Any = None, padding_mode: str = "constant") -> Any:

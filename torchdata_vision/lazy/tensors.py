@@ -20,7 +20,18 @@ from .trace import raise_it
 # For a function of torch: what records it. That takes its arguments, and gives None if it needs pixels after all.
 RECORDERS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
-_PROPERTIES = "shape", "dtype", "ndim", "device", "layout", "requires_grad", "is_cpu", "is_cuda", "is_nested"
+_PROPERTIES = (
+    "shape",
+    "dtype",
+    "ndim",
+    "device",
+    "layout",
+    "requires_grad",
+    "is_cpu",
+    "is_cuda",
+    "is_nested",
+    "is_quantized",
+)
 _METHODS = "size", "dim", "ndimension", "numel", "element_size", "is_floating_point", "is_complex", "__len__"
 _METADATA = {
     *(getattr(torch.Tensor, name).__get__ for name in _PROPERTIES),

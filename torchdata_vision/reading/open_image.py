@@ -91,7 +91,7 @@ class _LazyFile(LazyImage):
 
     def getexif(self) -> PIL.Image.Exif:
         if (opened := _opened(self)) is None:
-            return self.getexif()
+            return type(self).getexif(self)
         if vars(self).get(image_objects.EXIF) is None:
             vars(self)[image_objects.EXIF] = _exif_of(opened)
         return vars(self)[image_objects.EXIF]  # type: ignore[no-any-return]
@@ -101,7 +101,7 @@ class _LazyFile(LazyImage):
             real = _inspected(opened)
             image_objects.set_size(real, self.size)
             images.become(self, real)
-        self.close()
+        type(self).close(self)
 
     def convert(self, mode: str | None = None, *arguments: Any, **keywords: Any) -> PIL.Image.Image:
         """The decoder converts, which spares a pass."""
@@ -163,7 +163,7 @@ class _LazyJpeg(_LazyFile, JpegImagePlugin.JpegImageFile, metaclass=_FileDisguis
         """Pillow's own object chooses the factor, and remembers it."""
         if (opened := _opened(self)) is None or mode not in (None, self.mode):
             _hand_over(self, "draft")
-            return self.draft(mode, size)
+            return type(self).draft(self, mode, size)
         if opened.loaded:
             return None
         real = _inspected(opened)
@@ -178,11 +178,16 @@ class _LazyJpeg(_LazyFile, JpegImagePlugin.JpegImageFile, metaclass=_FileDisguis
 class _LazyPng(_LazyFile, PngImagePlugin.PngImageFile, metaclass=_FileDisguise):  # type: ignore[metaclass]
     stands_for = PngImagePlugin.PngImageFile
 
+    @property
+    def text(self) -> Any:
+        _hand_over(self, "text")
+        return self.text
+
     def transform(self, *arguments: Any, **keywords: Any) -> Any:
         """Pillow copies ``info`` for the result before it loads the file."""
         if (opened := _opened(self)) and not opened.loaded and has_late_metadata(opened.file.data):
             _hand_over(self, "transform")
-            return self.transform(*arguments, **keywords)
+            return type(self).transform(self, *arguments, **keywords)
         return LazyImage.transform(self, *arguments, **keywords)
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.ImageFile
 
-from ..cache.budget import Budget, default_root, parse_limit
+from ..cache.budget import Budget, default_root
+from ..cache.limits import parse_limit
 from ..cache.store import Cache
 from ..decoding.images import ImageFile
 from ..decoding.masks import MaskFile, MaskRule

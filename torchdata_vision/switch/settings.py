@@ -5,6 +5,8 @@
 
 import os
 
+from ..cache.limits import parse_limit
+
 SETTINGS_VARIABLE = "TORCHDATA_VISION_SWITCH"  # startup/sitecustomize.py reads it too.
 TALLY_VARIABLE = "TORCHDATA_VISION_TALLY"  # The folder of the process that prints the report.
 
@@ -18,11 +20,7 @@ class Settings:
         # A folder is made absolute, since a script may change its directory.
         self.cache = os.path.abspath(os.path.expanduser(cache)) if cache and cache is not True else bool(cache)
         self.check, self.quiet = bool(check), bool(quiet)
-        self.cache_limit: int | None = None
-        if cache_limit is not None:
-            from ..cache.budget import parse_limit  # It loads NumPy, which ``run`` otherwise does without.
-
-            self.cache_limit = parse_limit(cache_limit)
+        self.cache_limit = parse_limit(cache_limit)
 
     def under_run(self) -> "Settings":
         """These, overruled by each option that was given to ``run``, if that started this program."""
