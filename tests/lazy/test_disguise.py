@@ -2,6 +2,7 @@
 
 import gc
 import io
+import pickle
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,34 @@ def test_classes_are_the_real_ones():
     with counting_decodes() as decodes:
         assert_as_stock(sample, [encoded("JPEG"), encoded("PNG")])
     assert decodes.value == 2
+
+
+def test_a_lazy_values_class_has_real_instances_and_pickles_as_the_real_one():
+    def sample(open_file, index):
+        image = open_file().convert("RGB")
+        values = image, functional.to_tensor(image), v2.functional.to_image(image)
+        reals = Image.new("L", (1, 1)), torch.ones(1, 1), v2.functional.to_image(np.ones((1, 1)))
+        with pytest.raises(TypeError, match="supports inputs of type"):
+            v2.functional.get_num_frames(values[2])
+        kinds = pickle.loads(pickle.dumps(list(map(type, values))))
+        return [isinstance(real, type(value)) for real in reals for value in values], list(map(repr, kinds))
+
+    assert_as_stock(sample, [encoded("JPEG")])
+
+
+def test_a_pngs_text_and_a_patched_method():
+    (info := PngImagePlugin.PngInfo()).add_text("by", "me")
+    picture(np.random.default_rng(0), 230, 240).save(file := io.BytesIO(), "PNG", pnginfo=info)
+
+    def sample(open_file, index):
+        loaded, patched = open_file(0), open_file(1)
+        loaded.load()
+        draft = patched.draft
+        patched.draft = lambda *arguments: draft(*arguments)
+        patched.thumbnail((50, 50))
+        return open_file(0).text, loaded.text, patched.size
+
+    assert_as_stock(sample, [file.getvalue(), encoded("JPEG")])
 
 
 def test_open_image_takes_pillows_arguments():

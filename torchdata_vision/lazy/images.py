@@ -243,7 +243,7 @@ def image_of(trace: Trace, find_info: FindInfo) -> PIL.Image.Image:
 
 def trace_of(image: Any) -> Trace | None:
     """None unless it is a lazy image."""
-    return image.__dict__.get("_lazy_trace") if isinstance(image, LazyImage) else None
+    return image.__dict__.get("_lazy_trace") if issubclass(type(image), LazyImage) else None
 
 
 def _info_finder(image: PIL.Image.Image) -> FindInfo:

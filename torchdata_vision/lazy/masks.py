@@ -86,7 +86,7 @@ def call_step(call: Callable[..., Any], step: Any, *inputs: Any) -> Any:
 
 def _masks_among(leaves: list[Any]) -> list[int]:
     """Their places. A mask that was rebuilt, as with ``fromarray``, is a PIL image of one channel beside a picture."""
-    if known := [place for place, leaf in enumerate(leaves) if isinstance(leaf, MaskImage | LazyMask)]:
+    if known := [place for place, leaf in enumerate(leaves) if issubclass(type(leaf), MaskImage | LazyMask)]:
         return known
     if any(isinstance(leaf, tv_tensors.Mask) for leaf in leaves):
         return []

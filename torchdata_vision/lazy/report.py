@@ -16,7 +16,7 @@ _PLUMBING = "torchdata_vision.lazy", "torchdata_vision.hooks", "torchdata_vision
 _CALLERS_OF_STEPS = (
     "torchdata_vision.datasets",
     "torchdata_vision.planning",
-    "torchdata_vision.pipeline.run",
+    "torchdata_vision.pipeline",
     "torchdata_vision.switch",
 )
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, "<frozen")

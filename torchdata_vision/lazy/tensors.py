@@ -59,10 +59,10 @@ class _TensorDisguise(Disguise, type(torch.Tensor)):  # type: ignore[misc]
     pass
 
 
-class LazyTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[metaclass]
+class LazyTensor(torch.Tensor):
     """It turns into the real tensor in place, so it doesn't matter who holds it, or in what."""
 
-    stands_for: type = torch.Tensor
+    stands_for: type
     _view: View
 
     @classmethod
@@ -93,7 +93,14 @@ class LazyTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[metac
         return self.as_subclass(cls)
 
 
-class _LazyImageTensor(LazyTensor, tv_tensors.Image):  # type: ignore[misc]
+# Neither derives from the other. torchvision would find a plain tensor's kernels among an image's base classes.
+
+
+class _LazyPlainTensor(LazyTensor, metaclass=_TensorDisguise):  # type: ignore[metaclass]
+    stands_for = torch.Tensor
+
+
+class _LazyImageTensor(LazyTensor, tv_tensors.Image, metaclass=_TensorDisguise):  # type: ignore[misc, metaclass]
     stands_for = tv_tensors.Image
 
     @staticmethod
@@ -102,7 +109,7 @@ class _LazyImageTensor(LazyTensor, tv_tensors.Image):  # type: ignore[misc]
         return wrappee.as_subclass(tv_tensors.Image)
 
 
-_LAZY_CLASSES: dict[type, type[LazyTensor]] = {torch.Tensor: LazyTensor, tv_tensors.Image: _LazyImageTensor}
+_LAZY_CLASSES: dict[type, type[LazyTensor]] = {torch.Tensor: _LazyPlainTensor, tv_tensors.Image: _LazyImageTensor}
 
 
 def lazy_tensor(contents: Contents, container: type, call: str, leading: tuple[int, ...] = ()) -> LazyTensor:
