@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 
 import torchdata_vision as package
 from torchdata_vision import ImageArrays, ListFileSegmentation, ReproducibleSampler, paddle, presets, transforms
-from torchdata_vision.cli import app
+from torchdata_vision.cli.app import app
 from torchdata_vision.config import included_configs, sources
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
