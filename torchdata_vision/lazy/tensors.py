@@ -20,6 +20,7 @@ from .trace import raise_it
 # For a function of torch: what records it. That takes its arguments, and gives None if it needs pixels after all.
 RECORDERS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
+_AS_GOOD_AS_A_BATCH = 16  # So many pictures, realized together, count as fused.
 _PROPERTIES = (
     "shape",
     "dtype",
@@ -183,9 +184,12 @@ def realize_early(wanted: Sequence[Contents], call: str) -> None:
     recording = current.get() or Recording()
     wanted = [*wanted, *_wanted_next(recording, wanted)]
     pictures = [each for contents in wanted for each in contents.pictures if isinstance(each, Picture)]
-    note_forced(call, len(pictures))
-    for picture in pictures:
-        picture.trace.prepare_to_force(alone=len(pictures) == 1)
+    if len(pictures) >= _AS_GOOD_AS_A_BATCH:
+        recording.finished += len(pictures)
+    else:
+        note_forced(call, len(pictures))
+        for picture in pictures:
+            picture.trace.prepare_to_force()
     with torch.inference_mode(wanted[0].inference), torch.no_grad():
         jobs, reals = jobs_for(wanted, functools.partial(_allocate, len(pictures) > 1), stock_strides=True, exact=True)
         run_jobs(jobs, raise_it, recording.threads)

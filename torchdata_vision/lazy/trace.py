@@ -107,19 +107,17 @@ class Trace(NamedTuple):
         """Whether an op may be recorded whose kernel can be a level off. Only a batch's speed is worth that."""
         return current.get() is not None and not is_small(self.origin.size)
 
-    def prepare_to_force(self, alone: bool = True) -> None:
+    def prepare_to_force(self) -> None:
         """For a picture that can't wait for its batch.
 
-        If it is ``alone``, the whole origin is read and kept where that is cheaper: if it is small, or likely to be
-        wanted again.
+        The whole origin is read and kept where that is cheaper: if it is small, or likely to be wanted again.
         """
         origin, recording = self.origin, current.get() or Recording()
-        if origin.pixels is None and alone:
+        if origin.pixels is None:
             recording.rereads |= origin.was_read
             if recording.rereads or is_small(origin.size) or (origin.following and not self.ops):
                 _keep(origin)
-        recording.forced += alone
-        recording.finished += not alone
+        recording.forced += 1
         origin.note_early()
 
     def pixels(self) -> Bytes:
