@@ -1,6 +1,7 @@
 """One batch under the switch."""
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import UnreadableError
@@ -17,13 +18,32 @@ from ..sources.table import Table
 from .settings import Settings
 from .tally import Tally
 
-_PATIENCE = 8  # After so many batches in a row with nothing to gain, only one in _TRIED is recorded.
-_TRIED = 32
+_PATIENCE = 8  # Batches in a row that may have no picture at all, before the stock code takes over.
+_PASSED = 15, 255  # How many batches it then gets before the next trial: at first, and at most.
 _FEWEST_SMALL = 16  # Fewer small pictures than this don't pay for a call of `realize`.
 
 
 def _raise(sample: Any, error: UnreadableError) -> None:
     raise error
+
+
+@dataclass
+class _Trials:
+    """Decides which of one loader's batches are recorded."""
+
+    in_vain: int = 0  # Recorded batches in a row that had nothing to gain.
+    passed: int = 0  # The length of the last run of batches that went to the stock code.
+    left: int = 0  # Of that run.
+
+    def passes(self) -> bool:
+        self.left -= 1
+        return self.left >= 0
+
+    def judge(self, recording: Recording) -> None:
+        gained = recording.has_large_pictures or recording.finished >= max(_FEWEST_SMALL, 3 * recording.forced)
+        self.in_vain = 0 if gained else self.in_vain + 1
+        gives_up = self.in_vain >= (1 if recording.forced >= _FEWEST_SMALL else _PATIENCE)
+        self.passed = self.left = min(max(2 * self.passed + 1, _PASSED[0]), _PASSED[1]) if gives_up else 0
 
 
 class BatchRecorder:
@@ -36,9 +56,8 @@ class BatchRecorder:
 
     def fetch(self, stock_fetch: Fetch, fetcher: Any, indices: Any) -> Any:
         """The batch. Text, and small pictures whose pixels are read one by one, are soon left to the stock code."""
-        in_vain = vars(fetcher).get("_torchdata_vision_in_vain", 0)
-        vars(fetcher)["_torchdata_vision_in_vain"] = in_vain + 1
-        if in_vain >= _PATIENCE and in_vain % _TRIED:
+        trials = vars(fetcher).setdefault("_torchdata_vision_trials", _Trials())
+        if trials.passes():
             return stock_fetch(fetcher, indices)
         recording = Recording(
             self._opener, torchvision_strides=True, report=Report(is_a_trial=False), spans_a_fetch=True
@@ -49,11 +68,10 @@ class BatchRecorder:
             batch = record_batch(recording, lambda: stock_fetch(fetcher, indices), _raise)
         finally:
             checker.reset(token)
-            self._count(recording, passed=min(in_vain - _PATIENCE, _TRIED - 1) if in_vain > _PATIENCE else 0)
+            self._count(recording, trials.passed)
             if stock and stock.error:
                 raise stock.error
-        if recording.has_large_pictures or recording.finished >= max(_FEWEST_SMALL, 3 * recording.forced):
-            vars(fetcher)["_torchdata_vision_in_vain"] = 0
+        trials.judge(recording)
         return batch
 
     def _count(self, recording: Recording, passed: int) -> None:
