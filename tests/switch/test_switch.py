@@ -63,7 +63,7 @@ def stacking(samples):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("options", [{}, {"collate_fn": stacking}, {"collate_fn": list}, {"batch_size": None}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"collate_fn": stacking}, {"collate_fn": list}, {"batch_size": None}])
 @pytest.mark.parametrize("kind", [Pictures, Stream])
 def test_loaders(folder, kind, options, workers):
     assert_same_and_fused(lambda: batches(kind(folder), num_workers=workers, shuffle=kind is Pictures, **options))
