@@ -20,7 +20,19 @@ from .trace import raise_it
 # For a function of torch: what records it. That takes its arguments, and gives None if it needs pixels after all.
 RECORDERS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
-_PROPERTIES = "shape", "dtype", "ndim", "device", "layout", "requires_grad", "is_cpu", "is_cuda", "is_nested"
+_AS_GOOD_AS_A_BATCH = 16  # So many pictures, realized together, count as fused.
+_PROPERTIES = (
+    "shape",
+    "dtype",
+    "ndim",
+    "device",
+    "layout",
+    "requires_grad",
+    "is_cpu",
+    "is_cuda",
+    "is_nested",
+    "is_quantized",
+)
 _METHODS = "size", "dim", "ndimension", "numel", "element_size", "is_floating_point", "is_complex", "__len__"
 _METADATA = {
     *(getattr(torch.Tensor, name).__get__ for name in _PROPERTIES),
@@ -48,10 +60,10 @@ class _TensorDisguise(Disguise, type(torch.Tensor)):  # type: ignore[misc]
     pass
 
 
-class LazyTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[metaclass]
+class LazyTensor(torch.Tensor):
     """It turns into the real tensor in place, so it doesn't matter who holds it, or in what."""
 
-    stands_for: type = torch.Tensor
+    stands_for: type
     _view: View
 
     @classmethod
@@ -82,11 +94,23 @@ class LazyTensor(torch.Tensor, metaclass=_TensorDisguise):  # type: ignore[metac
         return self.as_subclass(cls)
 
 
-class _LazyImageTensor(LazyTensor, tv_tensors.Image):  # type: ignore[misc]
+# Neither derives from the other. torchvision would find a plain tensor's kernels among an image's base classes.
+
+
+class _LazyPlainTensor(LazyTensor, metaclass=_TensorDisguise):  # type: ignore[metaclass]
+    stands_for = torch.Tensor
+
+
+class _LazyImageTensor(LazyTensor, tv_tensors.Image, metaclass=_TensorDisguise):  # type: ignore[misc, metaclass]
     stands_for = tv_tensors.Image
 
+    @staticmethod
+    def wrap(wrappee: torch.Tensor, like: Any, **_: Any) -> torch.Tensor:
+        """``tv_tensors.wrap`` looks for this. Without it, a real result would be given this class."""
+        return wrappee.as_subclass(tv_tensors.Image)
 
-_LAZY_CLASSES: dict[type, type[LazyTensor]] = {torch.Tensor: LazyTensor, tv_tensors.Image: _LazyImageTensor}
+
+_LAZY_CLASSES: dict[type, type[LazyTensor]] = {torch.Tensor: _LazyPlainTensor, tv_tensors.Image: _LazyImageTensor}
 
 
 def lazy_tensor(contents: Contents, container: type, call: str, leading: tuple[int, ...] = ()) -> LazyTensor:
@@ -160,9 +184,12 @@ def realize_early(wanted: Sequence[Contents], call: str) -> None:
     recording = current.get() or Recording()
     wanted = [*wanted, *_wanted_next(recording, wanted)]
     pictures = [each for contents in wanted for each in contents.pictures if isinstance(each, Picture)]
-    note_forced(call, len(pictures))
-    for picture in pictures:
-        picture.trace.prepare_to_force(alone=len(pictures) == 1)
+    if len(pictures) >= _AS_GOOD_AS_A_BATCH:
+        recording.finished += len(pictures)
+    else:
+        note_forced(call, len(pictures))
+        for picture in pictures:
+            picture.trace.prepare_to_force()
     with torch.inference_mode(wanted[0].inference), torch.no_grad():
         jobs, reals = jobs_for(wanted, functools.partial(_allocate, len(pictures) > 1), stock_strides=True, exact=True)
         run_jobs(jobs, raise_it, recording.threads)

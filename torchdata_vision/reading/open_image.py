@@ -13,7 +13,7 @@ from ..decoding.headers import Header, has_late_metadata, may_have_exif
 from ..decoding.orientation import may_hold_orientation
 from ..errors import UnreadableError
 from ..kernels.parameters import Bytes
-from ..lazy import images
+from ..lazy import images, methods
 from ..lazy.disguise import Disguise
 from ..lazy.images import LazyImage
 from ..lazy.locking import becoming_real
@@ -85,20 +85,22 @@ class _LazyFile(LazyImage):
             setattr(self, name, value)
 
     def load(self) -> Any:
-        self.derived_class(self, self.mode)
+        images.note_loaded(self)
         return LazyImage.load(self)
 
     def getexif(self) -> PIL.Image.Exif:
         if (opened := _opened(self)) is None:
-            return self.getexif()
+            return type(self).getexif(self)
         if vars(self).get(image_objects.EXIF) is None:
             vars(self)[image_objects.EXIF] = _exif_of(opened)
         return vars(self)[image_objects.EXIF]  # type: ignore[no-any-return]
 
     def close(self) -> None:
         if opened := _opened(self):
-            images.become(self, opened.inspected or with_pillow(opened.file))
-        self.close()
+            real = _inspected(opened)
+            image_objects.set_size(real, self.size)
+            images.become(self, real)
+        type(self).close(self)
 
     def convert(self, mode: str | None = None, *arguments: Any, **keywords: Any) -> PIL.Image.Image:
         """The decoder converts, which spares a pass."""
@@ -107,7 +109,7 @@ class _LazyFile(LazyImage):
         if not (opened and decode) or mode == self.mode or mode not in ("RGB", "L") or "info" in vars(self):
             return LazyImage.convert(self, mode, *arguments, **keywords)
         opened.loaded = True
-        return images.lazy_image(decode(mode), FileInfo(opened.file, mode))
+        return images.lazy_image(methods.decoded_in(mode, decode), FileInfo(opened.file, mode))
 
     @staticmethod
     def real_of(image: Any, trace: Trace, pixels: Bytes) -> PIL.Image.Image:
@@ -160,8 +162,11 @@ class _LazyJpeg(_LazyFile, JpegImagePlugin.JpegImageFile, metaclass=_FileDisguis
         """Pillow's own object chooses the factor, and remembers it."""
         if (opened := _opened(self)) is None or mode not in (None, self.mode):
             _hand_over(self, "draft")
-            return self.draft(mode, size)
-        result = None if opened.loaded else (real := _inspected(opened)).draft(mode, size)
+            return type(self).draft(self, mode, size)
+        if opened.loaded:
+            return None
+        real = _inspected(opened)
+        result = real.draft(mode, size)
         if result and real.size != self.size:
             shrink = round(self.width / result[1][2])
             vars(self)["_lazy_trace"] = opened.opener.trace(opened.file, self.mode, size=real.size, shrink=shrink)
@@ -171,6 +176,18 @@ class _LazyJpeg(_LazyFile, JpegImagePlugin.JpegImageFile, metaclass=_FileDisguis
 
 class _LazyPng(_LazyFile, PngImagePlugin.PngImageFile, metaclass=_FileDisguise):  # type: ignore[metaclass]
     stands_for = PngImagePlugin.PngImageFile
+
+    @property
+    def text(self) -> Any:
+        _hand_over(self, "text")
+        return self.text
+
+    def transform(self, *arguments: Any, **keywords: Any) -> Any:
+        """Pillow copies ``info`` for the result before it loads the file."""
+        if (opened := _opened(self)) and not opened.loaded and has_late_metadata(opened.file.data):
+            _hand_over(self, "transform")
+            return type(self).transform(self, *arguments, **keywords)
+        return LazyImage.transform(self, *arguments, **keywords)
 
 
 _LAZY_FILES = {"JPEG": _LazyJpeg, "PNG": _LazyPng}
