@@ -99,6 +99,7 @@ OTHER = {
     "labels": (None, {}),
     "list_file": ("nothing.txt", {}),
     "loader": (lambda path: Image.new("RGB", (8, 8)), {}),
+    "mask": ("png", {}),
     "mask_pattern": ("masks/{}.png", {}),
     "memory_format": (torch.channels_last, {}),
     "mirror": ("elsewhere", lambda root: {"root": root / "nothing", "mirror": root, "download": True}),

@@ -251,7 +251,7 @@ def test_sizes_past_the_limits_are_refused(sources, tmp_path, monkeypatch):
         ImageRecords(tmp_path / "a.parquet")
     with pytest.raises(ValueError, match="the limit is 16,777,216"):
         ImageRecords(write_tar(tmp_path / "a.tar", {"0.jpg": b"a", "0.txt": bytes(17 << 20)}.items()))
-    monkeypatch.setattr(row_groups, "_LARGEST_GROUP", 100)
+    monkeypatch.setattr(row_groups, "LARGEST_GROUP", 100)
     with pytest.raises(ValueError, match="row group of over 100 bytes"):
         ImageRecords(sources["parquet"])
 

@@ -21,6 +21,7 @@ from ..pipeline.pipeline import Transform
 from ..sources.stores.store import ARCHIVE
 from ..sources.urls import is_url, joined, shown
 from .checking import parameters
+from .label_maps import LABEL_MAP
 
 SOURCES: dict[str, type[ImageDataset]] = {
     "list": ListFileImages,
@@ -33,7 +34,8 @@ SOURCES: dict[str, type[ImageDataset]] = {
 }
 _OWN_KEYS: dict[str, dict[str, Any]] = {
     "folder": {"folder": str},
-    "records": {"files": str | list[str]},
+    "records": {"files": str | list[str], "label_map": LABEL_MAP},
+    "segmentation": {"label_map": LABEL_MAP},
     "cifar100": {"split": Literal["train", "test"]},
 }
 _NAMED_IN_TORCH = {
@@ -56,7 +58,7 @@ def open_source(source: str, root: str | None, options: dict[str, Any], transfor
     options, kind = dict(options), SOURCES[source]
     folder = os.path.expanduser(root or ".")
     options["root"] = None if root is None and source in ("list", "segmentation") else folder
-    options["transforms" if issubclass(kind, MaskedFiles) else "transform"] = transform
+    options["transforms" if issubclass(kind, MaskedFiles) or options.get("mask") else "transform"] = transform
     if options.get("list_file"):
         options["list_file"] = joined(folder, os.path.expanduser(options["list_file"]))
     if "folder" in options:

@@ -8,7 +8,8 @@ from typing import Any, Literal, Unpack
 from torchvision.datasets import Cityscapes
 
 from .. import presets
-from ..decoding.masks import LabelMap, MaskFile, MaskRule
+from ..decoding.label_maps import LabelMap
+from ..decoding.masks import MaskFile, MaskRule
 from ..errors import UnreadableError
 from ..pipeline.pipeline import Transform
 from ..reading.surveys import spread

@@ -2,20 +2,24 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..decoding.label_maps import LabelTable, label_map_of
+from ..decoding.masks import MaskRule
 from ..pipeline.pipeline import Transform
 from ..sampling.blocks import Blocks
+from ..sources.labels import positional
 from ..sources.paths import PathLike, Paths
 from ..sources.records.opening import open_records
 from ..sources.records.rows import Records
 from ..sources.source import Source
 from ..sources.stores.store import Store
-from .files import ImageFiles
 from .options import FileOptions, check_options
+from .pairable import PairableFiles
 
 
 class _Names(Paths):
@@ -31,7 +35,7 @@ class _Names(Paths):
         return self._source.names(np.asarray(indices, np.int64))
 
 
-class ImageRecords(ImageFiles):
+class ImageRecords(PairableFiles):
     """WebDataset shards, Parquet, Arrow or Feather files, or a Hugging Face ``Dataset``, read in any order.
 
     Args:
@@ -39,8 +43,11 @@ class ImageRecords(ImageFiles):
         image: The pictures' column or extension, or in a shard several, as "jpg;png". None takes the only one.
         label: The labels' column or extension. A list gives a tuple for each sample, and ``[]`` the label -1.
             None takes the field whose name or type says that it is the label or the caption.
+        mask: The masks' column or extension, in place of ``label``. A sample is then ``transforms(image, mask)``.
+        transforms: With ``mask``, as in `ListFileSegmentation`. So are ``transform`` and ``target_transform`` then.
+        label_map: With ``mask``, as in `ListFileSegmentation`.
 
-    A record that lacks its picture or its label is a bad sample, under ``on_error``.
+    A record that lacks its picture, its label or its mask is a bad sample, under ``on_error``.
 
     Raises:
         ValueError: ``image`` or ``label`` is None and can't be told. The message lists the fields.
@@ -56,12 +63,37 @@ class ImageRecords(ImageFiles):
         *,
         image: str | None = None,
         label: str | Sequence[str] | None = None,
+        mask: str | None = None,
+        transforms: Transform | None = None,
+        label_map: LabelTable | None = None,
         **options: Unpack[FileOptions],
     ) -> None:
         check_options(self, options)
-        records, targets, classes = open_records(source, image, label, Store(options.get("storage_options")))
-        super().__init__(records, None, transform, target_transform, **options)
-        self.targets, self.classes = targets, classes
+        if mask is None and (transforms is not None or label_map is not None):
+            raise ValueError(
+                f"{'label_map' if transforms is None else 'transforms'}= is for masks. Name their column or extension "
+                "with mask=, or pass transform= and target_transform= for images with labels."
+            )
+        rule = MaskRule(label_map_of(label_map))
+        found = open_records(source, image, label, mask, Store(options.get("storage_options")))
+        if found.masks is None:
+            super().__init__(found.images, None, transform, target_transform, **options)
+            self.targets, self.classes = found.targets, found.classes
+        else:
+            super().__init__(found.images, **options)
+            self._pair(found.masks, rule, transforms, transform, target_transform, options)
+
+    @property
+    def targets(self) -> Any:
+        """The labels, which may be edited or assigned, or else each mask's name, as messages show it."""
+        table = self._sample_table
+        return table.labels if table.masks is None else _Names(table.masks)
+
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        if self._takes_pairs:
+            raise AttributeError("The masks of records have no paths to assign. To choose among them, use subset().")
+        self._sample_table = replace(self._sample_table, labels=positional(targets))
 
     def _blocks_to_shuffle(self) -> Blocks | None:
         """For the sampler. A cache makes any order cheap."""

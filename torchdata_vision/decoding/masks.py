@@ -1,25 +1,23 @@
 """Mask files to class ids."""
 
-import operator
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import PIL.ImageMode
-import xxhash
 from numpy.typing import NDArray
 
 from ..errors import UnreadableError
-from ..kernels.labels import relabel
 from . import png
 from .images import PictureFile, Pixels, explaining
+from .label_maps import ColourMap, LabelMap
 from .orientation import inverse, oriented_size
 
 # Ids are held in the narrowest of these, and each byte travels through the kernels as a channel.
 ID_DTYPES: dict[int, np.dtype[Any]] = {1: np.dtype("u1"), 2: np.dtype("<u2"), 4: np.dtype("<i4")}
 _WITH_ALPHA = "LA", "PA", "RGBA"
+_GREYS = np.arange(256, dtype=np.uint8).repeat(3).reshape(256, 3)
 
 
 def as_channels(ids: NDArray[Any]) -> Pixels:
@@ -29,41 +27,15 @@ def as_channels(ids: NDArray[Any]) -> Pixels:
     return np.ascontiguousarray(ids, ID_DTYPES[width])[:, :, None].view(np.uint8)
 
 
-class LabelMap:
-    """A table from stored ids to the ids that are served. ``remedy`` ends the error for an id that it lacks."""
-
-    def __init__(self, table: Mapping[int, int] | Sequence[int], remedy: str) -> None:
-        try:
-            pairs = table.items() if isinstance(table, Mapping) else enumerate(table)
-            rows = sorted((operator.index(old), operator.index(new)) for old, new in pairs)
-            self._stored, self._served = np.array(rows, np.int32).T
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError("label_map must be a dict or a list that maps stored ids to whole numbers.") from error
-        self.key = f"label map {xxhash.xxh3_64_hexdigest(np.array(rows, '<i4').tobytes())}"
-        self.narrow, self._remedy = all(0 <= new <= 255 for _, new in rows), remedy
-        small = {old: new for old, new in rows if 0 <= old <= 255 and 0 <= new <= 255}
-        self._table = np.array([small.get(old, -1) for old in range(256)], np.int64)
-
-    def apply(self, ids: NDArray[Any], path: str) -> NDArray[Any]:
-        if ids.dtype == np.uint8 and relabel(ids.ravel(), self._table, mapped := np.empty(ids.size, np.uint8)):
-            return mapped.reshape(ids.shape)
-        places = np.searchsorted(self._stored, ids).clip(max=len(self._stored) - 1)
-        if len(unknown := np.unique(ids[self._stored[places] != ids])):
-            listed = ", ".join(map(str, unknown[:8])) + (", ..." if len(unknown) > 8 else "")
-            raise UnreadableError.of(path, f"holds ids that are not in the table: {listed}. {self._remedy}")
-        served: NDArray[Any] = self._served[places]
-        return served
-
-
 @dataclass(frozen=True)
 class MaskRule:
     """How stored ids become those that are served: by ``label_map``, or by ``marked`` if a file's name has ``mark``."""
 
-    label_map: LabelMap | None = None
+    label_map: LabelMap | ColourMap | None = None
     mark: str = ""
     marked: LabelMap | None = None
 
-    def map_for(self, path: str) -> LabelMap | None:
+    def map_for(self, path: str) -> LabelMap | ColourMap | None:
         return self.marked if self.mark and self.mark in os.path.basename(path) else self.label_map
 
     @property
@@ -73,12 +45,17 @@ class MaskRule:
 
 
 class MaskFile(PictureFile):
-    """A picture of class ids, which ``label_map`` translates if there is one."""
+    """A picture of class ids, which ``label_map`` translates if there is one, or of the colours of a `ColourMap`."""
 
-    def __init__(self, path: str, data: bytes, exif: bool, label_map: LabelMap | None) -> None:
+    def __init__(self, path: str, data: bytes, exif: bool, label_map: LabelMap | ColourMap | None) -> None:
         super().__init__(path, data, exif)
         self._label_map = label_map
-        self.depth = 1 if self.stored_mode in ("L", "P") and (label_map is None or label_map.narrow) else 4
+        coloured = isinstance(label_map, ColourMap)
+        self.depth = 1 if (coloured or self.stored_mode in ("L", "P")) and (not label_map or label_map.narrow) else 4
+        if coloured and self.format != "AVIF" and self._is_lossy():  # A lossy AVIF shows by its unknown colours.
+            raise UnreadableError.of(
+                path, "is a mask in a lossy format, which alters colours. Export the masks as PNG."
+            )
         if label_map is None and self._is_lossy():
             raise UnreadableError.of(
                 path,
@@ -112,13 +89,53 @@ class MaskFile(PictureFile):
         self.size = oriented_size(self._stored_size, self.orientation)
 
     def decode(self, shrink: int = 1) -> Pixels:
-        """The upright ids, mapped, `as_channels`. A palette's indices are its ids."""
+        """The upright ids, mapped, `as_channels`. A palette's indices are its ids, unless colours are mapped."""
+        if isinstance(self._label_map, ColourMap):
+            return as_channels(self._ids_of_colours(self._label_map))
         with explaining(self.path):
             stored = np.empty((*self._stored_size, 1), np.uint8)
             if not self._write_png(0, 0, stored):
                 stored = self._decode_with_pillow()
             ids = self._upright(stored, self._stored_size)[:, :, 0]
         return as_channels(self._label_map.apply(ids, self.path) if self._label_map else ids)
+
+    def _ids_of_colours(self, colour_map: ColourMap) -> NDArray[Any]:
+        with explaining(self.path):
+            stored, palette = self._decode_colours()
+            pixels = self._upright(stored, self._stored_size)
+        if pixels.shape[2] == 1:
+            return colour_map.apply_to_indices(pixels[:, :, 0], palette, self.path)
+        alpha = pixels[:, :, 3:]
+        varies = alpha.size and alpha.min() < alpha.max()
+        if varies and _alpha_adds_shapes(np.dstack([colour_map.places(pixels, self.path), alpha])):
+            raise UnreadableError.of(
+                self.path,
+                "has shapes in its alpha channel that its colours lack. Paste it on the background's colour or, "
+                'if the alpha means nothing, save Image.open(path).convert("RGB") as the mask.',
+            )
+        return colour_map.apply(pixels, self.path)
+
+    def _decode_colours(self) -> tuple[Pixels, Pixels]:
+        """RGB or RGBA pixels, or one channel of indices; and the 256×3 colours for which indices stand."""
+        mode = self.stored_mode
+        if self.stored_dtype != np.uint8 or (self.format == "PNG" and self.data[24] > 8):
+            raise UnreadableError.of(
+                self.path,
+                "has over 8 bits a channel, and label_map's keys are 8-bit colours. If it holds ids, make them the "
+                "keys. Otherwise save it with 8 bits.",
+            )
+        if self.format == "PNG" and mode in ("L", "P", "RGB", "RGBA"):
+            stored = np.empty((*self._stored_size, len(mode)), np.uint8)
+            if self._write_png(0, 0, stored):
+                return stored, self._png_palette() if mode == "P" else _GREYS
+        with self._open_for_pixels() as image:
+            image.info.pop("transparency", None)  # Only an alpha channel counts.
+            return np.asarray(image.convert("RGBA" if mode in _WITH_ALPHA else "RGB")), _GREYS
+
+    def _png_palette(self) -> Pixels:
+        with self._open() as image:  # getpalette() would decode the pixels.
+            colours = bytes(image.palette.palette) if image.palette else b""
+        return np.frombuffer(colours.ljust(768, b"\0"), np.uint8, 768).reshape(256, 3)
 
     def write_window(self, top: int, left: int, out: Pixels) -> bool:
         # An id that the map lacks is an error wherever it lies.
@@ -128,6 +145,8 @@ class MaskFile(PictureFile):
         return png.read_window(self.data, self._stored_size, top, left, out)
 
     def info(self) -> dict[Any, Any]:
+        if isinstance(self._label_map, ColourMap):  # The ids are not the palette's indices.
+            return {}
         with explaining(self.path), self._open() as image:
             return {"palette": image.palette} if self.stored_mode == "P" else {}
 

@@ -1,7 +1,8 @@
-"""Maps the class ids of a mask."""
+"""Maps the class ids or the colours of a mask."""
 
 import numpy as np
-from numba import boolean, int64, uint8
+from numba import boolean, int32, int64, uint8
+from numpy.typing import NDArray
 
 from .compiling import LazyKernel, array
 from .parameters import Bytes, Integers
@@ -27,3 +28,28 @@ def _relabel(ids: Bytes, table: Integers, out: Bytes) -> bool:
 
 
 relabel = LazyKernel(boolean(array(uint8, 1), array(int64, 1), array(uint8, 1, readonly=False)), _relabel)
+
+
+def _look_up_colours(pixels: Bytes, colours: Integers, ids: NDArray[np.int32], out: NDArray[np.int32]) -> bool:
+    """Set ``out`` to the id of each row of ``pixels``, which starts with R, G and B. False if a colour is unknown.
+
+    ``colours`` are the sorted 0xRRGGBB of ``ids``. There is at least one.
+    """
+    last, label = -1, 0
+    for at in range(len(pixels)):
+        colour = np.int64(pixels[at, 0]) << 16 | np.int64(pixels[at, 1]) << 8 | np.int64(pixels[at, 2])
+        if colour != last:  # Masks are mostly long runs.
+            low, high = 0, len(colours) - 1
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if colours[middle] < colour else (low, middle)
+            if colours[low] != colour:
+                return False
+            last, label = int(colour), ids[low]
+        out[at] = label
+    return True
+
+
+look_up_colours = LazyKernel(
+    boolean(array(uint8, 2), array(int64, 1), array(int32, 1), array(int32, 1, readonly=False)), _look_up_colours
+)

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from ..datasets.base import ImageDataset
-from ..datasets.segmentation import MaskedFiles
+from ..datasets.pairable import takes_pairs
 from ..sources.records.targets import Column
 
 IGNORED = 255
 
 
 def has_masks(dataset: ImageDataset) -> bool:
-    return isinstance(dataset, MaskedFiles) and dataset.targets is not None
+    return takes_pairs(dataset) and dataset.targets is not None
 
 
 def class_name(dataset: ImageDataset, label: int) -> str | None:
@@ -34,7 +34,7 @@ def count_pixels(mask: torch.Tensor) -> Counter[int]:
 def class_report(dataset: ImageDataset, indices: list[int], pixels: Counter[int]) -> dict[str, Any]:
     """The masks' ``pixels``, or else the labels at ``indices`` if they are class ids. A named class may count 0."""
     counts = pixels
-    if not isinstance(dataset, MaskedFiles) and dataset.targets is not None and not isinstance(dataset.targets, Column):
+    if not takes_pairs(dataset) and dataset.targets is not None and not isinstance(dataset.targets, Column):
         labels = np.asarray(dataset.targets)[indices]
         counts = Counter(labels.tolist() if labels.ndim == 1 and labels.dtype.kind == "i" else [])
     ids = [] if counts.keys() <= {-1} else sorted({*counts, *range(len(dataset.classes or ()))})

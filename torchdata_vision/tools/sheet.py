@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..datasets.base import ImageDataset
 from ..datasets.files import ImageFiles
-from ..datasets.segmentation import MaskedFiles
+from ..datasets.pairable import takes_pairs
 from ..planning.rule import flatten
 from ..sources.urls import shown
 from .classes import IGNORED, class_name, has_masks
@@ -49,13 +49,13 @@ def write_preview(selection: Selection, out: Path, samples: int, count: int, see
 
 def _views(dataset: ImageDataset, index: int) -> Iterator[View]:
     paired = has_masks(dataset)
-    steps = flatten(dataset.transforms if isinstance(dataset, MaskedFiles) else dataset.transform)
+    steps = flatten(dataset.transforms if takes_pairs(dataset) else dataset.transform)
     while True:
         yield from views(dataset[index] if paired else dataset[index][0], steps, paired)
 
 
 def _label(dataset: ImageDataset, index: int) -> str | None:
-    if isinstance(dataset, MaskedFiles) or dataset.targets is None:
+    if takes_pairs(dataset) or dataset.targets is None:
         return None
     label = dataset.targets[index]
     if not isinstance(label, int):

@@ -15,7 +15,6 @@ from torchvision import tv_tensors
 
 from ..datasets.arrays import ImageArrays
 from ..datasets.base import ImageDataset, pipeline_of
-from ..datasets.segmentation import MaskedFiles
 from ..sources.files import Files
 
 
@@ -45,7 +44,7 @@ class Plain(Dataset[Any]):
         else:
             image = _open(self._images, index).convert(self._mode)
         transform = self._transform or (lambda *values: values if len(values) > 1 else values[0])
-        if isinstance(source, MaskedFiles) and source.targets is not None:
+        if self._masks is not None:
             # The stored ids, unmapped and in their own narrow type: the least work that a baseline could do.
             return transform(image, tv_tensors.Mask(np.array(_open(self._masks, index))))
         return transform(image), -1 if source.targets is None else source.targets[index]

@@ -1,5 +1,6 @@
 """Arrow's own files and streams, which Feather and Hugging Face write."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -61,27 +62,32 @@ def scan_arrow(blob: Blob, choice: Choice) -> Shard:
     reader = pa.ipc.open_file(whole) if is_file else pa.ipc.open_stream(whole)
     image, label, classes = choose_columns(blob.name, reader.schema, choice)
     stored = [name for name in dict.fromkeys(label) if name in reader.schema.names]
-    spans, groups, labels, grouped = [np.zeros((0, 4), np.int64)], [], [], False
+    spans = {column: [np.zeros((0, 4), np.int64)] for column in ([image, choice.mask] if choice.mask else [image])}
+    groups, labels, grouped = [], [], False
     for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-        batch.select([image, *stored]).validate(full=True)
-        groups.append((len(batch), batch[image].nbytes))
+        batch.select([*spans, *stored]).validate(full=True)
+        groups.append((len(batch), sum(batch[column].nbytes for column in spans)))
         labels.append(batch.select(stored))
-        if (found := _spans(contents(batch[image]), whole)) is not None:
-            spans.append(found)
-        elif is_file:
-            grouped = True
-        else:
-            problem = "is a compressed stream, which can only be read from its start."
-            raise UnreadableError.of(blob.name, f"{problem} Write it again with pyarrow.feather.write_feather.")
+        for column, parts in spans.items():
+            if (found := _spans(contents(batch[column]), whole)) is not None:
+                parts.append(found)
+            elif is_file:
+                grouped = True
+            else:
+                problem = "is a compressed stream, which can only be read from its start."
+                raise UnreadableError.of(blob.name, f"{problem} Write it again with pyarrow.feather.write_feather.")
     count = sum(rows for rows, _ in groups)
-    places = np.array(groups, np.int64) if grouped else np.concatenate(spans)
+    places = [np.array(groups, np.int64) if grouped else np.concatenate(parts) for parts in spans.values()]
     if grouped:
-        check_groups(blob.name, places, "chunksize=100")
+        check_groups(blob.name, places[0], "chunksize=100")
     elif blob.remote:  # A local file's times are checked at each read instead.
-        places[:, 3] = [checksum(whole[start:end]) for start, end in places[:, :2].tolist()]
+        for each in places:
+            each[:, 3] = [checksum(whole[start:end]) for start, end in each[:, :2].tolist()]
     table = pa.Table.from_batches(labels, pa.schema(map(reader.schema.field, stored)))
     packed, unlabelled = read_labels(blob.name, table, count, label, choice.partition)
-    return Shard(image, label, count, places, packed, unlabelled, classes, fields=reader.schema.names, grouped=grouped)
+    fields = reader.schema.names
+    shard = Shard(image, label, count, places[0], packed, unlabelled, classes, fields=fields, grouped=grouped)
+    return shard.with_masks(choice.mask, places[1]) if choice.mask else shard
 
 
 def read_cell(blob: Blob, name: str, span: Span) -> bytes:
@@ -92,7 +98,8 @@ def read_cell(blob: Blob, name: str, span: Span) -> bytes:
     return data
 
 
-def read_batch(blob: Blob, number: int, column: str) -> Any:
-    """One record batch's pictures, as an Arrow array."""
+def read_batch(blob: Blob, number: int, columns: Sequence[str]) -> list[Any]:
+    """One record batch's pictures, as an Arrow array for each column."""
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    return pa.ipc.open_file(BlobFile(blob, ahead=False), options=options).get_batch(number)[column]
+    batch = pa.ipc.open_file(BlobFile(blob, ahead=False), options=options).get_batch(number)
+    return [batch[column] for column in columns]

@@ -69,8 +69,8 @@ def _table_of(dataset: Any, columns: list[str]) -> Any:
     return dataset.select_columns(columns).with_format("arrow")[:]
 
 
-def open_dataset(dataset: Any, choice: Choice, store: Store) -> tuple[Records, Shard]:
-    """Its pictures, and its labels as one shard that has no places."""
+def open_dataset(dataset: Any, choice: Choice, store: Store) -> tuple[Records, Records | None, Shard]:
+    """Its images, any masks, and its labels as one shard that has no places."""
     if dataset.format["type"] == "custom":
         raise ValueError(
             "The Dataset has a transform of its own, which would not be run. Pass dataset.with_format(None), and the "
@@ -81,4 +81,4 @@ def open_dataset(dataset: Any, choice: Choice, store: Store) -> tuple[Records, S
     table = _table_of(dataset, list(dict.fromkeys(label))) if label else None
     packed, unlabelled = read_labels("The Dataset", table, len(dataset), label, {})
     shard = Shard(image, label, len(dataset), np.zeros(0, np.int64), packed, unlabelled, classes)
-    return DatasetRows(dataset, image, store), shard
+    return DatasetRows(dataset, image, store), DatasetRows(dataset, choice.mask, store) if choice.mask else None, shard

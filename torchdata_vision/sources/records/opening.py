@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -28,6 +28,13 @@ FORMAT = re.compile(r"\.(?:(parquet|arrow|feather)|tar|tgz|tar\.\w+)$", re.IGNOR
 _FILES_TO_JUDGE = 8  # If these have no picture or no label at all, the others aren't scanned.
 
 
+class Opened(NamedTuple):
+    images: Records
+    masks: Records | None
+    targets: Any
+    classes: list[str] | None
+
+
 def _format_of(locations: list[str]) -> str:
     kinds = set()
     for location in locations:
@@ -44,11 +51,14 @@ def _format_of(locations: list[str]) -> str:
 
 
 def _check_fields(blob: Blob, shards: list[Shard]) -> None:
-    """Raise if no record has a picture, or no picture a label. That is a wrong name, and not so many bad samples."""
+    """Raise if no record has a picture, or a mask, or no picture a label. That is a wrong name, not bad samples."""
     if not (shards := [shard for shard in shards if shard.count]):
         return
     fields = list(dict.fromkeys(field for shard in shards for field in shard.fields))
     pictured = [np.ones(shard.count, bool) if shard.grouped else shard.places[:, 2] >= 0 for shard in shards]
+    masks = [shard.masks for shard in shards if shard.masks and not shard.grouped]
+    if masks and not any((each.places[:, 2] >= 0).any() for each in masks):
+        raise field_error(blob.name, f"has no masks called {masks[0].image!r}", fields, "Pass mask= with one of them.")
     if not any(rows.any() for rows in pictured):
         problem = f"has no pictures called {shards[0].image!r}" if shards[0].image else "has no pictures"
         remedy = "Pass image= with one that holds them or, if there are only paths, pass a loaded datasets.Dataset."
@@ -67,7 +77,9 @@ def _scan_all(
     blobs = list(each(lambda location: Blob.at(location, remote), locations))
 
     def read(at: int) -> Shard:
-        return Shard.from_index(indexed(blobs[at], repr(choices[at]), lambda blob: scan(blob, choices[at]).to_index()))
+        return Shard.from_index(
+            indexed(blobs[at], choices[at].question, lambda blob: scan(blob, choices[at]).to_index())
+        )
 
     scans = (each if scan is scan_shard else map)(read, range(len(blobs)))  # The others' scans take much memory.
     progress = iter(tqdm(scans, "Indexing", len(blobs), unit="file", delay=2, disable=None))
@@ -93,13 +105,14 @@ def _partly_text(shards: list[Shard]) -> tuple[str, ...]:
     return tuple(label for label, found in zip(shards[0].label, kinds) if len(found) > 1)
 
 
-def _open_files(patterns: Iterable[Any], choice: Choice, remote: Remote) -> tuple[Records, list[Shard]]:
+def _open_files(patterns: Iterable[Any], choice: Choice, remote: Remote) -> tuple[Records, Records | None, list[Shard]]:
     locations = [location for pattern in patterns for location in expand(os.fspath(pattern), remote)]
     if (kind := _format_of(locations)) == "tar":
         blobs, shards = _scan_all(locations, [choice] * len(locations), scan_shard, remote)
         if texts := _partly_text(shards):
             blobs, shards = _scan_all(locations, [choice._replace(texts=texts)] * len(locations), scan_shard, remote)
-        return ByteRanges(blobs, shards, read_tar_member), shards
+        ranges = ByteRanges(blobs, shards, read_tar_member)
+        return ranges, ranges.masks, shards
     try:
         from . import arrow, parquet, row_groups, tables
     except ImportError as error:
@@ -109,17 +122,19 @@ def _open_files(patterns: Iterable[Any], choice: Choice, remote: Remote) -> tupl
     choices = [choice._replace(partition=each, above=above) for each in partitions]
     blobs, shards = _scan_all(locations, choices, arrow.scan_arrow if kind == "arrow" else parquet.scan_parquet, remote)
     if not shards[0].grouped:
-        return ByteRanges(blobs, shards, arrow.read_cell), shards
-    return row_groups.RowGroups(blobs, shards, arrow.read_batch if kind == "arrow" else parquet.read_row_group), shards
+        ranges = ByteRanges(blobs, shards, arrow.read_cell)
+        return ranges, ranges.masks, shards
+    groups = row_groups.RowGroups(blobs, shards, arrow.read_batch if kind == "arrow" else parquet.read_row_group)
+    return groups, groups.masks, shards
 
 
-def _open(source: Any, choice: Choice, store: Store) -> tuple[Records, list[Shard]]:
+def _open(source: Any, choice: Choice, store: Store) -> tuple[Records, Records | None, list[Shard]]:
     library = sys.modules.get("datasets")  # Whoever has a Dataset has imported it.
     if isinstance(source, getattr(library, "Dataset", ())):
         from .hugging_face import open_dataset
 
-        records, shard = open_dataset(source, choice, store)
-        return records, [shard]
+        records, masks, shard = open_dataset(source, choice, store)
+        return records, masks, [shard]
     if isinstance(source, Mapping):
         raise TypeError(f"source is a {type(source).__name__}. Pass one of its splits: {list(source)}.")
     patterns = [source] if isinstance(source, str | os.PathLike) else source
@@ -132,14 +147,20 @@ def _open(source: Any, choice: Choice, store: Store) -> tuple[Records, list[Shar
 
 
 def open_records(
-    source: Any, image: str | None, label: str | Sequence[str] | None, store: Store
-) -> tuple[Records, Any, list[str] | None]:
-    """The pictures, the targets and the names of the classes. The arguments are those of `ImageRecords`."""
+    source: Any, image: str | None, label: str | Sequence[str] | None, mask: str | None, store: Store
+) -> Opened:
+    """The arguments are those of `ImageRecords`."""
     labels = None if label is None else [label] if isinstance(label, str) else list(label)
-    records, shards = _open(source, Choice(image, labels, {}), store)
+    if mask is not None:
+        if not (isinstance(mask, str) and mask) or mask == image:
+            raise ValueError(f"mask is {mask!r}. Name one column or extension, other than that of the images.")
+        if labels:
+            raise ValueError("mask= and label= each name a sample's target. Pass one of them.")
+        labels = []
+    records, masks, shards = _open(source, Choice(image, labels, {}, mask=mask), store)
     firsts = itertools.accumulate((shard.count for shard in shards), initial=0)
     unlabelled = np.concatenate([first + shard.unlabelled for first, shard in zip(firsts, shards)])
     if len(unlabelled):
         records = PartlyLabelled(records, unlabelled, shards[0].label)
     targets = targets_of([shard.labels for shard in shards], unlabelled, several=not isinstance(label, str | None))
-    return records, targets, shards[0].classes
+    return Opened(records, masks, targets, shards[0].classes)

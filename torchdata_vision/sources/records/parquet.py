@@ -1,12 +1,13 @@
 """Parquet files, of which no less than a row group can be read."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..stores.blobs import Blob, BlobFile
-from .row_groups import MOST_LANES, check_groups
+from .row_groups import LARGEST_GROUP, MOST_LANES, check_groups
 from .shards import Choice, Shard
 from .tables import choose_columns, read_labels
 
@@ -37,10 +38,27 @@ def scan_parquet(blob: Blob, choice: Choice) -> Shard:
     if table.num_columns and len(table) != count:
         raise ValueError("it claims more or fewer rows than it has")
     packed, unlabelled = read_labels(blob.name, table, count, label, choice.partition)
-    return Shard(image, label, count, places, packed, unlabelled, classes, fields=fields, grouped=True)
+    shard = Shard(image, label, count, places, packed, unlabelled, classes, fields=fields, grouped=True)
+    return shard.with_masks(choice.mask, places) if choice.mask else shard
 
 
-def read_row_group(blob: Blob, number: int, column: str) -> Any:
-    """One row group's pictures, as an Arrow array."""
-    pictures = _open(blob, _footer(blob)).read_row_group(number, [column], use_threads=False)[column]
-    return pictures.chunk(0) if pictures.num_chunks == 1 else pictures.combine_chunks()
+def _holding(blob: Blob, group: Any, columns: Sequence[str]) -> Blob:
+    """Fetch these columns of a row group in one request, unless most of it would be other columns."""
+    chunks = [
+        (chunk.dictionary_page_offset or chunk.data_page_offset, chunk.total_compressed_size)
+        for chunk in map(group.column, range(group.num_columns))
+        if any(f"{chunk.path_in_schema}.".startswith(f"{column}.") for column in columns)
+    ]
+    start, end = min(at for at, _ in chunks), min(max(at + size for at, size in chunks), blob.size)
+    is_worthwhile = 0 <= start < end <= start + min(2 * sum(size for _, size in chunks), LARGEST_GROUP)
+    return blob.holding(start, end) if is_worthwhile else blob
+
+
+def read_row_group(blob: Blob, number: int, columns: Sequence[str]) -> list[Any]:
+    """One row group's pictures, as an Arrow array for each column."""
+    footer = _footer(blob)
+    if blob.remote:
+        blob = _holding(blob, footer.row_group(number), columns)
+    table = _open(blob, footer).read_row_group(number, list(columns), use_threads=False)
+    found = (table[column] for column in columns)
+    return [pictures.chunk(0) if pictures.num_chunks == 1 else pictures.combine_chunks() for pictures in found]

@@ -119,12 +119,16 @@ def in_order(parts: Iterator[dict[int, Item]], count: int) -> Iterator[Item]:
 
 
 class ShardedRecords(Records):
-    """The rows of several files, one after another."""
+    """The rows of several files, one after another. Its pictures are their images or, if ``of_masks``, their masks."""
 
-    def __init__(self, blobs: list[Blob], shards: list[Shard]) -> None:
+    def __init__(self, blobs: list[Blob], shards: list[Shard], of_masks: bool) -> None:
         self._blobs, self._firsts = blobs, np.cumsum([0, *(shard.count for shard in shards)])
         self.home = os.path.dirname(os.path.commonprefix([blob.name for blob in blobs]))  # noqa: RUF071 (For URLs.)
-        self.is_remote, self._column = any(blob.remote for blob in blobs), shards[0].image
+        self.is_remote = any(blob.remote for blob in blobs)
+        self._columns = tuple(each.image for each in (shards[0], shards[0].masks) if each)
+        self._of_masks, self._column = of_masks, self._columns[of_masks]
+        # In a tar, each of the two choices bears on which member the other is.
+        self._tag = "\0".join([self._column, *self._columns] if shards[0].masks else self._columns).encode()
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -138,4 +142,4 @@ class ShardedRecords(Records):
         return [f"{blob.name}[{row}].{self._column}" for blob, row in self._locate(indices)]
 
     def identities(self, indices: Integers) -> list[bytes]:
-        return [blob.identity + row.to_bytes(8) + self._column.encode() for blob, row in self._locate(indices)]
+        return [blob.identity + row.to_bytes(8) + self._tag for blob, row in self._locate(indices)]

@@ -1,7 +1,7 @@
 """What is asked of the scan of one file of records, and what it finds."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +21,12 @@ class Choice(NamedTuple):
     partition: dict[str, Any]
     texts: tuple[str, ...] = ()  # Labels that are text in other shards, so that digits are text here too.
     above: tuple[str, ...] = ()  # The keys of ``partition`` that have one value for all of the files.
+    mask: str | None = None  # The user's ``mask=``.
+
+    @property
+    def question(self) -> str:
+        """What names the file's index. Stored indexes of records without masks are named without that field."""
+        return repr(self).replace(", mask=None)", ")")
 
 
 @dataclass
@@ -35,20 +41,26 @@ class Shard:
     names: PackedPaths | None = None  # Of the pictures, in a tar.
     fields: list[str] = field(default_factory=list)  # For messages.
     grouped: bool = False
+    masks: "Shard | None" = None  # The same records, with their masks as the pictures. Then neither has labels.
+
+    def with_masks(self, mask: str, places: Integers, names: PackedPaths | None = None) -> Self:
+        return replace(self, masks=replace(self, image=mask, places=places, names=names))
 
     def to_index(self) -> Index:
         about = json.dumps([self.image, self.label, self.count, self.classes, self.fields, self.grouped]).encode()
         names = self.names or PackedPaths([])
         arrays = [_narrowed(self.places), self.unlabelled, names.text, _narrowed(names.offsets)]
-        return [np.frombuffer(about, np.uint8), *arrays, *(array for column in self.labels for array in column)]
+        rest = self.masks.to_index() if self.masks else [array for column in self.labels for array in column]
+        return [np.frombuffer(about, np.uint8), *arrays, *rest]
 
     @classmethod
     def from_index(cls, index: Index) -> Self:
-        about, places, unlabelled, text, offsets, *columns = index
+        about, places, unlabelled, text, offsets, *rest = index
         image, label, count, classes, fields, grouped = json.loads(about.tobytes())
         names = PackedPaths.from_arrays(text, offsets) or None
-        labels = list(map(PackedColumn, columns[::2], columns[1::2]))
-        return cls(image, label, count, places, labels, unlabelled, classes, names, fields, grouped)
+        labels = list(map(PackedColumn, rest[::2], rest[1::2])) if label else []
+        masks = cls.from_index(rest) if rest and not label else None
+        return cls(image, label, count, places, labels, unlabelled, classes, names, fields, grouped, masks)
 
 
 def _narrowed(numbers: Integers) -> NDArray[Any]:

@@ -51,7 +51,11 @@ def choose_columns(name: str, schema: Any, choice: Choice, features: Any = None)
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     kinds = {column: each.get("_type") for column, each in features.items() if isinstance(each, dict)}
     binary = [field.name for field in schema if _is_picture(field.type)]
-    pictures = [column for column in binary if kinds.get(column) == "Image" and choice.image is None] or binary
+    if choice.mask is not None and choice.mask not in binary:
+        remedy = f"Pass mask= with one of {binary}, which hold picture files." if binary else ""
+        raise field_error(name, f"has no masks called {choice.mask!r}", schema.names, remedy)
+    others = [column for column in binary if column != choice.mask]
+    pictures = [column for column in others if kinds.get(column) == "Image" and choice.image is None] or others
     image = choose_image(name, choice.image, pictures, schema.names)
     fields = [column for column in dict.fromkeys([*schema.names, *choice.partition]) if column != image]
     candidates = [column for column in fields if column not in binary]

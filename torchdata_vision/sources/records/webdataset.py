@@ -9,6 +9,7 @@ import numpy as np
 import PIL.Image
 
 from ...errors import UnreadableError
+from ...kernels.parameters import Integers
 from ..extensions import has_extension
 from ..paths import PackedPaths
 from ..stores.blobs import Blob, BlobFile
@@ -44,11 +45,11 @@ def _members(blob: Blob, labels: Sequence[str] | None) -> Iterator[Member]:
         yield Member(name, span, content)
 
 
-def _picture_in(blob: Blob, key: str, record: Record, images: Sequence[str]) -> str | None:
+def _picture_in(blob: Blob, key: str, record: Record, images: Sequence[str], masks: Sequence[str]) -> str | None:
     """The field of the record's picture, or None if it has none."""
     if images:
         return next((field for field in images if field in record), None)
-    if len(found := list(filter(is_picture, record))) > 1:
+    if len(found := [field for field in record if is_picture(field) and field not in masks]) > 1:
         remedy = f"Pass image= with one of {found[:10]}, or with a last extension alone if each is a record."
         raise field_error(blob.name, f"has {len(found)} pictures called {key}", list(record)[:20], remedy)
     return found[0] if found else None
@@ -96,15 +97,20 @@ def _stray_labels(records: list[tuple[str, Record]], pictures: list[str | None])
     return [field for record in strays for field in record]
 
 
+def _spans(members: Sequence[Member]) -> Integers:
+    return np.array([member.span for member in members], np.int64).reshape(-1, 4)
+
+
 def scan_shard(blob: Blob, choice: Choice) -> Shard:
     """Its places are the `Span` of each record's picture."""
     images = _alternatives(choice.image) if choice.image else []
+    masks = _alternatives(choice.mask) if choice.mask else []
     labels = [each for label in choice.labels or () for each in _alternatives(label)]
     if refused := [label for label in labels if not is_plain(label)]:
         problem = f"can't give {refused[0]!r} as a label: it is a picture, or a pickle, which could run code."
         raise UnreadableError.of(blob.name, f"{problem} Write labels as .cls, .txt, .json or .npy.")
-    records = group(_members(blob, choice.labels), images, labels)
-    pictures = [_picture_in(blob, key, record, images) for key, record in records]
+    records = group(_members(blob, choice.labels), images, [*labels, *masks])
+    pictures = [_picture_in(blob, key, record, images, masks) for key, record in records]
     beside = (
         field for (_, record), picture in zip(records, pictures) if picture for field in record if field != picture
     )
@@ -118,7 +124,7 @@ def scan_shard(blob: Blob, choice: Choice) -> Shard:
                 kept.append(at)
             elif found := [field for field, member in record.items() if _holds_picture(blob, member)]:
                 kept.append(at)
-                pictures[at] = found[0] if len(record) == 1 and not images else None
+                pictures[at] = found[0] if len(record) == 1 and not images and found[0] not in masks else None
         records, pictures = [records[at] for at in kept], [pictures[at] for at in kept]
     label = choice.labels
     if label is None:
@@ -130,13 +136,20 @@ def scan_shard(blob: Blob, choice: Choice) -> Shard:
     values = [[_value(record, field) for _, record in records] for field in label]
     values = [each if field in choice.texts else as_numbers(each) for field, each in zip(label, values)]
     unlabelled = {row for column in values for row, value in enumerate(column) if value is None}
-    return Shard(
+    shard = Shard(
         image=choice.image or "",
         label=list(label),
         count=len(records),
-        places=np.array([member.span for member in members], np.int64).reshape(-1, 4),
+        places=_spans(members),
         labels=[pack_values([value for row, value in enumerate(each) if row not in unlabelled]) for each in values],
         unlabelled=np.array(sorted(unlabelled), np.int64),
         names=PackedPaths(member.name for member in members),
         fields=list(dict.fromkeys(field for _, record in records for field in record))[:50],
     )
+    if not choice.mask:
+        return shard
+    members = [
+        next((record[field] for field in masks if field in record), Member(f"{key}.{masks[0]}", NOWHERE, b""))
+        for key, record in records
+    ]
+    return shard.with_masks(choice.mask, _spans(members), PackedPaths(member.name for member in members))
