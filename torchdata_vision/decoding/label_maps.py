@@ -105,7 +105,7 @@ def _colour_row(colour: Any, label: Any) -> tuple[int, int]:
 
 def _packed(rows: Pixels) -> NDArray[np.int64]:
     """0xRRGGBB for each row."""
-    packed: NDArray[np.int64] = rows[:, :3] @ np.array([1 << 16, 1 << 8, 1], np.int64)
+    packed: NDArray[np.int64] = rows[:, :3].astype(np.int64) @ np.array([1 << 16, 1 << 8, 1], np.int64)
     return packed
 
 
