@@ -1,6 +1,7 @@
 """What very long lists cost, and a cache that is too small: ``python -m benchmarks.scale DATA``. Linux only."""
 
 import argparse
+import json
 import multiprocessing
 import re
 import tempfile
@@ -12,7 +13,7 @@ import numpy as np
 import PIL.Image
 import psutil
 
-from torchdata_vision import ImageFiles, ListFileImages, presets
+from torchdata_vision import CocoDetection, ImageFiles, ListFileImages, presets
 from torchdata_vision.cache.listing import list_caches
 from torchdata_vision.datasets.base import pipeline_of
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader
@@ -77,6 +78,64 @@ def report_lists(scratch: Path, lengths: list[int]) -> None:
         listing.unlink()
 
 
+def write_annotations(folder: Path, pictures: int) -> Path:
+    """As many objects a picture as COCO's training set has, each with a polygon of 24 points. No picture exists."""
+    rng, file = np.random.default_rng(0), folder / "instances.json"
+    images = [{"id": at, "file_name": f"{at:012d}.jpg", "width": 640, "height": 480} for at in range(pictures)]
+    outlines = [json.dumps(each) for each in rng.uniform(0, 480, (1000, 1, 48)).round(2).tolist()]
+    with file.open("w") as text:
+        text.write(f'{{"images": {json.dumps(images)}, "annotations": [')
+        for at, owner in enumerate(rng.integers(pictures, size=pictures * 860 // 118).tolist()):
+            text.write(
+                f'{"," * bool(at)}{{"id": {at}, "image_id": {owner}, "category_id": {at % 80}, "iscrowd": 0, '
+                f'"bbox": [{at % 300}.5, 20.25, 99.5, 80.75], "area": 4000.5, "segmentation": {outlines[at % 1000]}}}'
+            )
+        text.write("]}")
+    return file
+
+
+def read_annotations(dataset: CocoDetection, results) -> None:
+    """Make every target, without opening images. Gives the private bytes afterwards."""
+    pipeline = pipeline_of(dataset)
+    for row in np.random.default_rng(0).permutation(len(dataset)):
+        pipeline.table.images.names([row])
+        pipeline.make_target(row, (640, 480))
+    results.put(psutil.Process().memory_full_info().uss)
+
+
+def private_bytes(dataset: CocoDetection, method: str) -> int:
+    context = multiprocessing.get_context(method)
+    results = context.SimpleQueue()
+    worker = context.Process(target=read_annotations, args=(dataset, results))
+    worker.start()
+    worker.join()
+    if worker.exitcode:
+        raise RuntimeError(f"The worker ended with status {worker.exitcode}.")
+    return results.get()
+
+
+def report_coco(scratch: Path, pictures: int) -> None:
+    """A spawned worker holds its own torch, so each is compared with a worker of a data set of ten pictures."""
+    keys = ["image_id", "boxes", "labels", "segmentation"]
+    tiny = CocoDetection(scratch, write_annotations(scratch, 10), target_keys=keys)
+    bare = {method: private_bytes(tiny, method) for method in ("fork", "spawn")}
+    file = write_annotations(scratch, pictures)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    dataset = CocoDetection(scratch, file, target_keys=keys)
+    peak, kept = resident("VmHWM") - before, resident("VmRSS") - before
+    print(f"\nCocoDetection, {pictures:,} pictures with polygons, {file.stat().st_size / 1e6:,.0f} MB of JSON")
+    print(f"Opening adds {peak / 1e6:,.0f} MB at its peak, and keeps {kept / 1e6:,.0f} MB\n")
+    print("| Worker | Private memory | With ten pictures | Added |\n|---|--:|--:|--:|")
+    for method, least in bare.items():
+        private = private_bytes(dataset, method)
+        print(
+            f"| {method} | {private / 1e6:.1f} MB | {least / 1e6:.1f} MB | {(private - least) / 1e6:.1f} MB |",
+            flush=True,
+        )
+    file.unlink()
+
+
 def report_small_cache(scratch: Path, listing: Path, options: argparse.Namespace) -> None:
     paths = distinct_photographs(scratch, listing, options.samples)
 
@@ -107,6 +166,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds imagenet/list.txt")
     parser.add_argument("--lines", type=int, nargs="*", default=[1_280_000, 12_800_000], help="lengths of the lists")
+    parser.add_argument("--coco", type=int, default=118_000, help="pictures in the annotation file, or 0")
     parser.add_argument("--shares", type=int, nargs="+", default=[5, 33], help="percentages that a small cache holds")
     parser.add_argument(
         "--samples", type=int, default=8000, help="photographs, of which a full cache takes 0.3 MB each"
@@ -120,6 +180,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if options.lines:
             report_lists(Path(scratch), options.lines)
+        if options.coco:
+            report_coco(Path(scratch), options.coco)
         report_small_cache(Path(scratch), listing, options)
 
 

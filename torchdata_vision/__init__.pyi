@@ -5,6 +5,7 @@ from .config import load_config as load_config
 from .datasets.arrays import ImageArrays as ImageArrays
 from .datasets.cifar import Cifar100Augmented as Cifar100Augmented
 from .datasets.cityscapes import CityscapesMultiScale as CityscapesMultiScale
+from .datasets.coco import CocoDetection as CocoDetection
 from .datasets.files import ImageFiles as ImageFiles
 from .datasets.flowers import Flowers102 as Flowers102
 from .datasets.folder import ImageFolder as ImageFolder

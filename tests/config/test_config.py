@@ -62,7 +62,7 @@ def shapes(batch):
     return [shapes(part) for part in batch] if isinstance(batch, list | tuple) else tuple(batch.shape)
 
 
-# The folder under the fake data, and the start of a training batch of two.
+# The folder under the fake data, and the start of a training batch of two. "coco" is tested with its data set.
 INCLUDED = {
     "cifar100": ("", [(2, 3, 32, 32), (2,)]),
     "cityscapes": ("cityscapes", [(2, 3, 720, 720), [(2, 180, 180), (2, 90, 90), (2, 45, 45)]]),
@@ -81,7 +81,7 @@ INCLUDED = {
 }
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in CONFIGS.iterdir()} | INCLUDED.keys()))
+@pytest.mark.parametrize("name", sorted({path.stem for path in CONFIGS.iterdir()} - {"coco"} | INCLUDED.keys()))
 def test_an_included_config_trains_fused_and_evaluates_every_sample_the_same_way(name, data):
     folder, expected = INCLUDED[name]
     loaded = load_config(name, root=data / folder)

@@ -1,6 +1,7 @@
 """Every keyword of every data set takes effect or raises, and one that doesn't exist is refused by the class called."""
 
 import inspect
+import json
 import re
 import shutil
 import warnings
@@ -47,6 +48,9 @@ def root(tmp_path_factory):
     )
     (root / "photos/blank.csv").write_text("path,label\nauk/0.jpg,1\nauk/1.jpg,\nauk/2.jpg,1\ngull/0.jpg,0\n")
     (root / "photos/no pictures").mkdir()
+    images = [{"id": at, "file_name": str(path)} for at, path in enumerate(sorted(root.glob("photos/*/*.jpg")))]
+    box = {"id": 1, "image_id": 0, "bbox": [1, 2, 3, 4], "category_id": 1}
+    (root / "instances.json").write_text(json.dumps({"images": images, "annotations": [box]}))
     records = [{"jpg": path.read_bytes(), "cls": b"1", "txt": b"a"} for path in sorted(root.glob("photos/*/*.jpg"))]
     write_tar(root / "shard.tar", [(f"{at}.{key}", each[key]) for at, each in enumerate(records) for key in each])
     shutil.copytree(root / "photos", root / "folders", ignore=shutil.ignore_patterns("no pictures"))
@@ -58,6 +62,7 @@ def arguments_of(name, root):
     return {
         "Cifar100Augmented": {"root": root, "transform": SMALL},
         "CityscapesMultiScale": {"root": root, **masked},
+        "CocoDetection": {"root": root, "annFile": root / "instances.json", **masked},
         "Flowers102": {"root": root, "transform": SMALL},
         "ImageArrays": {
             "data": np.arange(4 * 64, dtype=np.uint8).reshape(4, 8, 8),
@@ -109,6 +114,7 @@ OTHER = {
     "split": ("val", {}),
     "storage_options": ("no mapping", {}),
     "suffix": (".png", {}),
+    "target_keys": (["labels"], {}),
     "target_transform": (lambda target: 77, {}),
     "targets": (None, {}),
     "threads": (2, {}),
@@ -122,7 +128,7 @@ PARTICULAR = {
     ("CityscapesMultiScale", "labels"): "raw",
     ("ImageFolder", "encoding"): "no such code page",  # Only a zip shows a real one.
     ("ListFileImages", "train"): True,
-    **{(name, "exif"): name == "ImageFolder" for name in CLASSES},
+    **{(name, "exif"): name in ("ImageFolder", "CocoDetection") for name in CLASSES},
 }
 
 

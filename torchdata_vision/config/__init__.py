@@ -18,7 +18,18 @@ from .checking import Keys, checked, choose, model
 VERSION = 1
 
 _MOST_BYTES = 256_000
-_COLLATORS = {"paddle.collate_cifar": paddle.collate_cifar, "paddle.collate_icnet": paddle.collate_icnet}
+
+
+def _as_tuples(samples: list[Any]) -> tuple[Any, ...]:
+    """A tuple of images and one of targets, as detection models take them."""
+    return tuple(zip(*samples))
+
+
+_COLLATORS = {
+    "paddle.collate_cifar": paddle.collate_cifar,
+    "paddle.collate_icnet": paddle.collate_icnet,
+    "tuples": _as_tuples,
+}
 
 
 class _Settings(Keys):
@@ -154,9 +165,12 @@ def _read_split(name: str, given: Any, shared: dict[str, Any], source: str, root
     needed = [(shared | own, "recipe", where), (loader, "batch_size", f"{where}: loader")]
     needed += [(dataset, "list_file", f"{where}: dataset")] if source in ("list", "segmentation") else []
     needed += [(dataset, "files", f"{where}: dataset")] if source == "records" else []
+    needed += [(dataset, "annFile", f"{where}: dataset")] if source == "coco" else []
     for values, key, place in needed:
         if key not in values:
             raise ValueError(f"{place}: the key {key!r} is missing. Add it.")
     if "split" in kinds and "split" not in dataset:
         dataset |= checked({"split": name}, model(kinds), f"{where}: dataset, whose split is by default this name")
+    if source == "coco":  # default_collate can't stack pictures with different numbers of boxes.
+        loader.setdefault("collate_fn", _as_tuples)
     return Split(source, root, dataset, (shared | own)["recipe"], loader)

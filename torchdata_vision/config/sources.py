@@ -9,6 +9,7 @@ import torch
 from ..datasets.base import ImageDataset
 from ..datasets.cifar import Cifar100Augmented
 from ..datasets.cityscapes import CityscapesMultiScale
+from ..datasets.coco import CocoDetection
 from ..datasets.files import ImageFiles
 from ..datasets.flowers import Flowers102
 from ..datasets.folder import ImageFolder
@@ -30,11 +31,13 @@ SOURCES: dict[str, type[ImageDataset]] = {
     "flowers102": Flowers102,
     "cifar100": Cifar100Augmented,
     "cityscapes": CityscapesMultiScale,
+    "coco": CocoDetection,
 }
 _OWN_KEYS: dict[str, dict[str, Any]] = {
     "folder": {"folder": str},
     "records": {"files": str | list[str]},
     "cifar100": {"split": Literal["train", "test"]},
+    "coco": {"folder": str, "target_keys": Literal["all"] | list[str] | None},
 }
 _NAMED_IN_TORCH = {
     "dtype": Literal["float16", "bfloat16", "float32"] | None,
@@ -56,9 +59,10 @@ def open_source(source: str, root: str | None, options: dict[str, Any], transfor
     options, kind = dict(options), SOURCES[source]
     folder = os.path.expanduser(root or ".")
     options["root"] = None if root is None and source in ("list", "segmentation") else folder
-    options["transforms" if issubclass(kind, MaskedFiles) else "transform"] = transform
-    if options.get("list_file"):
-        options["list_file"] = joined(folder, os.path.expanduser(options["list_file"]))
+    options["transforms" if issubclass(kind, MaskedFiles | CocoDetection) else "transform"] = transform
+    for key in "list_file", "annFile":
+        if options.get(key):
+            options[key] = joined(folder, os.path.expanduser(options[key]))
     if "folder" in options:
         options["root"] = joined(folder, os.path.expanduser(options.pop("folder")))
     options |= {key: getattr(torch, options[key]) for key in _NAMED_IN_TORCH if isinstance(options.get(key), str)}
@@ -68,7 +72,7 @@ def open_source(source: str, root: str | None, options: dict[str, Any], transfor
         options["source"] = [joined(folder, os.path.expanduser(pattern)) for pattern in patterns]
     if source == "cifar100":
         options["train"] = options.pop("split") == "train"
-    place = options.get("list_file") or (options["root"] if source == "folder" else None)
+    place = options.get("list_file") or options.get("annFile") or (options["root"] if source == "folder" else None)
     if place and not (os.path.exists(place) or is_url(place) or ARCHIVE.search(place)):
         raise DataNotFoundError(
             f"{place} does not exist. The config's root is {shown(folder)!r}; pass root= to change that."

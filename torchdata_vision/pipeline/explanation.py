@@ -16,6 +16,7 @@ from ..planning.plan import AsWritten, Branch, Node, Plan
 from ..sampling.seeding import Seeder
 from .batch import Batch
 from .cache_notes import reading_notes
+from .joint import JointPipeline
 from .pipeline import Pipeline, positions
 from .run import Run
 
@@ -91,6 +92,8 @@ def _route(pipeline: Pipeline, cached: int, report: Report) -> tuple[list[Row], 
     """The steps, and the lines that show the ops. Both depend on the data, so the first sample is sent through."""
     reader = replace(pipeline.settings.reader, cache=None)  # Explaining starts no cache.
     pipeline = replace(pipeline, settings=replace(pipeline.settings, reader=reader))
+    if isinstance(pipeline, JointPipeline):
+        return [], _recorded_route(pipeline, report)
     first, stopped = np.zeros(1, np.int64), ""
     with Seeder(True) as seeder, listing_ops() as ops:
         run = Run(pipeline.plan, Batch(1), np.zeros(1, np.uint64), seeder, report=report)
@@ -101,6 +104,15 @@ def _route(pipeline: Pipeline, cached: int, report: Report) -> tuple[list[Row], 
         except Exception as error:  # People ask for the plan when something is wrong, so give what is known.
             stopped = f"the first sample doesn't get here ({type(error).__name__}: {error})"
     return list(_rows(pipeline.plan, run.taken, stopped, cached)), ops
+
+
+def _recorded_route(pipeline: JointPipeline, report: Report) -> list[str]:
+    try:
+        with listing_ops() as ops:
+            pipeline.try_first_sample(report)
+    except Exception as error:  # As in `_route`.
+        return [f"The first sample can't be made ({type(error).__name__}: {error})"]
+    return [*ops, NOTHING_FUSED] if report.forced and not report.recorded else ops
 
 
 def _notes(pipeline: Pipeline, rows: list[Row], report: Report) -> Iterator[str]:

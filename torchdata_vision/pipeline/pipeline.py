@@ -20,7 +20,7 @@ from ..kernels.parameters import Integers
 from ..lazy.report import NOTHING_FUSED
 from ..ops.form import Form, ImageField, MaskField
 from ..ops.op import UnfitError
-from ..planning.plan import Planner, Segment
+from ..planning.plan import Plan, Planner, Segment
 from ..reading import surveys
 from ..reading.reader import Reader
 from ..sampling.draws import Keys, derive
@@ -38,7 +38,7 @@ Transform = Callable[..., Any]
 _LOADER_STEP, _TARGET_STEP = -2, -1  # The positions for which a user's loader and target_transform are seeded.
 _PREPARED = 8  # Samples in a task, for JPEGs decode faster together.
 _WHOLE_PIXELS = 4 << 20  # Read at once when samples are read whole.
-_REPLACEMENT_TRIES = 100
+REPLACEMENT_TRIES = 100
 _REPORTS_A_SURVEY = 50
 
 
@@ -107,9 +107,10 @@ class Pipeline:
         images, masked = self.table.images, self.table.masks is not None
         channels = images.channels if isinstance(images, Arrays) else len(self.settings.reader.mode)
         self.form = _form_as_read(channels, masked)
-        self.plan = self.settings.planner.plan(
-            self.transform, self.form.fields, self.settings.fuse, self.settings.delivery
-        )
+        self.plan = self._plan()
+
+    def _plan(self) -> Plan:
+        return self.settings.planner.plan(self.transform, self.form.fields, self.settings.fuse, self.settings.delivery)
 
     @property
     def decodes(self) -> bool:
@@ -151,19 +152,23 @@ class Pipeline:
         tries = 0
 
         def fail(slot: int, error: UnreadableError | UnfitError) -> None:
-            self.raise_or_report(error, int(indices[slot]), hopeless=tries >= _REPLACEMENT_TRIES)
+            self.raise_or_report(error, int(indices[slot]), hopeless=tries >= REPLACEMENT_TRIES)
             failed.append(slot)
 
         run = Run(self.plan, batch, keys, seeder, fail, self.settings.threads)
         self.read_and_run(run, slots, indices[slots])
-        while failed:  # The replacement follows from the key, so a repeated run makes the same choice.
+        while failed:
             slots, indices, tries = np.array(failed), indices.copy(), tries + 1
             failed.clear()
-            indices[slots] = derive(keys[slots], tries + (1 << 30)) % len(self.table)
+            indices[slots] = self.replacements(keys[slots], tries)
             self.read_and_run(run, slots, indices[slots])
         if batch.count > 1 and self.decodes:
             self.settings.first_batch.advise(NOTHING_FUSED if run.fused_nothing else "")
         return indices
+
+    def replacements(self, keys: Keys, tries: int) -> Integers:
+        """The indices to try for samples that can't be read. They follow from the keys, so a run can be repeated."""
+        return (derive(keys, tries + (1 << 30)) % len(self.table)).astype(np.int64)
 
     def read_and_run(self, run: Run, slots: Integers, indices: Integers) -> None:
         """Take the sample at ``indices[i]`` through the plan, into ``slots[i]`` of the run's batch."""

@@ -31,7 +31,7 @@ def inputs_for_step(
         if masks is None:
             return _lazy_while_it_pays(segment, pictures, mode, info, slots, threads)
         if as_two_images and masks.depth() == 1:
-            return zip(_lazy_images(pictures._replace(masks=None), mode, info, slots), _lazy_masks(masks, slots))
+            return zip(lazy_images(pictures._replace(masks=None), mode, info, slots), _lazy_masks(masks, slots))
     values = as_values(pictures, segment.conversion, info, threads)
     return _with_mask_images(values, masks) if masks and as_two_images else values
 
@@ -44,7 +44,8 @@ def _origins(pictures: Pictures, channels: int, slots: Sequence[int]) -> list[Or
     ]
 
 
-def _lazy_images(pictures: Pictures, mode: str, info: InfoOf, slots: Sequence[int]) -> Iterator[Any]:
+def lazy_images(pictures: Pictures, mode: str, info: InfoOf, slots: Sequence[int]) -> Iterator[Any]:
+    """A lazy PIL image for each picture. ``slots`` are what errors call their samples."""
     origins = _origins(pictures, len(mode), slots)
     for origin, following in pairwise(origins):
         origin.following = following
@@ -58,7 +59,7 @@ def _lazy_while_it_pays(
     segment: Segment, pictures: Pictures, mode: str, info: InfoOf, slots: Sequence[int], threads: int
 ) -> Iterator[Any]:
     """Small pictures in memory are real from the moment that too many of them have needed their pixels."""
-    images = _lazy_images(pictures, mode, info, slots)
+    images = lazy_images(pictures, mode, info, slots)
     for place, size in enumerate(pictures.ops.sizes.tolist()):
         if pictures.images.budget is None and (len(slots) == 1 or is_left_to_pillow(size)):
             rest = range(place, len(slots))

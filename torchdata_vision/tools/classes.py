@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..datasets.base import ImageDataset
+from ..datasets.coco import CocoDetection
 from ..datasets.segmentation import MaskedFiles
 from ..sources.records.targets import Column
 
@@ -18,6 +19,8 @@ def has_masks(dataset: ImageDataset) -> bool:
 
 
 def class_name(dataset: ImageDataset, label: int) -> str | None:
+    if isinstance(dataset, CocoDetection):
+        return dataset.categories.get(label)
     if dataset.classes and 0 <= label < len(dataset.classes):
         return dataset.classes[label]
     return "(ignored)" if label == IGNORED and has_masks(dataset) else None

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..datasets.base import pipeline_of
 from ..datasets.cityscapes import CityscapesMultiScale
+from ..datasets.coco import CocoDetection
 from ..datasets.files import ImageFiles, paths_of, store_of
 from ..datasets.records import ImageRecords
 from ..datasets.segmentation import MaskedFiles
@@ -34,6 +35,8 @@ def find_faults(selection: Selection, new_list: Path | None) -> dict[str, Any]:
     if new_list:
         if not isinstance(dataset, ImageFiles) or isinstance(dataset, ImageRecords):
             raise ValueError(f"The images of {selection.name} are not files, so they can't be listed.")
+        if isinstance(dataset, CocoDetection):
+            raise ValueError(f"A list can't hold the boxes of {selection.name}. Use subset() to leave samples out.")
         if os.path.lexists(new_list):
             raise FileExistsError(f"{new_list} exists, and a list is never overwritten. Name a new file.")
         selection.check_output(new_list, dataset)

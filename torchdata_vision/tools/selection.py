@@ -1,7 +1,9 @@
 """From what the user typed to one split of one config."""
 
 import contextlib
+import mmap
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
@@ -35,6 +37,8 @@ _LAYOUTS = {
     "cifar-100-python": "cifar100",
     "cifar-100-python.tar.gz": "cifar100",
     "meta": "cifar100",
+    "annotations/instances_train2017.json": "coco",
+    "annotations/instances_val2017.json": "coco",
 }
 _SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 
@@ -131,6 +135,8 @@ def _find_config(data: str, root: str | None, keywords: dict[str, Any]) -> tuple
         return _folder_config(path)
     if has_extension(data):
         raise ValueError(f"{data} is one image. Give a list file, an image folder or a config.")
+    if _is_coco(path):
+        return config.load_config("coco", root=root or path.parent), {"annFile": os.path.abspath(path), "folder": "."}
     name = "segmentation-list" if _lists_masks(path, root, keywords) else "image-list"
     return config.load_config(name), {"list_file": os.path.abspath(path)}
 
@@ -183,6 +189,15 @@ def _split_config(root: str) -> tuple[config.Config, dict[str, Any]]:
     splits = {name: loaded["train" if name == "train" else "val"] for name in found}
     splits = {name: replace(split, dataset=split.dataset | {"folder": found[name]}) for name, split in splits.items()}
     return config.Config(Path(shown(root)), splits), {}
+
+
+def _is_coco(path: Path) -> bool:
+    """Whether it is a JSON object with a list of "images" and a "file_name". A list in JSON is an array."""
+    if path.suffix.lower() != ".json" or not (path.is_file() and path.stat().st_size):
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        marks = rb'"images"\s*:\s*\[', rb'"file_name"'
+        return text[:64].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{" and all(re.search(mark, text) for mark in marks)
 
 
 def _lists_masks(path: Path | str, root: str | None, keywords: dict[str, Any]) -> bool:

@@ -12,6 +12,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from ..datasets.base import ImageDataset
+from ..datasets.coco import CocoDetection
 from ..datasets.files import ImageFiles
 from ..datasets.segmentation import MaskedFiles
 from ..planning.rule import flatten
@@ -19,7 +20,7 @@ from ..sources.urls import shown
 from .classes import IGNORED, class_name, has_masks
 from .selection import Selection, readable
 from .trial import trying_recipe
-from .undoing import View, views
+from .undoing import View, view_with_boxes, views
 
 _HEIGHT, _GAP, _LINE = 224, 8, 22  # Of a picture, between pictures, and of a line of text.
 _MOST_IN_LEGEND = 60
@@ -49,9 +50,13 @@ def write_preview(selection: Selection, out: Path, samples: int, count: int, see
 
 def _views(dataset: ImageDataset, index: int) -> Iterator[View]:
     paired = has_masks(dataset)
-    steps = flatten(dataset.transforms if isinstance(dataset, MaskedFiles) else dataset.transform)
+    steps = flatten(dataset.transforms if isinstance(dataset, MaskedFiles | CocoDetection) else dataset.transform)
     while True:
-        yield from views(dataset[index] if paired else dataset[index][0], steps, paired)
+        if isinstance(dataset, CocoDetection):
+            image, target = dataset[index]
+            yield view_with_boxes(image, target, steps)
+        else:
+            yield from views(dataset[index] if paired else dataset[index][0], steps, paired)
 
 
 def _label(dataset: ImageDataset, index: int) -> str | None:
@@ -79,11 +84,15 @@ def _colour(dataset: ImageDataset, label: int) -> tuple[int, ...]:
 
 
 def _tile(dataset: ImageDataset, view: View, present: set[int]) -> Image.Image:
-    """The view at the sheet's scale, under its mask, whose classes are added to ``present``."""
+    """The view at the sheet's scale, under its boxes and mask, whose classes are added to ``present``."""
     enlarged = max(view.image.size) <= _HEIGHT // 2  # Small images show their pixels.
     method = Image.Resampling.NEAREST if enlarged else Image.Resampling.BICUBIC
     scale = min(_HEIGHT / view.image.height, 2 * _HEIGHT / view.image.width)
     tile = view.image.resize([max(round(side * scale), 1) for side in view.image.size], method)
+    for label, corners in view.boxes:
+        present.add(label)
+        across, down = (sorted(each * scale for each in corners[axis::2]) for axis in (0, 1))
+        ImageDraw.Draw(tile).rectangle((across[0], down[0], across[1], down[1]), None, _colour(dataset, label), 2)
     if view.mask is None:
         return tile
     ids = np.asarray(Image.fromarray(view.mask.astype(np.int32)).resize(tile.size, Image.Resampling.NEAREST))

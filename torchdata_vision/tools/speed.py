@@ -13,6 +13,7 @@ import torch
 from tqdm import tqdm
 
 from ..datasets.base import ImageDataset, explanation_of, pipeline_of
+from ..datasets.coco import CocoDetection
 from ..datasets.files import ImageFiles
 from ..machine import usable_cpus
 from ..pipeline.explanation import Explanation
@@ -34,6 +35,7 @@ def compare(
     settings = selection.split.loader
     workers = settings.get("num_workers", min(usable_cpus(), 16)) if workers is None else workers
     batch_size, processes = batch_size or settings["batch_size"], max(workers, 1)
+    collate = settings.get("collate_fn")
 
     def epoch_length(cost: float) -> int:
         """Samples that take about one round at ``cost`` seconds each, in whole batches for every worker."""
@@ -52,7 +54,7 @@ def compare(
         probe = readable(dataset, _PROBED, warn=False)
         with trying_recipe():
             steps = _step_costs(dataset.subset(probe))
-            costs = {name: _batch_cost(source.subset(probe), batch_size) for name, source in ours.items()}
+            costs = {name: _batch_cost(source.subset(probe), batch_size, collate) for name, source in ours.items()}
         baseline = epoch_length(sum(cost for _, cost in steps))
         chosen = readable(dataset, min(baseline, _MOST_FILES) if "no cache" in ours else baseline)
         epochs = {
@@ -61,9 +63,9 @@ def compare(
         }
         plan = replace(explanation_of(ours.get("cached", dataset)), cache_folder="")
         with trying_recipe():
-            rates = _rates(epochs, batch_size, workers, settings.get("collate_fn"), seconds, rounds)
+            rates = _rates(epochs, batch_size, workers, collate, seconds, rounds)
             once = {name: source.subset(np.unique(chosen)) for name, source in ours.items()}
-            cold = _cold_rates(once, Path(folder), batch_size, workers, settings.get("collate_fn"))
+            cold = _cold_rates(once, Path(folder), batch_size, workers, collate)
     return selection.about(dataset) | {
         "timed_samples": len(chosen),
         "batch_size": batch_size,
@@ -124,7 +126,8 @@ def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def _step_costs(probe: ImageDataset) -> list[tuple[str, float]]:
     """Seconds an image that torchvision spends on decoding and on each step."""
-    paired, plain, steps = has_masks(probe), Plain(probe.with_transform(None)), flatten(pipeline_of(probe).transform)
+    paired = has_masks(probe) or isinstance(probe, CocoDetection)
+    plain, steps = Plain(probe.with_transform(None)), flatten(pipeline_of(probe).transform)
     costs = np.zeros((len(probe), len(steps) + 1))
     for index in range(len(probe)):
         sample, costs[index, 0] = _timed(plain.__getitem__, index)
@@ -136,9 +139,9 @@ def _step_costs(probe: ImageDataset) -> list[tuple[str, float]]:
     return list(zip(names, np.sort(costs, axis=0)[: max(len(probe) - 1, 1)].mean(0).tolist()))
 
 
-def _batch_cost(probe: ImageDataset, batch_size: int) -> float:
+def _batch_cost(probe: ImageDataset, batch_size: int, collate: Any) -> float:
     """Seconds an image that a batch costs in one process."""
-    loader = standard_loader(probe.subset(np.arange(batch_size) % len(probe)), batch_size, 0)
+    loader = standard_loader(probe.subset(np.arange(batch_size) % len(probe)), batch_size, 0, collate_fn=collate)
     return _timed(lambda: next(iter(loader)))[1] / batch_size
 
 

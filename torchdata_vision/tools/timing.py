@@ -16,6 +16,7 @@ from torchvision import tv_tensors
 from ..datasets.arrays import ImageArrays
 from ..datasets.base import ImageDataset, pipeline_of
 from ..datasets.segmentation import MaskedFiles
+from ..pipeline.joint import JointPipeline
 from ..sources.files import Files
 
 
@@ -34,6 +35,8 @@ class Plain(Dataset[Any]):
         pipeline = pipeline_of(source)
         self.source, self._images, self._transform = source, pipeline.table.images, pipeline.transform
         self._mode, self._masks = pipeline.settings.reader.mode, pipeline.table.masks
+        self._rows = pipeline.table.labels
+        self._make_target = pipeline.make_target if isinstance(pipeline, JointPipeline) else None
 
     def __len__(self) -> int:
         return len(self.source)
@@ -45,6 +48,8 @@ class Plain(Dataset[Any]):
         else:
             image = _open(self._images, index).convert(self._mode)
         transform = self._transform or (lambda *values: values if len(values) > 1 else values[0])
+        if self._make_target:
+            return transform(image, self._make_target(self._rows[index], image.size))
         if isinstance(source, MaskedFiles) and source.targets is not None:
             # The stored ids, unmapped and in their own narrow type: the least work that a baseline could do.
             return transform(image, tv_tensors.Mask(np.array(_open(self._masks, index))))
@@ -81,7 +86,8 @@ class Consumer:
             # In the batch's own memory order, so that a loader that gives channels last pays for no transposing.
             strides = tensor.stride() if tensor.is_contiguous() else torch.empty_like(tensor, device="meta").stride()
             self._kept[key].as_strided(tensor.shape, strides).copy_(tensor)
-        return len(tensors[0])
+        has_boxes = isinstance(batch, list | tuple) and isinstance(batch[-1], tuple) and isinstance(batch[-1][0], dict)
+        return len(batch[-1] if has_boxes else tensors[0])  # Pictures with boxes aren't stacked.
 
     def rate(self, seconds: float = 0.0) -> float:
         """Images a second over whole epochs, as many as take ``seconds``. A part would count prefetched work."""

@@ -12,11 +12,25 @@ from torchvision.transforms import v2
 from ..planning.rule import flatten
 from ..transforms import MultiView
 from ..transforms.layout import Flatten, ReorderChannels, SubtractMeanImage
+from .classes import IGNORED
 
 
 class View(NamedTuple):
     image: PIL.Image.Image
     mask: NDArray[Any] | None
+    boxes: Sequence[tuple[int, list[float]]] = ()  # Each a label, and left, top, right and bottom in pixels.
+
+
+def view_with_boxes(image: Any, target: dict[str, Any], steps: Sequence[Any]) -> View:
+    """What ``steps`` made of a picture and its objects. Without labels, each object has -1."""
+    boxes, masks, ids = target.get("boxes", ()), target.get("masks", ()), None
+    labels = list(map(int, target["labels"])) if "labels" in target else [-1] * max(len(boxes), len(masks))
+    if len(masks):
+        ids = np.full(masks.shape[-2:], IGNORED)
+        for label, mask in zip(labels, masks):
+            ids[mask.numpy() > 0] = label
+    corners = v2.functional.convert_bounding_box_format(boxes, new_format="XYXY").tolist() if len(boxes) else []
+    return View(_picture(image, steps), ids, list(zip(labels, corners)))
 
 
 def views(output: Any, steps: Sequence[Any], paired: bool) -> Iterator[View]:
