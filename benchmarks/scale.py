@@ -95,11 +95,13 @@ def write_annotations(folder: Path, pictures: int) -> Path:
 
 
 def read_annotations(dataset: CocoDetection, results) -> None:
-    """Make every target, without opening images. Gives the private bytes afterwards."""
+    """Read every row and make some targets, without opening images. Gives the private bytes afterwards."""
     pipeline = pipeline_of(dataset)
     for row in np.random.default_rng(0).permutation(len(dataset)):
         pipeline.table.images.names([row])
-        pipeline.make_target(row, (640, 480))
+        pipeline.make_target.annotations[row]
+        if row % 20 == 0:
+            pipeline.make_target(row, (640, 480))
     results.put(psutil.Process().memory_full_info().uss)
 
 
@@ -118,7 +120,8 @@ def report_coco(scratch: Path, pictures: int) -> None:
     """A spawned worker holds its own torch, so each is compared with a worker of a data set of ten pictures."""
     keys = ["image_id", "boxes", "labels", "segmentation"]
     tiny = CocoDetection(scratch, write_annotations(scratch, 10), target_keys=keys)
-    bare = {method: private_bytes(tiny, method) for method in ("fork", "spawn")}
+    # A shared page counts as private while only one process has read it. Spawning has this process read them all.
+    bare = {method: private_bytes(tiny, method) for method in ("spawn", "fork")}
     file = write_annotations(scratch, pictures)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..memory.sharing import shared
 from .table import state_to_pickle
 
 
@@ -19,7 +20,8 @@ class PackedValues:
         for value in values:
             data += pickle.dumps(value)
             ends.append(len(data))
-        self.data, self.offsets = np.frombuffer(data, np.uint8), np.array(ends, np.int64)
+        # Shared from the start, or the first worker that is spawned would cost this process a second copy.
+        self.data, self.offsets = shared(np.frombuffer(data, np.uint8)), np.array(ends, np.int64)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
