@@ -75,7 +75,7 @@ def _normalized(step: Any, image: Any) -> torch.Tensor | None:
     numbers = (tuple(np.ravel(each).tolist()) for each in (step.mean_np, step.denominator))
     if (table := value_tables.levels(3).then(_on_table, step, *numbers)) is None:
         return None
-    contents = Contents.of([Picture(Trace.of_array(image.copy(), "RGB"), table)], interleaved=False)
+    contents = Contents.of([Picture(Trace.of_array(image.copy(), "RGB"), table)], interleaved=True)
     return lazy_tensor(contents, torch.Tensor, "Albumentations' Normalize and ToTensorV2")
 
 

@@ -56,6 +56,7 @@ def _for_pil_images() -> list[Row]:
             [(vars(functional), "gaussian_blur"), *in_v2("gaussian_blur", PIL.Image.Image)],
             _with_image([5, 3], [1.2, 1.2]),
         ),
+        (functions.permute_channels, in_v2("permute_channels", PIL.Image.Image), _with_image([2, 0, 1])),
         (functions.to_grayscale, for_pil_images("to_grayscale"), _with_image(3)),
         (conversions.to_tensor, [(vars(functional), "to_tensor")], _with_image()),
         (

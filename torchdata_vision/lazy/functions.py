@@ -119,6 +119,16 @@ def new(mode: str, size: Any, color: Any = 0) -> Result:
     return on_canvas(canvases.Canvas(mode, (int(width), int(height)), colour))
 
 
+def permute_channels(image: Any, permutation: Any) -> Result:
+    if (
+        (trace := recordable(image)) is None
+        or trace.mode != "RGB"
+        or sorted(order := tuple(map(int, permutation))) != [0, 1, 2]
+    ):
+        return None
+    return derive(image, trace.then(Effect(p.PERMUTE, order=order)), "permute_channels", dict)
+
+
 def autocontrast(image: Any) -> Result:
     trace = recordable(image)
     return trace and derive(image, trace.then(Effect(p.AUTOCONTRAST, p.AS_PILLOW)), "ImageOps.autocontrast")

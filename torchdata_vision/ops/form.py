@@ -49,6 +49,11 @@ class ImageField(NamedTuple):
         return self.container is PIL.Image.Image
 
     @property
+    def mode(self) -> str:
+        """As Pillow names it."""
+        return "RGB" if self.channels == 3 else "L"
+
+    @property
     def floating(self) -> bool:
         return self.dtype == torch.float32
 

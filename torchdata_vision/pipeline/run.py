@@ -90,7 +90,7 @@ class Run:
             for place, failure in into_batch(pictures, segment.conversion, arrays, slots, self.threads).items():
                 self.fail(int(slots[place]), failure)
         elif self.ends_lazily and not segment.then and segment.form.image.pil and pictures.masks is None:
-            images = lazy_images(pictures, segment.form, info or pictures.images.info, slots.tolist())
+            images = lazy_images(pictures, segment.form.image.mode, info or pictures.images.info, slots.tolist())
             for slot, image in zip(slots.tolist(), images):
                 self.batch.put(slot, image)
         else:
