@@ -42,7 +42,7 @@ def tensor_spec(mode: str, scaled: bool, container: type = torch.Tensor) -> Tens
     """For ``to_tensor``, which is ``scaled``, or for ``pil_to_tensor``, which keeps the pixels' order in memory."""
     table = value_tables.levels(len(mode)) if mode in ("RGB", "L") else None
     table = table.then(_scaled) if table and scaled else table
-    return table and TensorSpec(table, not scaled, container)
+    return TensorSpec(table, not scaled, container) if table else None
 
 
 def to_lazy_tensor(image: PIL.Image.Image, spec: TensorSpec | None) -> LazyTensor | None:

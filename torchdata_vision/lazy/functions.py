@@ -60,7 +60,8 @@ def adjust_hue(img: Any, hue_factor: float) -> Result:
     if (trace := recordable(img)) is None or not abs(hue_factor) <= 0.5:
         return None
     if trace.mode == "L":
-        return img
+        unchanged: PIL.Image.Image = img
+        return unchanged
     effect = Effect(p.HUE, float(hue_factor))
     if trace.allows_inexact_ops:
         return derive(img, trace.then(effect), "adjust_hue", dict)

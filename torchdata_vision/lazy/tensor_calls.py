@@ -31,7 +31,7 @@ Sides = tuple[int, int, int, int]  # Top, left, bottom and right.
 _EVERYTHING = slice(None)
 _CASTS = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16, "byte": torch.uint8}
 # For each operation, the names under which torch reports it, with the lazy tensor as its first argument.
-_ARITHMETIC = {
+_ARITHMETIC: dict[Callable[..., torch.Tensor], tuple[str, ...]] = {
     torch.add: ("add", "__add__", "__radd__"),
     torch.sub: ("sub", "subtract", "__sub__"),
     torch.mul: ("mul", "multiply", "__mul__", "__rmul__"),
@@ -221,7 +221,7 @@ for _name, _dtype in _CASTS.items():
     RECORDERS[getattr(torch.Tensor, _name)] = functools.partial(_cast, _dtype)
 
 
-def _constant(value: Any, view: View) -> Hashable:
+def _constant(value: Any, view: View) -> Any:
     """Raises TypeError unless it is one number, or one for each channel."""
     if isinstance(value, numbers.Real):
         return value

@@ -101,13 +101,14 @@ class _LazyPlainTensor(LazyTensor, metaclass=_TensorDisguise):  # type: ignore[m
     stands_for = torch.Tensor
 
 
-class _LazyImageTensor(LazyTensor, tv_tensors.Image, metaclass=_TensorDisguise):  # type: ignore[misc, metaclass]
+class _LazyImageTensor(LazyTensor, tv_tensors.Image, metaclass=_TensorDisguise):  # type: ignore[misc]
     stands_for = tv_tensors.Image
 
     @staticmethod
     def wrap(wrappee: torch.Tensor, like: Any, **_: Any) -> torch.Tensor:
         """``tv_tensors.wrap`` looks for this. Without it, a real result would be given this class."""
-        return wrappee.as_subclass(tv_tensors.Image)
+        image: torch.Tensor = wrappee.as_subclass(tv_tensors.Image)
+        return image
 
 
 _LAZY_CLASSES: dict[type, type[LazyTensor]] = {torch.Tensor: _LazyPlainTensor, tv_tensors.Image: _LazyImageTensor}

@@ -122,7 +122,7 @@ class Reduce(Op):
 
         def reduced(pixels: Bytes, sample: int) -> Bytes:
             out = np.empty((*sizes[sample], pixels.shape[2]), np.uint8)
-            whole_pictures.reduce(pixels, *factors[sample], out)
+            whole_pictures.reduce(pixels, factors[sample, 0], factors[sample, 1], out)
             return out
 
         builder.call(reduced, sizes)

@@ -45,7 +45,8 @@ def _decodes_as_pillow() -> bool:
         pixels = (np.arange(21 * 35 * 3) ** 2 % 251).astype(np.uint8).reshape(21, 35, 3)
         PIL.Image.fromarray(pixels).save(file := io.BytesIO(), **options)
         decoded = torch.ops.image.decode_image(torch.frombuffer(file.getbuffer(), dtype=torch.uint8).clone(), 0, False)
-        return decoded.stride(0) == 1 and np.array_equal(decoded.permute(1, 2, 0), open_bytes(file.getvalue()))
+        expected = np.asarray(open_bytes(file.getvalue()))
+        return decoded.stride(0) == 1 and np.array_equal(decoded.permute(1, 2, 0), expected)
 
     kinds = [{"format": "JPEG", "subsampling": each} for each in range(3)] + [{"format": "PNG"}]
     return all(agrees(**options) for options in kinds)

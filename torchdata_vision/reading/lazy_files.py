@@ -51,7 +51,7 @@ def with_pillow(file: OpenedFile, mode: Literal["r"] = "r", formats: Any = None)
         image = open_bytes(file.data, mode, formats)
     except PIL.UnidentifiedImageError:
         raise PIL.UnidentifiedImageError(f"cannot identify image file {file.name or '<bytes>'!r}") from None
-    image.filename = file.filename
+    vars(image)["filename"] = file.filename
     return image
 
 
