@@ -3,6 +3,7 @@
 Each function takes the paths of some JPEGs and a scratch folder, and gives a `Script`.
 """
 
+import functools
 import io
 import random
 import tarfile
@@ -20,7 +21,7 @@ from torchvision import transforms as v1
 from torchvision.io import decode_image
 from torchvision.transforms import v2
 
-from . import own_code, recipes
+from . import detection, own_code, recipes
 from .own_code import MEAN, STD
 
 
@@ -149,6 +150,44 @@ def forgiving(paths: list[Path], scratch: Path) -> Script:
     return Script(Mapped(sample, paths))
 
 
+def processor(name: str, paths: list[Path], scratch: Path) -> Script:
+    """One of Transformers' image processors, in the ``collate_fn``."""
+    import transformers
+
+    process = getattr(transformers, name)()
+    return Script(
+        Mapped(lambda path: Image.open(path).convert("RGB"), paths),
+        64 if name.startswith("CLIP") else 8,
+        lambda samples: dict(process([image for image, _ in samples], return_tensors="pt")),
+    )
+
+
+def detecting(name: str, tensor_first: bool, paths: list[Path], scratch: Path) -> Script:
+    recipe = detection.recipe(name, tensor_first)
+
+    def collate(samples: list[Any]) -> tuple[Any, Any]:
+        images, targets = zip(*(sample for sample, _ in samples))
+        return detection.padded(images) if name == "detr" else images, targets
+
+    return Script(Mapped(lambda path: recipe(*detection.with_boxes(path)), paths), 8, collate)
+
+
+def mosaic(paths: list[Path], scratch: Path) -> Script:
+    to_tensor = v1.ToTensor()
+    return Script(Mapped(lambda _: to_tensor(detection.mosaic(paths)), paths), 16)
+
+
+def opencv(paths: list[Path], scratch: Path) -> Script:
+    import albumentations as A
+    import cv2
+
+    cv2.setNumThreads(0)
+    recipe = A.Compose([A.RandomResizedCrop((224, 224)), A.HorizontalFlip(), A.Normalize(), A.ToTensorV2()], seed=0)
+    return Script(
+        Mapped(lambda path: recipe(image=cv2.cvtColor(cv2.imread(str(path)), cv2.COLOR_BGR2RGB))["image"], paths)
+    )
+
+
 def unbatched(paths: list[Path], scratch: Path) -> Script:
     return Script(folder(paths, scratch).dataset, None)
 
@@ -185,6 +224,14 @@ SCRIPTS: dict[str, tuple[Callable[[list[Path], Path], Script], str]] = {
     "inference": (inference, "torch"),
     "dino": (dino, "torch"),
     "forgiving": (forgiving, "torch"),
+    "clip-processor": (functools.partial(processor, "CLIPImageProcessor"), "transformers"),
+    "clip-processor-pil": (functools.partial(processor, "CLIPImageProcessorPil"), "transformers"),
+    "detr-processor": (functools.partial(processor, "DetrImageProcessor"), "transformers"),
+    "qwen-processor": (functools.partial(processor, "Qwen2VLImageProcessor"), "transformers"),
+    **{name: (functools.partial(detecting, name, False), "torch") for name in detection.RECIPES},
+    **{f"{name}-tensors": (functools.partial(detecting, name, True), "torch") for name in detection.RECIPES},
+    "mosaic": (mosaic, "torch"),
+    "opencv": (opencv, "albumentations"),
     "unbatched": (unbatched, "torch"),
     "pixels-first": (pixels_first, "torch"),
     "small-files": (small_files, "torch"),

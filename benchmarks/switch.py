@@ -85,7 +85,7 @@ def main() -> None:
         parser.error("Contenders take turns, so each needs workers of its own.")
     torch.set_num_threads(1)
     results = json.loads(options.json.read_text()) if options.json and options.json.exists() else {}
-    print(f"{'samples/s':16}{'stock':>8}{'no cache':>10}{'cached':>10}  largest difference")
+    print(f"{'samples/s':20}{'stock':>8}{'no cache':>10}{'cached':>10}  largest difference")
     for name in options.scripts:
         if importlib.util.find_spec(library := SCRIPTS[name][1]) is None:
             print(f"{name} is skipped: {library} is not installed.")
@@ -95,7 +95,7 @@ def main() -> None:
             paths = list(map(Path, torchdata_vision.ListFileImages(data.imagenet, label_column=[]).paths))
             results[name] = result = run(name, paths, Path(scratch), options)
         stock, plain, cached, difference = result.values()
-        print(f"{name:16}{stock:8,.0f}{plain:9.1f}×{cached:9.1f}×  {difference:.0e}", flush=True)
+        print(f"{name:20}{stock:8,.0f}{plain:9.1f}×{cached:9.1f}×  {difference:.0e}", flush=True)
         if options.json:
             options.json.write_text(json.dumps(results, indent=1) + "\n")
 

@@ -309,3 +309,13 @@ def test_preview_draws_boxes_where_the_recipe_puts_them(tmp_path):
     red, black = np.flatnonzero(row[:, 0] - row[:, 1] > 200), np.flatnonzero(row.sum(1) == 0)
     assert (red[:4] - black[0]).tolist() == [10, 11, 59, 60]
     assert (red[4:] - (black[-1] - 223)).tolist() == [164, 165, 213, 214]
+
+
+def test_an_albumentations_pipeline_moves_the_boxes_with_the_picture(files):
+    albumentations = pytest.importorskip("albumentations")
+    flip = albumentations.Compose([albumentations.HorizontalFlip(p=1)], albumentations.BboxParams("pascal_voc"))
+    (image,), (target,) = batch_of(CocoDetection(*files, transforms=flip), [3])
+    expected_image, expected = stock(files, transforms=v2.RandomHorizontalFlip(1))[3]
+    assert np.array_equal(image, expected_image)
+    assert_same(target["boxes"], expected["boxes"], 1e-3)
+    assert_same(target["labels"], expected["labels"])

@@ -10,9 +10,9 @@ from typing import Any, Literal, Self, Unpack
 import numpy as np
 from torchvision.datasets.vision import StandardTransform
 
-from ..errors import UnreadableError
 from ..hooks.recording import record_batch
 from ..kernels.parameters import Integers
+from ..lazy.jobs import raise_for_sample
 from ..pipeline.joint import JointPipeline
 from ..pipeline.pipeline import Transform
 from ..sampling.requests import with_keys
@@ -22,6 +22,7 @@ from ..sources.packed import PackedValues
 from ..sources.paths import PackedPaths, PathLike
 from ..sources.stores.store import Store
 from ..sources.urls import absolute
+from ..transforms.albumentations import adapted
 from .base import is_subclassed
 from .coco_targets import CocoTargets, chosen_keys, fields_for, pycocotools
 from .files import ImageFiles
@@ -122,13 +123,14 @@ class CocoDetection(ImageFiles):
 
     def _transform_to_run(self) -> Transform | None:
         if self.transform is None and self.target_transform is None:
-            return self.transforms
+            joint: Transform | None = adapted(self.transforms)
+            return joint
         if self.transforms is not None:
             raise ValueError(
                 f"{type(self).__name__} got transforms=, which takes the image and the target together, and "
                 "transform= or target_transform=, which take one each. Pass one kind."
             )
-        separate: Transform = StandardTransform(self.transform, self.target_transform)
+        separate: Transform = StandardTransform(adapted(self.transform), self.target_transform)
         return separate
 
     def _make_pipeline(self) -> JointPipeline:
@@ -153,12 +155,8 @@ class CocoDetection(ImageFiles):
         if not pipeline.settings.fuse:
             return super()._fetch(indices, collate_fn)
         recording = pipeline.new_recording(spans_a_fetch=True)
-        return record_batch(recording, lambda: collate_fn(self._read_batch(indices, False)), _blame)
+        return record_batch(recording, lambda: collate_fn(self._read_batch(indices, False)), raise_for_sample)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without pycocotools' index, which takes gigabytes."""
         return {name: value for name, value in super().__getstate__().items() if name != "coco"}
-
-
-def _blame(index: Any, error: UnreadableError) -> None:
-    raise type(error)(str(error) if index is None else f"Sample {index}: {error}") from error

@@ -12,6 +12,7 @@ from torch.utils.data import ConcatDataset, IterableDataset
 
 from ..errors import UnreadableError
 from ..hooks.recording import record_batch
+from ..lazy.jobs import raise_for_sample
 from ..lazy.recording import Recording, current
 from ..lazy.report import NOTHING_FUSED, Report
 from ..memory.pool import process_pool
@@ -34,15 +35,11 @@ Result = TypeVar("Result")
 
 _EXPLAINED = 8
 _NOT_OPENED = (
-    "No JPEG or PNG came from PIL.Image.open, torchvision.io.decode_image or open_image, so decoding is neither fused "
-    "nor cached. Open the pictures with one of those, within the data set's own thread."
+    "No JPEG or PNG came from PIL.Image.open, torchvision.io.decode_image, cv2.imread or open_image, so decoding is "
+    "neither fused nor cached. Open the pictures with one of those, within the data set's own thread."
 )
 # The batch whose samples a `FusedDataset` is numbering and seeding. Any that it wraps must not do so again.
 _seeded: ContextVar[Recording | None] = ContextVar("seeded", default=None)
-
-
-def _blame(index: Any, error: UnreadableError) -> None:
-    raise type(error)(f"Sample {index}: {error}" if index is not None else str(error)) from error
 
 
 class _Fused:
@@ -89,7 +86,7 @@ class _Fused:
             finally:
                 outer.opener = before
         recording = Recording(self._fused_opener, self._fused_threads, True, spans_a_fetch=spans_a_fetch)
-        return record_batch(recording, lambda: make(recording), _blame)
+        return record_batch(recording, lambda: make(recording), raise_for_sample)
 
     def _first_samples(self, count: int, recording: Recording) -> list[Any]:
         raise NotImplementedError
@@ -173,7 +170,7 @@ class FusedDataset(_Sized, _Fused, BatchDataset):
                         seeder.seed(seed)
                         samples.append(dataset[index])
             except UnreadableError as error:
-                _blame(recording.sample, error)
+                raise_for_sample(recording.sample, error)
             except OSError as error:  # Pillow's errors name no file.
                 if recording.last_opened:
                     error.add_note(f"Sample {recording.sample}: the last file opened was {recording.last_opened}.")

@@ -22,6 +22,11 @@ Blame = Callable[[Any, UnreadableError], None]  # Hears the ``sample`` of an ori
 _SHARED_PIXELS = 8 << 20  # Pictures with several views are decoded whole, up to this total at a time.
 
 
+def raise_for_sample(index: Any, error: UnreadableError) -> None:
+    """The `Blame` that gives up, and names the sample if it is known."""
+    raise type(error)(str(error) if index is None else f"Sample {index}: {error}") from error
+
+
 class Picture(NamedTuple):
     """One C×H×W image of a lazy tensor: its levels, and what has become of each level."""
 

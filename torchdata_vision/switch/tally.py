@@ -10,7 +10,7 @@ from pathlib import Path
 
 _MOST_CALLS = 10
 _NOTHING_OPENED = (
-    "The switch had nothing to do: no DataLoader's batch opened a file with Pillow or decode_image. "
+    "The switch had nothing to do: no DataLoader's batch opened a file with Pillow, OpenCV or decode_image. "
     "This package's own data sets don't need it, and aren't counted."
 )
 
