@@ -137,7 +137,7 @@ class Wrapper:
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
     """Files whose tensors may not be made one at a time."""
-    monkeypatch.setattr(tensors, "_realize", lambda *_: pytest.fail("A tensor was made before its batch."))
+    monkeypatch.setattr(tensors, "realize_early", lambda *_: pytest.fail("A tensor was made before its batch."))
     for number, pixels in enumerate(PIXELS):
         Image.fromarray(pixels).save(tmp_path / f"{number}.png")
     return sorted(tmp_path.glob("*.png"))

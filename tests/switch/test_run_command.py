@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -21,9 +22,10 @@ SHOW_SETTINGS = ["printenv", SETTINGS_VARIABLE]
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "temporary").mkdir()
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, HERE, HERE.parents[1]])))
+    with tempfile.TemporaryDirectory() as temporary:  # Below tmp_path, the path of a worker's socket is too long.
+        monkeypatch.setenv("TMPDIR", temporary)
+        yield
 
 
 def run(*arguments):
@@ -53,7 +55,7 @@ def test_torchrun_with_spawned_workers_reports_once_and_leaves_nothing(tmp_path)
     result = run(*torchrun, "--nproc-per-node=2", "rank.py", write_pictures(tmp_path))
     assert result.returncode == 0, result.stderr
     assert said(result) == ["the switch is on, with no cache.", "100% of the pictures were fused (24 of 24)."]
-    assert list(tmp_path.glob("temporary/torchdata_vision*")) == []
+    assert list(Path(os.environ["TMPDIR"]).glob("torchdata_vision*")) == []
 
 
 INSTALLING = """

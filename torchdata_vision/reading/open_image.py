@@ -149,7 +149,7 @@ def _exif_of(opened: _Opened) -> PIL.Image.Exif:
         return PIL.Image.Image.getexif(real)
     with becoming_real:
         opened.inspected = real
-        return real.getexif()
+        return _inspected(opened).getexif()
 
 
 class _FileDisguise(Disguise, type(ImageFile.ImageFile)):  # type: ignore[misc]
