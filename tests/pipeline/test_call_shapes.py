@@ -217,6 +217,13 @@ def test_a_subclass_keeps_one_kernel_call_a_batch(kernel_threads):
     assert_same(keyed_epoch(dataset, num_workers=1), batches[:2])
 
 
+def test_a_batch_that_was_made_ahead_in_vain_is_the_last():
+    with mock.patch.object(kernel_calls, "run_pass", wraps=kernel_calls.run_pass) as run_pass:
+        assert len(list(DataLoader(subclass(reseed), 8))) == 3
+    pictures = [len(call.args[1]) for call in run_pass.call_args_list]
+    assert pictures[0] == 8 and set(pictures[1:]) == {1}
+
+
 def test_a_subclass_may_make_its_file_when_it_is_asked_for(tmp_path):
     class OnDemand(ImageFiles):
         def __getitem__(self, index):

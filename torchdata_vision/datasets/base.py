@@ -119,7 +119,7 @@ class ImageDataset(BatchDataset):
             ahead = SpeculativeBatch(pipeline, request.keyed_indices(), self._parent_rank) if guesses else None
             request.ahead[id(self)] = ahead
             if ahead:
-                request.afterwards.append(lambda: setattr(self, "_guesses_well", not ahead.was_wasted))
+                request.afterwards.append(lambda: setattr(self, "_speculates", not ahead.was_wasted))
         return request.ahead[id(self)]  # type: ignore[no-any-return]
 
     def _read_batch(self, indices: Sequence[int], may_collate: bool) -> list[Any]:
