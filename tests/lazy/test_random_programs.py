@@ -15,9 +15,10 @@ import numpy as np
 import pytest
 import torch
 from caching import settle
+from calling import Calling
 from fakes import picture, png_chunk
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps, PngImagePlugin
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 from torchvision import io as tv_io
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import InterpolationMode, v2
@@ -299,17 +300,6 @@ def run_program(seed, files, of_tensors):
     return steps
 
 
-class Calls(Dataset):
-    def __init__(self, function, arguments):
-        self.function, self.arguments = function, arguments
-
-    def __len__(self):
-        return len(self.arguments)
-
-    def __getitem__(self, index):
-        return self.function(self.arguments[index])
-
-
 def samples(dataset):
     return [sample for batch in DataLoader(dataset, BATCH, collate_fn=list) for sample in batch]
 
@@ -365,7 +355,7 @@ def test_random_programs_give_what_stock_code_gives(files, of_tensors, way, tmp_
     faults = []
     for first in SEEDS[::40]:
         seeds = [f"{way} {seed}" for seed in range(first, min(first + 40, SEEDS.stop))]
-        dataset = Calls(lambda seed: run_program(seed, files, of_tensors), seeds)
+        dataset = Calling(seeds, lambda seed: run_program(seed, files, of_tensors))
         if way == "fuse_dataset":
             made = samples(fuse_dataset(dataset))
         else:
@@ -440,7 +430,7 @@ LAZY_ON_TENSORS = {
 
 
 def assert_stays_lazy(function, paths):
-    text = fuse_dataset(Calls(function, paths)).explain()
+    text = fuse_dataset(Calling(paths, function)).explain()
     assert "needs pixels" not in text and re.search(rf"In {len(paths)} samples", text), text
 
 
@@ -466,6 +456,6 @@ def test_a_small_picture_among_large_ones_stays_lazy_and_has_the_librarys_colour
         torch.manual_seed(0)
         return f2.to_image(v2.ColorJitter(0.4, 0.4, 0.4, 0.1)(first(Image.open(path))))
 
-    dataset = Calls(jittered, [files["colour.jpg"], files["small.jpg"]])
-    assert_stays_lazy(jittered, dataset.arguments)
+    dataset = Calling([files["colour.jpg"], files["small.jpg"]], jittered)
+    assert_stays_lazy(jittered, dataset.items)
     assert torch.equal(samples(fuse_dataset(dataset))[1], samples(dataset)[1])

@@ -16,11 +16,12 @@ import PIL.Image
 import pytest
 import torch
 from caching import counting_decodes
+from calling import Calling
 from PIL import ImageOps
 from PIL.Image import open as open_by_name
 from processes import in_child
 from switch_support import COUNT, RECIPE, Pictures, Resumable, Stream, batches, fused, plain, served, write_pictures
-from torch.utils.data import ChainDataset, DataLoader, Dataset, IterableDataset
+from torch.utils.data import ChainDataset, DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 from torchvision import transforms as v1
 from torchvision.io import decode_image
@@ -45,17 +46,6 @@ def assert_same_and_fused(run, pictures=COUNT, **options):
     with install(quiet=True, **options) as switch, counting_decodes() as decodes:
         assert run() == expected
     assert (fused(switch.report()), decodes.value) == ((pictures, pictures), pictures), switch.report()
-
-
-class Calling(Dataset):
-    def __init__(self, items, function):
-        self.items, self.function = items, function
-
-    def __len__(self):
-        return len(self.items)
-
-    def __getitem__(self, index):
-        return self.function(self.items[index])
 
 
 def stacking(samples):

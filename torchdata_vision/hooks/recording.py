@@ -29,7 +29,7 @@ def recording_with(recording: Recording) -> Iterator[None]:
 def record_batch(recording: Recording, make: Callable[[], Batch], blame: Blame) -> Batch:
     """What ``make()`` returns, with the work on its pictures done together. Nothing in it is lazy."""
     try:
-        with _hooks, recording:
+        with recording_with(recording):
             batch = make()
     except StopIteration:  # An iterable has ended, and may have kept some of its samples.
         finish(recording, blame, leaving=())

@@ -19,7 +19,7 @@ from ..kernels.parameters import Bytes
 from ..ops.effects import Effect
 from ..ops.geometry import BORDERS
 from . import canvases, methods
-from .images import FindInfo, Info, derive, edit, info_as_now, on_canvas, trace_of
+from .images import derive, edit, info_after, on_canvas, trace_of
 from .recording import current, is_left_to_pillow
 from .trace import Trace
 
@@ -46,14 +46,8 @@ def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -
     levels = methods.fill_levels(trace.mode, tuple(map(int, colour * len(trace.mode) if len(colour) == 1 else colour)))
     if levels is None or not methods.can_pad(trace, sides, border):
         return None
-    find_info = functools.partial(_info_after_expand, trace.mode, info_as_now(img)) if border == p.CONSTANT else dict
+    find_info = info_after(lambda pixel: ImageOps.expand(pixel, 1), img) if border == p.CONSTANT else dict
     return derive(img, methods.padded(trace, *sides, border, levels), "pad", find_info)
-
-
-def _info_after_expand(mode: str, find_info: FindInfo) -> Info:
-    pixel = PIL.Image.new(mode, (1, 1))
-    pixel.info = find_info()
-    return ImageOps.expand(pixel, 1).info
 
 
 def adjust_hue(img: Any, hue_factor: float) -> Result:
@@ -142,13 +136,7 @@ def enhancing(code: int, call: str) -> Callable[..., Result]:
             return derive(image, enhanced, call, None if code == p.SHARPNESS else dict)
         if trace.mode == "L":
             return derive(image, trace, call)
-        return derive(image, enhanced, call, functools.partial(_info_by_way_of_grey, info_as_now(image)))
+        # A transparent colour becomes grey too.
+        return derive(image, enhanced, call, info_after(lambda pixel: pixel.convert("L").convert("RGB"), image))
 
     return enhance
-
-
-def _info_by_way_of_grey(find_info: FindInfo) -> Info:
-    """A transparent colour becomes grey too."""
-    pixel = PIL.Image.new("RGB", (1, 1))
-    pixel.info = find_info()
-    return pixel.convert("L").convert("RGB").info

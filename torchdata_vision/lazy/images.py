@@ -298,10 +298,10 @@ def become(image: Any, real: PIL.Image.Image) -> None:
 def derive(image: Any, trace: Trace, call: str, find_info: FindInfo | None = None) -> PIL.Image.Image:
     """The result of a recorded call on ``image``. Without ``find_info``, it has a copy of that one's ``info``."""
     kind = getattr(type(image), "derived_class", LazyImage.derived_class)(image, trace.mode)
-    if find_info is None:
+    if find_info is None and trace.mode != image.mode:
+        find_info = info_after(functools.partial(_converted, trace.mode, _palette_finder(image)), image)
+    elif find_info is None:
         find_info = info_as_now(image)
-        if trace.mode != image.mode:
-            find_info = _converted(find_info, image.mode, trace.mode, _palette_finder(image))
     result = lazy_image(trace, find_info, kind)
     if recording := current.get():
         if trace is not image.__dict__.get("_lazy_trace"):
@@ -316,17 +316,23 @@ def _palette_finder(image: Any) -> Callable[[], Any] | None:
     return trace.origin.palette if trace else image.getpalette
 
 
-def _converted(find_info: FindInfo, old: str, new: str, find_palette: Callable[[], Any] | None) -> FindInfo:
-    """Converting puts a transparent colour in the new mode's terms."""
+def info_after(call: Callable[[PIL.Image.Image], PIL.Image.Image], image: PIL.Image.Image) -> FindInfo:
+    """Finds the ``info`` of ``call(image)``. Pillow works that out itself, on an image of one pixel."""
+    mode, find_info = image.mode, info_as_now(image)
 
-    def find_converted() -> Info:
-        pixel = PIL.Image.new(old, (1, 1))
+    def find_result() -> Info:
+        pixel = PIL.Image.new(mode, (1, 1))
         pixel.info = find_info()
-        if "transparency" in pixel.info and find_palette and (palette := find_palette()):
-            pixel.putpalette(palette)
-        return pixel.convert(new).info
+        return call(pixel).info
 
-    return find_converted
+    return find_result
+
+
+def _converted(mode: str, find_palette: Callable[[], Any] | None, pixel: PIL.Image.Image) -> PIL.Image.Image:
+    """Converting puts a transparent colour in the new mode's terms."""
+    if "transparency" in pixel.info and find_palette and (palette := find_palette()):
+        pixel.putpalette(palette)
+    return pixel.convert(mode)
 
 
 def _trace_unless_served(image: Any) -> Trace | None:

@@ -19,7 +19,7 @@ from .._compat.torchvision_functions import output_size
 from ..decoding.headers import is_modest
 from ..kernels import parameters as p
 from ..kernels.parameters import Bytes
-from ..ops.effects import TENSOR_GREY, Effect
+from ..ops.effects import FIRST_PLANE, TENSOR_GREY, Effect
 from ..ops.geometry import BORDERS, Crop, Resampling, Resize
 from ..planning.rules.torchvision.options import PILLOW_MODES
 from . import methods, tensor_calls, value_tables
@@ -33,7 +33,6 @@ _FILTERS = {
     ("bicubic", True): p.BICUBIC,
     ("lanczos", True): p.LANCZOS,
 }
-_FIRST_PLANE = 1.0, 0.0, 0.0, 0.0  # The grey of one channel. torchvision's weights for three add up to less than 1.
 
 
 def _on_levels(image: Any, call: str, change: Callable[[Trace], Trace | None], interleaved: bool | None = None) -> Any:
@@ -171,7 +170,7 @@ def adjusting(code: int, call: str, of_v2: bool) -> Callable[..., Any]:
         is_grey = image.shape[-3] == 1
         if is_grey and code == p.SATURATION:
             return image
-        effect = Effect(code, float(factor), _FIRST_PLANE if is_grey else TENSOR_GREY, quantised=False)
+        effect = Effect(code, float(factor), FIRST_PLANE if is_grey else TENSOR_GREY, quantised=False)
         return _with_inexact_effect(image, call, effect, of_v2)
 
     return adjust

@@ -20,6 +20,7 @@ from .passes import PassBuilder
 # The weights of red, green and blue in Pillow's grey, and what it adds before it floors their sum.
 PILLOW_GREY = 19595 / 65536, 38470 / 65536, 7471 / 65536, 0.5
 TENSOR_GREY = 0.2989, 0.587, 0.114, 0.0  # The same for torchvision's functions on tensors.
+FIRST_PLANE = 1.0, 0.0, 0.0, 0.0  # The grey of one channel. Those weights for three add up to less than 1.
 WARPS = {"nearest": p.WARP_NEAREST, "bilinear": p.WARP_BILINEAR, "bicubic": p.WARP_BICUBIC}
 LARGEST_BLUR = 32  # The kernel's time grows with the radius and Pillow's doesn't, so wider blurs are left to it.
 

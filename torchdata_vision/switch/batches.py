@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import UnreadableError
 from ..hooks.fetching import Fetch
 from ..hooks.recording import record_batch
 from ..lazy.checking import StockChecker
 from ..lazy.recording import Recording, checker
 from ..lazy.report import Report
+from ..lazy.trace import raise_it
 from ..memory.pool import process_pool
 from ..reading.lazy_files import LazyFileReader
 from ..reading.reader import Caching, Reader
@@ -21,10 +21,6 @@ from .tally import Tally
 _PATIENCE = 8  # Batches in a row that may have no picture at all, before the stock code takes over.
 _PASSED = 15, 255  # How many batches it then gets before the next trial: at first, and at most.
 _FEWEST_SMALL = 16  # Fewer small pictures than this don't pay for a call of `realize`.
-
-
-def _raise(sample: Any, error: UnreadableError) -> None:
-    raise error
 
 
 @dataclass
@@ -65,7 +61,7 @@ class BatchRecorder:
         recording.samples = len(indices) if fetcher.auto_collation and isinstance(indices, list) else 1
         token = checker.set(stock := StockChecker() if self._check else None)
         try:
-            batch = record_batch(recording, lambda: stock_fetch(fetcher, indices), _raise)
+            batch = record_batch(recording, lambda: stock_fetch(fetcher, indices), raise_it)
         finally:
             checker.reset(token)
             self._count(recording, trials.passed)

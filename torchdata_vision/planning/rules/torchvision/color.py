@@ -8,7 +8,7 @@ import numpy as np
 from torchvision.transforms import v2
 
 from ....kernels import parameters as p
-from ....ops.effects import PILLOW_GREY, TENSOR_GREY, Blur, Channels, Effect
+from ....ops.effects import FIRST_PLANE, PILLOW_GREY, TENSOR_GREY, Blur, Channels, Effect
 from ....ops.form import Fill, Form, Stage
 from ....ops.op import OpList, spelled
 from ....ops.tensors import Erase
@@ -29,7 +29,7 @@ def grey_of(form: Form) -> Grey:
         raise Unfusable("it is fused on a PIL image or a uint8 tensor; move it before the conversion to float")
     if form.image.pil:
         return PILLOW_GREY
-    return TENSOR_GREY if form.image.channels == 3 else (1.0, 0.0, 0.0, 0.0)
+    return TENSOR_GREY if form.image.channels == 3 else FIRST_PLANE
 
 
 @rule("Grayscale")
