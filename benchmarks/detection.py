@@ -56,10 +56,8 @@ def padded(images: Sequence[torch.Tensor]) -> torch.Tensor:
 
 def mosaic(paths: Sequence[Path], side: int = 640) -> Image.Image:
     """Four pictures that meet at a random point, of which a square shows."""
-    canvas, (x, y) = (
-        Image.new("RGB", (side, side), (114, 114, 114)),
-        random.choices(range(side // 4, side * 3 // 4), k=2),
-    )
+    canvas = Image.new("RGB", (side, side), (114, 114, 114))
+    x, y = random.choices(range(side // 4, side * 3 // 4), k=2)
     for corner, path in enumerate(random.sample(paths, 4)):
         image = Image.open(path).convert("RGB")
         width, height = (round(length * side / max(image.size)) for length in image.size)

@@ -80,7 +80,7 @@ def test_imread_uses_our_decoder_and_then_the_cache(folder, tmp_path):
 def test_a_pipelines_closing_steps_write_into_the_batch_with_the_librarys_draws(folder):
     def batches(lazy):
         steps = [
-            A.RandomResizedCrop((40, 50)),
+            A.RandomResizedCrop((224, 230)),
             A.HorizontalFlip(),
             A.RandomBrightnessContrast(),
             A.Normalize(),

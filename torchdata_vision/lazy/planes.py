@@ -34,7 +34,7 @@ class Planes(NDArrayOperatorsMixin):
         self.tensor, self.shape, self.dtype = tensor, tuple(tensor.shape), _DTYPES[tensor.dtype]
         made.get().append(weakref.ref(self))
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:  # type: ignore[override]
         return np.ndarray
 

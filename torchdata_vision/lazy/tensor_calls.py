@@ -292,10 +292,10 @@ def _pasted(picture: Picture, corner: tuple[int, int], size: tuple[int, int], bl
 def padded(tensor: Any, sides: Sides, border: int, fill: Sequence[float], container: type) -> Any:
     """``fill`` has one value, or one for each channel, in the tensor's own units."""
     is_a_clone = border == p.CONSTANT and not any(sides)  # Only that keeps the layout.
-    return derive(tensor, "pad", _padding(sides, border, fill), container, None if is_a_clone else False)
+    return derive(tensor, "pad", padding(sides, border, fill), container, None if is_a_clone else False)
 
 
-def _padding(sides: Sides, border: int, fill: Sequence[float]) -> Change:
+def padding(sides: Sides, border: int, fill: Sequence[float]) -> Change:
     top, left, bottom, right = sides
 
     def pad(picture: Picture) -> Picture | None:

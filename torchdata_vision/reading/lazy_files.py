@@ -244,7 +244,8 @@ def fixed_through_cache(step: Fixed, image: Any) -> PIL.Image.Image | None:
     return images.derive(image, Trace(origin, trace.mode, origin.size), repr(step))
 
 
-class FileInfo(NamedTuple):
+@dataclass(slots=True)
+class FileInfo:
     """Finds the ``info`` of the decoded file in this mode."""
 
     file: OpenedFile

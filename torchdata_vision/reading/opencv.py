@@ -88,7 +88,9 @@ def _opener(flags: int) -> LazyFileReader | None:
     return recording.opener if recording and is_known and _decodes_as_pillow() else None
 
 
-def _pixels(opener: LazyFileReader, file: OpenedFile | None, header: Header | None, flags: int, call: str) -> Any:
+def _pixels(
+    opener: LazyFileReader, file: OpenedFile | None, header: Header | None, flags: int, call: str
+) -> Bytes | None:
     if not (file and header) or header.mode == "P" or is_small(header.size):
         return None
     colours = {"RGB": _BGR, "L": _GREY}[header.mode] if flags == _UNCHANGED else flags & ~_UNTURNED

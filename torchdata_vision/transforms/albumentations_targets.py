@@ -28,7 +28,8 @@ class Target:
     """
 
     def __init__(self, entries: Mapping[str, Any], compose: Any) -> None:
-        self._entries, self._processors, self._keys = entries, getattr(compose, "processors", {}), {}
+        self._entries, self._processors = entries, getattr(compose, "processors", {})
+        self._keys: dict[str, str] = {}
         for name, kind in _KINDS.items():
             keys = [key for key, value in entries.items() if isinstance(value, kind)]
             if len(keys) > 1:
