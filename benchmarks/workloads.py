@@ -58,13 +58,17 @@ def _trivial_augment(interpolation: InterpolationMode = InterpolationMode.BILINE
     return _modern(v2.TrivialAugmentWide(interpolation=interpolation), last=(v2.RandomErasing(0.1),))
 
 
-def _albumentations() -> Any:
+def _albumentations(crops: bool = False) -> Any:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Otherwise importing it asks the network for its latest version.
     import albumentations as A
     import cv2
 
     cv2.setNumThreads(0)  # As its guide advises. Otherwise each worker's idle threads spin on the others' cores.
-    return A.Compose([A.Resize(224, 224), A.HorizontalFlip(), A.ShiftScaleRotate(), A.Normalize(), A.ToTensorV2()])
+    if crops:
+        steps = [A.RandomResizedCrop((224, 224)), A.HorizontalFlip()]
+    else:
+        steps = [A.Resize(224, 224), A.HorizontalFlip(), A.ShiftScaleRotate()]
+    return A.Compose([*steps, A.Normalize(), A.ToTensorV2()])
 
 
 class _WithOpenCV(Dataset):
@@ -114,6 +118,9 @@ WORKLOADS = {
     ),
     "resnet50-weights": Workload(_imagenet(ResNet50_Weights.DEFAULT.transforms)),
     "albumentations": Workload(_imagenet(_albumentations), long_epoch=8192, reader=_WithOpenCV, baseline="stock code"),
+    "albumentations-crop": Workload(
+        _imagenet(lambda: _albumentations(crops=True)), long_epoch=8192, reader=_WithOpenCV, baseline="stock code"
+    ),
     "12-megapixels": Workload(_large, batch_size=8, short_epoch=64, draft=True),
     "paddle-simple": Workload(
         _imagenet(lambda: paddle.simple_transform(True)),

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from calling import Calling
 from fakes import picture
+from torch.utils.data import DataLoader
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
-from torchdata_vision import fuse
+from torchdata_vision import fuse, install
 from torchdata_vision.lazy import stock_draws
 
 STEPS = [
@@ -45,3 +48,31 @@ def test_a_class_that_is_patched_later_is_obeyed(monkeypatch):
     quick(image)
     monkeypatch.setattr(v2.RandomResizedCrop, "make_params", lambda *_: {"top": 1, "left": 2, "height": 4, "width": 4})
     assert quick(image) == image.crop((2, 1, 6, 5))
+
+
+@pytest.mark.parametrize("layout", ["XYXY", "XYWH", "CXCYWH"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_an_iou_crop_takes_torchvisions_window_without_asking_it_for_overlaps(layout, dtype, monkeypatch):
+    rng, step = np.random.default_rng(0), v2.RandomIoUCrop(0.2, 0.9, trials=10)
+    samples = []
+    for count in rng.integers(0, 5, 40):
+        image, corners = picture(rng, *rng.integers(9, 60, 2)), np.sort(rng.integers(-3, 50, (count, 2, 2)), 1)
+        boxes = tv_tensors.BoundingBoxes(
+            corners.reshape(-1, 4), dtype=dtype, format="XYXY", canvas_size=image.size[::-1]
+        )
+        samples.append((image, v2.ConvertBoundingBoxFormat(layout)(boxes)))
+
+    def crop(sample):
+        image, boxes = step(*sample)
+        return image.tobytes(), boxes.tolist(), torch.rand(1).item()
+
+    def batch(dataset):
+        torch.manual_seed(0)
+        return next(iter(DataLoader(dataset, len(samples), collate_fn=list)))
+
+    expected = batch(Calling(samples, crop))
+    with install(quiet=True):
+        assert batch(Calling(samples, crop)) == expected
+        if dtype == torch.float32:
+            monkeypatch.setattr(v2._geometry, "box_iou", None)
+            assert batch(Calling(samples, crop)) == expected

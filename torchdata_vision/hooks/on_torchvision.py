@@ -15,7 +15,7 @@ from .._compat import torchvision_functions as torchvisions
 from .._compat.assumptions import assumption
 from .._compat.torchvision_functions import Site, for_pil_images, for_tensors, in_v2
 from ..kernels import parameters as p
-from ..lazy import composing, conversions, functions, tensor_functions
+from ..lazy import composing, conversions, functions, iou_crop, tensor_functions
 from ..reading import decode_image
 from ..reading.lazy_files import fixed_through_cache
 from ..transforms.delivery import Delivery
@@ -209,6 +209,7 @@ def hooks() -> list[Hook]:
         _compose(v1.Compose, "__call__", _v1_example),
         _compose(v2.Compose, "forward", _v2_example),
         *(Hook(kind, name, functools.partial(_remembering, kind)) for kind, name in torchvisions.magnitude_tables()),
+        Hook(v2.RandomIoUCrop, "make_params", functools.partial(iou_crop.choosing, is_wanted=is_recording)),
         Hook(Fixed, "__call__", functools.partial(_our_method, fixed_through_cache)),
         Hook(Delivery, "converted", functools.partial(_our_method, conversions.deliver)),
     ]

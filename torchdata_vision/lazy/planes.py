@@ -34,8 +34,8 @@ class Planes(NDArrayOperatorsMixin):
         self.tensor, self.shape, self.dtype = tensor, tuple(tensor.shape), _DTYPES[tensor.dtype]
         made.get().append(weakref.ref(self))
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         return np.ndarray
 
     @functools.cached_property

@@ -122,7 +122,7 @@ def is_quick(step: Any) -> bool:
     return kind in QUICK and _methods(kind) == _METHODS[kind] and not is_hooked(step) and match_torchvision()
 
 
-class _DrawingApart(TorchFunctionMode):
+class DrawingApart(TorchFunctionMode):
     """Within it, this thread draws from a generator of its own. Others may be using the global one."""
 
     def __init__(self) -> None:
@@ -143,7 +143,7 @@ def match_torchvision() -> bool:
         steps += [kind.RandomResizedCrop((5, 7)), kind.RandomHorizontalFlip()] * 3 + [kind.RandomResizedCrop(5, (2, 3))]
     results = []
     for quick in False, True:
-        with _DrawingApart() as apart:
+        with DrawingApart() as apart:
             pictures = [QUICK[type(step)](step, image) if quick else step(image) for step in steps]
         results.append([[each.tobytes() for each in pictures], apart.generator.get_state().tolist()])
     return results[0] == results[1]
