@@ -21,6 +21,7 @@ from torchdata_vision import CocoDetection, ReproducibleSampler, load_config
 from torchdata_vision.cli.app import app
 from torchdata_vision.lazy.images import trace_of
 from torchdata_vision.lazy.tensors import view_of
+from torchdata_vision.transforms import Albumentations
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
@@ -319,3 +320,16 @@ def test_an_albumentations_pipeline_moves_the_boxes_with_the_picture(files):
     assert np.array_equal(image, expected_image)
     assert_same(target["boxes"], expected["boxes"], 1e-3)
     assert_same(target["labels"], expected["labels"])
+
+
+def test_albumentations_reads_the_real_labels_and_drops_only_what_belongs_to_a_dropped_box():
+    A = pytest.importorskip("albumentations")
+    holes = A.ConstrainedCoarseDropout(bbox_labels=[1], hole_height_range=(0.5, 0.5), hole_width_range=(0.5, 0.5), p=1)
+    pipeline = Albumentations(A.Compose([holes, A.Crop(0, 0, 150, 150), A.Resize(60, 60)], A.BboxParams("pascal_voc")))
+    boxes = [[10, 10, 90, 90], [149, 10, 200, 50], [200, 200, 280, 280]]
+    target = {"labels": torch.tensor([1, 2, 3]), "area": torch.ones(3), "scale": torch.ones(3), "size": [3, 300, 300]}
+    target["boxes"] = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=(300, 300))
+    image, target = pipeline(torch.full((3, 300, 300), 255, dtype=torch.uint8), target)
+    assert image[:, 4:36, 4:36].min() == 0
+    assert target["labels"].tolist() == [1, 2] and [len(target[key]) for key in ("area", "scale", "size")] == [2, 3, 3]
+    assert target["boxes"][1].tolist() == pytest.approx([59.6, 4, 60, 20], abs=1e-3)

@@ -1,5 +1,6 @@
 """OpenCV's reading and Albumentations' pipelines under the switch, held to the libraries alone."""
 
+import io
 import os
 
 import cv2
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from caching import counting_decodes, settle
+from calling import Calling
 from fakes import picture
 from PIL import Image
 from torch.utils.data import DataLoader
@@ -173,3 +175,15 @@ def test_a_pipeline_that_would_leave_boxes_or_keypoints_behind_says_what_it_lack
     for options, remedy in ({}, "bbox_params="), ({"bbox_params": A.BboxParams("coco")}, "keypoint_params="):
         with pytest.raises(ValueError, match=remedy):
             Albumentations(A.Compose([A.HorizontalFlip()], **options))(Image.new("RGB", (120, 100)), detection_target())
+
+
+def test_a_batch_that_is_edited_in_the_worker_arrives_as_edited():
+    class Editing(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            inner = Calling(range(4), lambda _: torch.from_numpy(np.array(Image.open(io.BytesIO(file.getvalue())))))
+            yield from (batch.mul_(5) for batch in DataLoader(inner, 2, collate_fn=torch.stack))
+
+    Image.new("L", (300, 300), 1).save(file := io.BytesIO(), "PNG")
+    with install(quiet=True):
+        batches = list(DataLoader(Editing(), None, num_workers=1, multiprocessing_context="fork"))
+    assert [batch.unique().tolist() for batch in batches] == [[5], [5]]

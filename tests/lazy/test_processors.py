@@ -112,10 +112,13 @@ def test_a_transparent_colour_is_laid_on_white(tmp_path, back_end):
 
 
 @pytest.mark.parametrize("needs", ["native code", "keeping"])
-def test_a_processor_that_needs_real_arrays_gets_them_with_the_same_draws(paths, needs):
+@pytest.mark.parametrize("module", ["transformers.models.new", "train"])
+def test_a_processor_that_needs_real_arrays_gets_them_with_the_same_draws(paths, needs, module):
     kept = []
 
     class Own(transformers.ViTImageProcessorPil):
+        __module__ = module
+
         def rescale(self, image, scale, **options):
             shift = torch.rand(()).item()
             kept.append(image if needs == "keeping" else torch.from_numpy(image).numpy())
@@ -127,3 +130,4 @@ def test_a_processor_that_needs_real_arrays_gets_them_with_the_same_draws(paths,
         results.append(batch_of(dataset, Own(), return_tensors="pt"))
     assert_same(*results)
     assert [type(each) for each in kept[-3:]] == [np.ndarray] * 3
+    assert len(kept) == 6 or module != "train"  # A user's own code never meets a stand-in.

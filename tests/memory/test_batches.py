@@ -555,8 +555,8 @@ def restack(samples):
 
 @pytest.mark.parametrize("context", ["fork", "forkserver"])
 def test_what_a_collate_fn_stacks_for_itself_travels_through_the_pool(dataset, context):
-    loader = loader_of(dataset, 1, context, collate_fn=restack, persistent_workers=True)
+    loader, before = loader_of(dataset, 1, context, collate_fn=restack, persistent_workers=True), pool_bytes()
     kept = next(iter(loader))
     assert_epoch(loader)
     assert_intact(*kept)
-    assert pool_bytes() < 8 * BATCH_BYTES
+    assert pool_bytes() - before < 8 * BATCH_BYTES

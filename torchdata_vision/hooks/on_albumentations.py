@@ -7,6 +7,7 @@ import functools
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,27 @@ from ..lazy.trace import Trace
 from .hook import Hook
 from .recorded import is_recording
 
-# The closing steps of the pipeline that is running: ``Normalize``, if it is there, and ``ToTensorV2``.
-_closing: ContextVar[tuple[Any, ...]] = ContextVar("closing", default=())
+
+@dataclass
+class _Closing:
+    """The last two steps of the pipeline that is running, and the lazy tensor that passes from one to the other."""
+
+    normalize: Any = None
+    to_tensor: Any = None
+    tensor: torch.Tensor | None = None
 
 
-def _closing_steps(library: Any, compose: Any) -> tuple[Any, ...]:
+_closing: ContextVar[_Closing | None] = ContextVar("closing", default=None)
+
+
+def _closing_steps(library: Any, compose: Any) -> _Closing | None:
     steps = list(getattr(compose, "transforms", ())[-2:])
     kinds = [
         type(step) if step.p >= 1 and "apply" not in vars(step) and not step.replay_mode else None for step in steps
     ]
     if kinds != [library.Normalize, library.pytorch.ToTensorV2] or steps[0].normalization != "standard":
-        return ()
-    return () if any(step is steps[0] for step in compose.transforms[:-2]) else (*steps, [])
+        return None
+    return None if any(step is steps[0] for step in compose.transforms[:-2]) else _Closing(*steps)
 
 
 def _composing(library: Any, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,7 +52,7 @@ def _composing(library: Any, original: Callable[..., Any]) -> Callable[..., Any]
     def call(compose: Any, *arguments: Any, **data: Any) -> Any:
         if not is_recording():
             return original(compose, *arguments, **data)
-        token = _closing.set(_closing_steps(library, compose) if _is_known(library) else ())
+        token = _closing.set(_closing_steps(library, compose) if _gives_the_same_tensor() else None)
         try:
             return original(compose, *arguments, **data)
         finally:
@@ -56,12 +66,12 @@ def _applying(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def apply(step: Any, params: Any, *arguments: Any, **data: Any) -> Any:
-        normalize, to_tensor, made = _closing.get() or (None, None, [])
-        if step is normalize and (tensor := _normalized(step, data.get("image"))) is not None:
-            made.append(tensor)
+        closing = _closing.get() or _Closing()
+        if step is closing.normalize and (tensor := _normalized(step, data.get("image"))) is not None:
+            closing.tensor = tensor
             return original(step, params, *arguments, **data | {"image": None}) | {"image": data["image"]}
-        if step is to_tensor and made:
-            return original(step, params, *arguments, **data | {"image": None}) | {"image": made.pop()}
+        if step is closing.to_tensor and closing.tensor is not None:
+            return original(step, params, *arguments, **data | {"image": None}) | {"image": closing.tensor}
         return original(step, params, *arguments, **data)
 
     return apply
@@ -84,20 +94,12 @@ def _on_table(levels: torch.Tensor, step: Any, *settings: Any) -> torch.Tensor:
     return torch.from_numpy(step.apply(levels.permute(1, 2, 0).numpy().copy())).permute(2, 0, 1).contiguous()
 
 
-_trying = ContextVar("trying", default=False)
-
-
-def _is_known(library: Any) -> bool:
-    return _trying.get() or _gives_the_same_tensor()
-
-
 @assumption("Albumentations", "the recording of Normalize and ToTensorV2")
 def _gives_the_same_tensor() -> bool:
     library = sys.modules["albumentations"]
     compose = library.Compose([library.Normalize(), library.pytorch.ToTensorV2()], seed=0)
     image = (np.arange(230 * 240 * 3) % 251).astype(np.uint8).reshape(230, 240, 3)
     expected = compose(image=image)["image"]
-    _trying.set(True)
     with Recording():
         ours = compose(image=image)["image"]
     return view_of(ours) is None or (torch.equal(ours, expected) and ours.stride() == expected.stride())

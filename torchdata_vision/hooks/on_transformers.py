@@ -4,10 +4,10 @@ The torchvision back end only has to be given lazy tensors. The PIL back end wor
 """
 
 import functools
+import inspect
 import sys
 import weakref
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,6 @@ from ..sampling import generators
 from .hook import Hook
 from .recorded import is_recording
 
-_trying = ContextVar("trying", default=False)
 _needing_arrays: weakref.WeakSet[type] = weakref.WeakSet()  # Classes of processors that have refused `Planes`.
 
 
@@ -45,7 +44,7 @@ def _processing(stand_in: Callable[[torch.Tensor], Any], original: Callable[...,
     @functools.wraps(original)
     def process_image(processor: Any, image: Any, *arguments: Any, **keywords: Any) -> Any:
         may_wait = not arguments and str(keywords.get("device") or "cpu") == "cpu" and is_recording()
-        may_wait = may_wait and (stand_in is not Planes or _allows_planes()) and (_trying.get() or _are_as_known())
+        may_wait = may_wait and (stand_in is not Planes or _allows_planes()) and _are_as_known()
         tensor = _levels_of(image, keywords.get("do_convert_rgb")) if may_wait else None
         return original(processor, image, *arguments, **keywords) if tensor is None else stand_in(tensor)
 
@@ -83,12 +82,23 @@ def _converting(original: Callable[..., Any]) -> Callable[..., Any]:
     return convert_to_tensors
 
 
+def _is_extended(kind: type) -> bool:
+    """Whether it has methods of the user's, which could tell `Planes` from an array."""
+    own = (each for each in kind.__mro__[:-1] if each.__module__.partition(".")[0] != "transformers")
+    return any(inspect.isroutine(value) for each in own for name, value in vars(each).items() if name != "__init__")
+
+
 def _trying_planes(original: Callable[..., Any]) -> Callable[..., Any]:
     """A processor that raises, or lets a `Planes` out, runs again on real arrays, and always does from then on."""
 
     @functools.wraps(original)
     def preprocess(processor: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not is_recording() or _allows_planes() or type(processor) in _needing_arrays:
+        if (
+            not is_recording()
+            or _allows_planes()
+            or type(processor) in _needing_arrays
+            or _is_extended(type(processor))
+        ):
             return original(processor, *arguments, **keywords)
         before, token = generators.states(), planes.made.set([])
         try:
@@ -114,7 +124,6 @@ def _are_as_known() -> bool:
     settings = {"size": {"height": 21, "width": 26}, "crop_size": {"height": 16, "width": 19}, "resample": 3}
     settings |= {"rescale_factor": 0.004, "image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}
     settings |= dict.fromkeys(("do_convert_rgb", "do_resize", "do_center_crop", "do_rescale", "do_normalize"), True)
-    _trying.set(True)
     for processor in backends.TorchvisionBackend(**settings), backends.PilBackend(**settings):
         expected = processor(image, return_tensors="pt")["pixel_values"]
         with Recording():

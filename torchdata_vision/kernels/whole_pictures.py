@@ -1,4 +1,4 @@
-"""Kernels that take one whole H×W×C picture, for the two ops that no pass can express."""
+"""Kernels that take one whole H×W×C picture, for what no pass can express."""
 
 import numpy as np
 from numba import int64, uint8, void
@@ -42,5 +42,13 @@ def _reduce(pixels: Bytes, down: int, across: int, out: Bytes) -> None:
                 out[row, column, channel] = total * reciprocal >> 24
 
 
+def _swap_red_and_blue(levels: Bytes) -> None:
+    """In place, in a flat array of interleaved pixels."""
+    for pixel in range(len(levels) // 3):
+        red, blue = unsigned(3 * pixel), unsigned(3 * pixel + 2)
+        levels[red], levels[blue] = levels[blue], levels[red]
+
+
+swap_red_and_blue = LazyKernel(void(array(uint8, 1, readonly=False)), _swap_red_and_blue)
 transpose = LazyKernel(void(array(uint8, 3), array(uint8, 3, readonly=False)), _transpose)
 reduce = LazyKernel(void(array(uint8, 3), int64, int64, array(uint8, 3, readonly=False)), _reduce)

@@ -39,16 +39,16 @@ class Planes(NDArrayOperatorsMixin):
         return np.ndarray
 
     @functools.cached_property
-    def real(self) -> NDArray[Any]:
+    def array(self) -> NDArray[Any]:
         return self.tensor.numpy()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.real, name)
+        return getattr(self.array, name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.real, dtype, copy=copy)
+        return np.array(self.array, dtype, copy=copy)
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         return getattr(function, method)(*with_arrays(inputs), **with_arrays(keywords))
@@ -61,13 +61,13 @@ class Planes(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.real)
+        return iter(self.array)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.real[with_arrays(index)]
+        return self.array[with_arrays(index)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.real[with_arrays(index)] = with_arrays(value)
+        self.array[with_arrays(index)] = with_arrays(value)
 
 
 def with_arrays(value: Any) -> Any:
@@ -76,7 +76,7 @@ def with_arrays(value: Any) -> Any:
         return type(value)(map(with_arrays, value))
     if type(value) is dict:
         return {key: with_arrays(each) for key, each in value.items()}
-    return value.real if type(value) is Planes else value
+    return value.array if type(value) is Planes else value
 
 
 def _planes(tensor: Any) -> Planes | None:

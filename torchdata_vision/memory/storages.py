@@ -30,9 +30,10 @@ class _Place(NamedTuple):
 
 
 class _Staged(NamedTuple):
-    """Where a copy of an ordinary storage waits to be sent in its place. None once it has been."""
+    """The room into which an ordinary storage is copied when it is sent. None once it has been."""
 
     place: _Place | None
+    nbytes: int = 0
 
 
 def private(memory: Bytes) -> torch.UntypedStorage:
@@ -68,7 +69,7 @@ def expect_restacking(nbytes: int) -> None:
 
 
 def stage(tensors: Sequence[torch.Tensor]) -> None:
-    """Copy the large ordinary tensors of a worker's finished batch into one slot of the pool, and send those copies.
+    """Have the large ordinary tensors of a worker's batch leave through one slot of the pool, as they are by then.
 
     That spares both processes the page faults of torch's fresh shared memory. A storage that leaves a second time is
     one that the data set keeps, and is left to torch, which shares it once and for all.
@@ -82,16 +83,16 @@ def stage(tensors: Sequence[torch.Tensor]) -> None:
     if wanted and (region := pool.claim(starts[-1])):
         install_reducer()
         for storage, start in zip(wanted, starts):
-            ctypes.memmove(region.memory.ctypes.data + start, storage.data_ptr(), storage.nbytes())
-            torch_storages.attach(storage, _Staged(_Place(region, start)))
+            torch_storages.attach(storage, _Staged(_Place(region, start), storage.nbytes()))
 
 
 def _reduce(storage: torch.UntypedStorage) -> Reduction | None:
     """How to send a storage. None leaves it to torch."""
     worker, owner = get_worker_info(), torch_storages.attached(storage)
-    if isinstance(owner, _Staged) and owner.place:
+    if isinstance(owner, _Staged) and owner.place and owner.nbytes == storage.nbytes():  # It may have been resized.
         torch_storages.attach(storage, _Staged(None))
-        storage = shared(*owner.place, storage.nbytes())
+        storage, ordinary = shared(*owner.place, owner.nbytes), storage
+        ctypes.memmove(storage.data_ptr(), ordinary.data_ptr(), owner.nbytes)
         owner = owner.place
     place = owner if isinstance(owner, _Place) else None
     if worker is None and place is None:

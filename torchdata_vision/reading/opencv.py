@@ -19,14 +19,14 @@ from ..decoding import jpeg
 from ..decoding.headers import Header, exif_segments, read_header
 from ..decoding.images import open_bytes
 from ..decoding.orientation import apply_orientation
+from ..kernels import whole_pictures
 from ..kernels.parameters import Bytes
-from ..lazy import methods
 from ..lazy.recording import current, is_small, note_forced
+from ..lazy.trace import Trace
 from ..sources.opened import OpenedFile
 from .lazy_files import LazyFileReader
 
 _UNCHANGED, _GREY, _BGR, _UNTURNED, _RGB = -1, 0, 1, 128, 256  # OpenCV's IMREAD_ flags.
-_FOR_ORIENTATION = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # Pillow's ``Transpose`` for each.
 
 
 def _cv2() -> Any:
@@ -97,18 +97,32 @@ def _pixels(
     if colours == _GREY and header.mode != "L":  # OpenCV makes grey of colour its own way.
         return None
     if header.format == "PNG":
-        orientation = 1 if file.complete() and b"tRNS" not in file.data and b"eXIf" not in file.data else None
-    elif opener.reader.cache or jpeg.read_header(file.data):  # Any other is decoded no faster here.
-        orientation = 1 if flags & _UNTURNED else _orientation(file.data)
+        is_plain = file.complete() and b"tRNS" not in file.data and b"eXIf" not in file.data
+        orientation = 1 if is_plain else None
     else:
-        return None
+        orientation = 1 if flags & _UNTURNED else _orientation(file.data)
     if not (orientation and (trace := opener.first_trace(file, header, "L" if colours == _GREY else "RGB"))):
         return None
-    turned = trace if orientation == 1 else methods.transpose(trace, _FOR_ORIENTATION[orientation])
-    assert turned
     note_forced(call)
-    pixels = turned.pixels()
-    pixels = pixels.copy() if pixels is trace.origin.pixels else pixels
+    is_only_decoded = header.format == "JPEG" and not opener.reader.cache
+    pixels = _decoded_jpeg(file.data, trace) if is_only_decoded else trace.pixels()
+    if pixels is None:
+        return None
+    if orientation != 1 or pixels is trace.origin.pixels:
+        pixels = np.array(apply_orientation(pixels, orientation), order="C")
     if colours == _BGR:
-        _cv2().cvtColor(pixels, _cv2().COLOR_RGB2BGR, pixels)
+        whole_pictures.swap_red_and_blue(pixels.reshape(-1))  # OpenCV's own would wake all its threads.
     return pixels[:, :, 0] if colours == _GREY else pixels
+
+
+def _decoded_jpeg(data: bytes, trace: Trace) -> Bytes | None:
+    """There is no op to run, and the engine's work for one picture would cost what the decoder gains.
+
+    None if our decoder declines the file. No library would be faster than OpenCV then.
+    """
+    trace.origin.note_early()
+    if not (header := jpeg.read_header(data)):
+        return None
+    pixels = np.empty((header.height, header.width, len(trace.mode)), np.uint8)
+    (accepted,) = jpeg.decode_windows([jpeg.Request(header, 0, 0, *pixels.shape, 0)], pixels.reshape(-1))
+    return pixels if accepted else None

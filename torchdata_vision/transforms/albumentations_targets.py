@@ -15,13 +15,16 @@ _FORMATS = {
     "albumentations": ("XYXY", True),
     "yolo": ("CXCYWH", True),
 }
+_OF_EACH_OBJECT = {"labels", "area", "iscrowd", "category_id", "num_keypoints", "id", "bbox"}
+_OF_THE_PICTURE = {"image_id", "size", "orig_size"}
 _KINDS = {"bboxes": tv_tensors.BoundingBoxes, "keypoints": tv_tensors.KeyPoints, "masks": tv_tensors.Mask}
 
 
 class Target:
     """A dict with at most one ``BoundingBoxes``, one ``KeyPoints`` and one ``Mask``.
 
-    Where the pipeline drops a box, every entry that has a row for each box loses that row.
+    Where the pipeline drops a box, its row also leaves the masks, the keypoints, the pipeline's ``label_fields``,
+    COCO's own entries and any list with an item for each box. Boxes come back as floats.
 
     Raises:
         ValueError: The pipeline isn't set up to move what the dict holds.
@@ -48,12 +51,12 @@ class Target:
             )
 
     def for_library(self) -> dict[str, Any]:
-        """The pipeline's keywords. Each box carries its row's number, as a last column."""
-        rows = {"bboxes": np.zeros((0, 5), np.float32), "keypoints": np.zeros((0, 2), np.float32)}
+        """The pipeline's keywords. Each box is followed by its label, which steps may read, and its row's number."""
+        rows = {"bboxes": np.zeros((0, 6), np.float32), "keypoints": np.zeros((0, 2), np.float32)}
         if boxes_key := self._keys.get("bboxes"):
             boxes, (layout, scale) = self._entries[boxes_key], self._format(self._entries[boxes_key].canvas_size)
             corners = convert_bounding_box_format(boxes.to(torch.float32), new_format=layout).numpy() / scale
-            rows["bboxes"] = np.column_stack([corners, np.arange(len(boxes), dtype=np.float32)])
+            rows["bboxes"] = np.column_stack([corners, self._labels(len(boxes)), range(len(boxes))]).astype(np.float32)
         if points_key := self._keys.get("keypoints"):
             rows["keypoints"] = self._entries[points_key].numpy().reshape(-1, 2).astype(np.float32)
         keywords: dict[str, Any] = {}
@@ -83,23 +86,38 @@ class Target:
             entries[key] = tv_tensors.Mask(np.ascontiguousarray(masks), dtype=entries[key].dtype)
         if not (key := self._keys.get("bboxes")):
             return entries
-        rows, before = np.asarray(result["bboxes"], np.float32).reshape(-1, 5), entries.pop(key)
-        entries = {
-            name: _rows_of(value, len(before), rows[:, 4].astype(int).tolist()) for name, value in entries.items()
-        }
+        rows, before = np.asarray(result["bboxes"], np.float32).reshape(-1, 6), entries.pop(key)
+        for name, value in entries.items():
+            if self._is_of_each_object(name, value) and len(value) == len(before):
+                entries[name] = _rows_of(value, rows[:, 5].astype(int).tolist())
         layout, scale = self._format(size)
         boxes = convert_bounding_box_format(torch.from_numpy(rows[:, :4] * scale), layout, before.format)
-        boxes = boxes if before.is_floating_point() else boxes.round()
-        entries[key] = tv_tensors.wrap(boxes.to(before.dtype), like=before, canvas_size=size)
+        boxes = boxes.to(before.dtype) if before.is_floating_point() else boxes  # Rounded, a thin one would vanish.
+        entries[key] = tv_tensors.wrap(boxes, like=before, canvas_size=size)
         return {name: entries[name] for name in self._entries}
+
+    def _label_fields(self) -> list[str]:
+        return [*(self._processors["bboxes"].params.label_fields or ())]
+
+    def _labels(self, count: int) -> Any:
+        """A number for each box, from the first of the ``label_fields`` that the target has, or its ``labels``."""
+        given = (np.asarray(self._entries.get(name)) for name in (*self._label_fields(), "labels"))
+        return next((each for each in given if each.shape == (count,) and each.dtype.kind in "iuf"), np.zeros(count))
+
+    def _is_of_each_object(self, name: str, value: Any) -> bool:
+        """A length alone doesn't tell: a picture's ``size`` has as many entries as two boxes."""
+        if isinstance(value, list):
+            return name not in _OF_THE_PICTURE
+        if isinstance(value, tv_tensors.Mask | tv_tensors.KeyPoints):
+            return bool(value.ndim > 2 or isinstance(value, tv_tensors.KeyPoints))
+        return getattr(value, "ndim", 0) > 0 and (name in _OF_EACH_OBJECT or name in self._label_fields())
 
     def _format(self, size: tuple[int, int]) -> tuple[Any, Any]:
         layout, is_relative = _FORMATS[self._processors["bboxes"].params.format]
         return tv_tensors.BoundingBoxFormat[layout], np.array(size[::-1] * 2 if is_relative else 1, np.float32)
 
 
-def _rows_of(value: Any, count: int, kept: list[int]) -> Any:
-    is_one_mask = isinstance(value, tv_tensors.Mask) and value.ndim == 2
-    if isinstance(value, torch.Tensor) and value.ndim and len(value) == count and not is_one_mask:
-        return tv_tensors.wrap(value[kept], like=value) if isinstance(value, tv_tensors.TVTensor) else value[kept]
-    return [value[row] for row in kept] if isinstance(value, list) and len(value) == count else value
+def _rows_of(value: Any, kept: list[int]) -> Any:
+    if isinstance(value, list):
+        return [value[row] for row in kept]
+    return tv_tensors.wrap(value[kept], like=value) if isinstance(value, tv_tensors.TVTensor) else value[kept]
