@@ -31,13 +31,13 @@ def _allows_planes() -> bool:
     return planes.made.get(None) is not None
 
 
-def _levels_of(image: Any, do_convert_rgb: Any) -> torch.Tensor | None:
+def _levels_of(image: Any, do_convert_rgb: Any, interleaved: bool) -> torch.Tensor | None:
     """A PIL image as a lazy C×H×W tensor, unless the library would lay it on white."""
     if not (trace_of(image) or composing.is_large_picture(image)) or (do_convert_rgb and may_be_transparent(image)):
         return None
     image = image.convert("RGB") if do_convert_rgb and image.mode != "RGB" else image
     spec = conversions.tensor_spec(image.mode, scaled=False)
-    return conversions.to_lazy_tensor(image, spec and spec._replace(interleaved=False))
+    return conversions.to_lazy_tensor(image, spec and spec._replace(interleaved=interleaved))
 
 
 def _processing(stand_in: Callable[[torch.Tensor], Any], original: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,7 +45,7 @@ def _processing(stand_in: Callable[[torch.Tensor], Any], original: Callable[...,
     def process_image(processor: Any, image: Any, *arguments: Any, **keywords: Any) -> Any:
         may_wait = not arguments and str(keywords.get("device") or "cpu") == "cpu" and is_recording()
         may_wait = may_wait and (stand_in is not Planes or _allows_planes()) and _are_as_known()
-        tensor = _levels_of(image, keywords.get("do_convert_rgb")) if may_wait else None
+        tensor = _levels_of(image, keywords.get("do_convert_rgb"), stand_in is Planes) if may_wait else None
         return original(processor, image, *arguments, **keywords) if tensor is None else stand_in(tensor)
 
     return process_image

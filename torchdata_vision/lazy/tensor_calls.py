@@ -29,6 +29,7 @@ Change = Callable[[Picture], Picture | None]
 Sides = tuple[int, int, int, int]  # Top, left, bottom and right.
 
 _EVERYTHING = slice(None)
+_MOST_VIEWS = 24  # Of one picture. Code that takes more is cutting it into patches, which are too small to gain.
 _CASTS = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16, "byte": torch.uint8}
 # For each operation, the names under which torch reports it, with the lazy tensor as its first argument.
 _ARITHMETIC: dict[Callable[..., torch.Tensor], tuple[str, ...]] = {
@@ -161,6 +162,8 @@ def _get(tensor: Any, index: Any) -> Any:
         return _unsqueeze(tensor, 0)
     if type(index) is int:
         return showing(_member(view, index), torch.Tensor)
+    if len(view.contents.tensors) > _MOST_VIEWS * len(view.contents.pictures):
+        return None
     corner, size = _rectangle(view, index)
     if view.window:
         corner = corner[0] + view.window.corner[0], corner[1] + view.window.corner[1]
