@@ -24,6 +24,8 @@ from torchdata_vision import (
     fuse,
     make_loader,
 )
+from torchdata_vision.engine.realize import observed
+from torchdata_vision.ops.geometry import Flip
 from torchdata_vision.transforms import Albumentations, MultiView
 
 # Otherwise importing it asks the network for its latest version, and AlbumentationsX reports each pipeline.
@@ -137,7 +139,7 @@ def test_an_equal_pipeline_shares_the_cache(root, tmp_path):
 
 
 def random_steps():
-    return [A.Resize(30, 30), A.HorizontalFlip(), A.Affine(rotate=(-30, 30), p=0.9), A.GaussNoise(), *CLOSING]
+    return [A.Resize(30, 30), A.Affine(rotate=(-30, 30), p=0.9), A.InvertImg(), A.GaussNoise(), *CLOSING]
 
 
 def test_random_steps_give_the_librarys_results_with_their_parameters_replayed(root):
@@ -288,7 +290,7 @@ def test_each_step_runs_once_where_compose_keeps_the_steps_that_it_was_made_with
 
     monkeypatch.setattr(A.Compose, "__init__", remember)
     monkeypatch.setattr(A.Compose, "__call__", run_compiled)
-    compose = A.Compose([A.Resize(20, 31), A.HorizontalFlip(p=1), A.InvertImg(p=1), *CLOSING])
+    compose = A.Compose([A.Resize(20, 31), A.InvertImg(p=1), A.HorizontalFlip(p=1), *CLOSING])
     dataset = ImageFiles(paths(root), None, compose)
     assert_same(dataset[0][0], library(compose, root, 0)["image"])
     assert states(dataset) == ["fused", "as written", "fused"]
@@ -324,3 +326,25 @@ def test_a_batch_that_is_converted_in_parts_keeps_its_order_and_its_source():
 def test_a_crop_that_does_not_fit_names_the_file(root):
     with pytest.raises(ValueError, match=r"2\.png.* 24 high and 24 wide, less than the crop"):
         first_batch(ImageFiles(paths(root), None, A.Compose([A.CenterCrop(30, 30), *CLOSING])))
+
+
+@pytest.mark.parametrize(
+    "crop", [A.RandomCrop(20, 22), A.RandomResizedCrop((20, 22), interpolation=2, area_for_downscale="image")], ids=str
+)
+def test_leading_crops_and_flips_are_ops_with_the_librarys_pixels(root, crop):
+    steps = A.Compose([crop, A.HorizontalFlip(0.3), A.VerticalFlip(), A.ToTensorV2()])
+    dataset = ListFileSegmentation(root / "pairs.list", transforms=steps)
+    assert states(dataset) == ["fused"] * 4
+    seen = []
+    for number in [*range(len(SIZES))] * 30:
+        token = observed.set(lists := [])
+        image, mask = dataset[number]
+        observed.reset(token)
+        window, *others = lists[0].of_sample(0)
+        (top, left), (height, width), axes = window.corner, window.size, [op.axis for op in others if type(op) is Flip]
+        replay = [A.Crop(left, top, left + width, top + height), A.Resize(20, 22, 2, area_for_downscale="image")]
+        replay += [[A.VerticalFlip, A.HorizontalFlip][axis](1) for axis in axes]
+        expected = library(A.Compose([*replay, A.ToTensorV2()]), root, number)
+        assert torch.equal(image, expected["image"]) and torch.equal(mask, expected["mask"].long())
+        seen.append((int(top), int(left), 1 in axes))
+    assert len(set(seen)) > 60 and 20 < sum(flipped for *_, flipped in seen) < 55

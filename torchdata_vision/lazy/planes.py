@@ -121,6 +121,7 @@ def _normalized(values: torch.Tensor, mean: Any, std: Any) -> torch.Tensor:
 
 
 def normalize(image: Planes, mean: Any, std: Any) -> Planes | None:
+    mean, std = ([each] * len(image) if type(each) in (int, float) else each for each in (mean, std))
     statistics = conversions.statistics(mean, std)
     if statistics is None or not len(mean) == len(std) == len(image):
         return None

@@ -25,7 +25,9 @@ class Draws:
 
     def seeds(self) -> Keys:
         self._used += 1
-        return derive(self._keys, self._used - 1)
+        return derive(
+            self._keys, (self._used - 1) % 2**64
+        )  # Parts that are split off a first step have negative positions.
 
     def uniform(self, count: int) -> Floats:
         """(N, count) numbers in [0, 1)."""

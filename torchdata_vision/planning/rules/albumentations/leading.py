@@ -60,11 +60,7 @@ class FixedStep:
             getattr(step, "pad_position", ""),
         ):
             return None
-        blends = (
-            getattr(step, "mask_interpolation", 0) not in _NEAREST
-            or getattr(step, "area_for_downscale", "") == "image_mask"
-        )
-        if step.p < 1 or (masked and (blends or getattr(step, "fill_mask", 0) not in range(256))):
+        if step.p < 1 or (masked and (blends_ids(step) or getattr(step, "fill_mask", 0) not in range(256))):
             return None
         size = getattr(step, "height", 32) + 5, getattr(step, "width", 32) + 21
         try:
@@ -93,15 +89,27 @@ class FixedStep:
 
     def _image(self, pixels: Bytes, height: int, width: int) -> Bytes:
         result = self._step(image=pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)["image"]
-        return self._checked(np.atleast_3d(result), (height, width, pixels.shape[2]))
+        return checked(self._step, np.atleast_3d(result), (height, width, pixels.shape[2]))
 
     def _mask(self, pixels: Bytes, height: int, width: int) -> Bytes:
-        ids = pixels.view(_ID_DTYPES[pixels.shape[2]])[:, :, 0]
-        result = self._step(image=np.zeros(ids.shape, np.uint8), mask=ids.copy())["mask"]
-        return self._checked(result.astype(ids.dtype)[:, :, None].view(np.uint8), (height, width, pixels.shape[2]))
+        result = on_ids(lambda ids: self._step(image=np.zeros(ids.shape, np.uint8), mask=ids)["mask"], pixels)
+        return checked(self._step, result, (height, width, pixels.shape[2]))
 
-    def _checked(self, result: Bytes, shape: tuple[int, int, int]) -> Bytes:
-        """The kernels would read past a smaller one."""
-        if result.shape != shape or result.dtype != np.uint8:
-            raise RuntimeError(f"{self.key} gave {result.dtype} of shape {result.shape}, not {shape}. Pass fuse=False.")
-        return result
+
+def blends_ids(step: Any) -> bool:
+    is_nearest = getattr(step, "mask_interpolation", 0) in _NEAREST
+    return not is_nearest or getattr(step, "area_for_downscale", "") == "image_mask"
+
+
+def on_ids(function: Callable[[Any], Any], pixels: Bytes) -> Bytes:
+    """What a function of H×W ids makes of a mask whose channels are its ids' bytes."""
+    ids = pixels.view(_ID_DTYPES[pixels.shape[2]])[:, :, 0]
+    result: Bytes = function(ids.copy()).astype(ids.dtype)[:, :, None].view(np.uint8)
+    return result
+
+
+def checked(step: Any, result: Bytes, shape: tuple[int, int, int]) -> Bytes:
+    """The kernels would read past a smaller one."""
+    if result.shape != shape or result.dtype != np.uint8:
+        raise RuntimeError(f"{step} gave {result.dtype} of shape {result.shape}, not {shape}. Pass fuse=False.")
+    return result

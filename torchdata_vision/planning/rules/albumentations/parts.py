@@ -1,4 +1,4 @@
-"""A pipeline as leading steps that are cached, a middle that runs as written, and closing steps that are fused."""
+"""A pipeline as leading and closing steps that are cached or fused, and a middle that runs as written."""
 
 import copy
 from typing import Any
@@ -13,12 +13,15 @@ from ....transforms.albumentations import Albumentations, Part, with_steps
 from ....transforms.albumentations_windows import leading_crop
 from ...rule import SETTINGS, Fused, Unfusable, is_hooked, qualified_name, rule
 from ..torchvision.options import per_channel
+from .drawn import ACTIONS, Action, action_for
 from .leading import SIZES, FixedStep
 
 _COMPOSE = "albumentations.core.composition.Compose"
 _NORMALIZE = "albumentations.augmentations.pixel.transforms.Normalize"
 _TO_TENSOR = "albumentations.pytorch.transforms.ToTensorV2"
-SETTINGS.update(SIZES, (_COMPOSE, _NORMALIZE, _TO_TENSOR, qualified_name(Albumentations), qualified_name(Part)))
+SETTINGS.update(
+    SIZES, ACTIONS, (_COMPOSE, _NORMALIZE, _TO_TENSOR, qualified_name(Albumentations), qualified_name(Part))
+)
 
 
 class _Unseeded(Part):
@@ -28,6 +31,10 @@ class _Unseeded(Part):
 
 class _Leading(_Unseeded):
     fixed: FixedStep
+
+
+class _Drawn(Part):
+    action: Action
 
 
 class _Closing(_Unseeded):
@@ -72,9 +79,15 @@ def _parts(whole: Albumentations, masked: bool, first: bool, last: bool) -> tupl
         return with_steps(whole.compose, members)
 
     before: list[Any] = []
-    while first and steps and (fixed := FixedStep.of(steps[0], masked)):
-        before.append(_Leading(compose([steps.pop(0)]), from_pil=True, followed=True))
-        before[-1].fixed = fixed
+    while first and steps:
+        if fixed := FixedStep.of(steps[0], masked):
+            before.append(_Leading(compose([steps.pop(0)]), from_pil=True, followed=True))
+            before[-1].fixed = fixed
+        elif whole.compose.seed is None and (action := action_for(steps[0], masked)):  # Ops don't follow a seed=.
+            before.append(_Drawn(compose([steps.pop(0)]), from_pil=True, followed=True))
+            before[-1].action = action
+        else:
+            break
     closing: list[Any] = []
     for name in _TO_TENSOR, _NORMALIZE:
         gives_tensor = closing or name == _TO_TENSOR or not bare
@@ -99,6 +112,11 @@ def _as_image(form: Form) -> Form:
 @rule(_Leading)
 def leading(step: _Leading, form: Form) -> Fused:
     return Fused(_as_image(form), step.fixed.record, key=step.fixed.key, can_skip_samples=False)
+
+
+@rule(_Drawn)
+def drawn(step: _Drawn, form: Form) -> Fused:
+    return Fused(_as_image(form), step.action, "random", can_skip_samples=False)
 
 
 @rule(_ToArrays)
