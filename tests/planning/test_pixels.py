@@ -275,7 +275,7 @@ def test_step_matches_torchvision_on_each_type(gallery, row):
 
 def test_the_table_has_a_row_for_every_rule():
     untried = {kind for kind in _RULES if isinstance(kind, type)} - {type(row.step) for row in TABLE}
-    elsewhere = {"ImageClassification", "Delivery", "_Leading", "_ToArrays", "_Closing"}
+    elsewhere = {"ImageClassification", "Delivery", "_Leading", "_Drawn", "_ToArrays", "_Closing"}
     assert {kind.__name__ for kind in untried if not hasattr(kind, "_stands_for")} <= elsewhere
 
 
