@@ -61,9 +61,8 @@ def open_source(source: str, root: str | None, options: dict[str, Any], transfor
     options, kind = dict(options), SOURCES[source]
     folder = os.path.expanduser(root or ".")
     options["root"] = None if root is None and source in ("list", "segmentation") else folder
-    options["transforms" if issubclass(kind, MaskedFiles | CocoDetection) or options.get("mask") else "transform"] = (
-        transform
-    )
+    takes_targets = issubclass(kind, MaskedFiles | CocoDetection) or options.get("mask")
+    options["transforms" if takes_targets else "transform"] = transform
     for key in "list_file", "annFile":
         if options.get(key):
             options[key] = joined(folder, os.path.expanduser(options[key]))

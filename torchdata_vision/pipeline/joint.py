@@ -12,6 +12,7 @@ from ..hooks.recording import record_batch
 from ..kernels.parameters import Integers
 from ..lazy.recording import Recording, current
 from ..lazy.report import NOTHING_FUSED, Report
+from ..lazy.trace import raise_it
 from ..memory.collation import keeping_layout
 from ..planning.plan import Plan
 from ..reading.lazy_files import LazyFileReader
@@ -87,11 +88,8 @@ class JointPipeline(Pipeline):
             samples = self._samples(indices, seeder, seeds, None if outer else recording, failures)
             return None if failures else collate(keeping_layout(samples) if self.settings.channels_last else samples)
 
-        def give_up(_: Any, error: UnreadableError) -> None:
-            raise error
-
         try:
-            batch = make() if outer or not self.settings.fuse else record_batch(recording, make, give_up)
+            batch = make() if outer or not self.settings.fuse else record_batch(recording, make, raise_it)
         except UnreadableError:  # Met within users' code or the kernels, where a file of the user's may be the cause.
             if failures := self.read_whole(np.unique(indices), self.settings.reader):
                 return None, failures
@@ -104,7 +102,8 @@ class JointPipeline(Pipeline):
         self, indices: Integers, seeder: Seeder, seeds: list[int], recording: Recording | None, failures: Failures
     ) -> list[Any]:
         """None are made if a file can't be opened."""
-        images, samples, delivery = self._open(indices, failures), list[Any](), self.settings.delivery
+        images, samples, given = self._open(indices, failures), list[Any](), self.settings.delivery
+        delivery = given and Delivery(given.dtype, given.channels_last, paired=True)
         for place, label in enumerate([] if failures else self.table.labels_at(indices)):
             if recording:
                 recording.begin(int(indices[place]))
@@ -112,9 +111,7 @@ class JointPipeline(Pipeline):
             sample = image, self.make_target(label, image.size)
             seeder.seed(seeds[place])
             sample = sample if self.transform is None else self.transform(*sample)
-            samples.append(
-                Delivery(delivery.dtype, delivery.channels_last, paired=True)(sample) if delivery else sample
-            )
+            samples.append(delivery(sample) if delivery else sample)
         return samples
 
     def _open(self, indices: Integers, failures: Failures) -> dict[int, Any]:

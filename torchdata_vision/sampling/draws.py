@@ -25,9 +25,8 @@ class Draws:
 
     def seeds(self) -> Keys:
         self._used += 1
-        return derive(
-            self._keys, (self._used - 1) % 2**64
-        )  # Parts that are split off a first step have negative positions.
+        counter = (self._used - 1) % 2**64  # Parts that are split off a first step have negative positions.
+        return derive(self._keys, counter)
 
     def uniform(self, count: int) -> Floats:
         """(N, count) numbers in [0, 1)."""

@@ -64,9 +64,8 @@ def _store_for(requests: Sequence[Request]) -> NDArray[np.int16]:
     units = -(-header.height // (8 * header.down)) * -(-header.width // (8 * header.across))
     nbytes = LANES * (2 * units // LANES + GROUP) * (header.across * header.down + header.components - 1) * 128
     is_long = (len(header.data) - header.scan) * (top + height) * shrink >= _SHORTEST_SPLIT * header.height
-    return scratch(
-        "coefficients", nbytes * (is_long and not others and not header.interval and nbytes <= _LARGEST_STORE)
-    ).view(np.int16)
+    is_split = is_long and not others and not header.interval and nbytes <= _LARGEST_STORE
+    return scratch("coefficients", nbytes if is_split else 0).view(np.int16)
 
 
 def decode_windows(requests: Sequence[Request], out: NDArray[np.uint8]) -> list[bool]:

@@ -14,7 +14,7 @@ from ....ops.library import LibraryCall
 from ....ops.op import OpList
 from ....sampling.draws import Draws
 from ...rule import qualified_name
-from .leading import blends_ids, checked, on_ids
+from .leading import TOO_SMALL, blends_ids, checked, on_ids
 
 Action = Callable[[OpList, Draws], None]
 
@@ -25,7 +25,7 @@ def _flip(axis: int, step: Any, ops: OpList, draws: Draws) -> None:
 
 def _crop(step: Any, ops: OpList, draws: Draws) -> None:
     size = step.height, step.width
-    ops.require(ops.sizes >= size, "less than the crop. Resize first, or pass pad_if_needed=True")
+    ops.require(ops.sizes >= size, TOO_SMALL)
     ops.add(Crop(draws.below(ops.sizes - size + 1), size))
 
 

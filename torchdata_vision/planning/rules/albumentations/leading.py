@@ -14,6 +14,8 @@ from ....ops.library import LibraryCall
 from ....ops.op import OpList
 from ...rule import qualified_name
 
+TOO_SMALL = "less than the crop. Resize first, or pass pad_if_needed=True"
+
 _NEAREST = 0, 6  # OpenCV's INTER_NEAREST and INTER_NEAREST_EXACT.
 _NO_SETTINGS = "p", "params", "processors", "seed", "random_generator", "py_random", "invalid_args", "invocation_key"
 _ID_DTYPES = {1: "u1", 2: "<u2", 4: "<i4"}  # By a mask's bytes a pixel.
@@ -84,7 +86,7 @@ class FixedStep:
     def record(self, ops: OpList) -> None:
         sizes = self._sizes(ops.sizes)
         if not getattr(self._step, "pad_if_needed", True):
-            ops.require(ops.sizes >= sizes, "less than the crop. Resize first, or pass pad_if_needed=True")
+            ops.require(ops.sizes >= sizes, TOO_SMALL)
         ops.add(LibraryCall(type(self._step).__name__, self._image, self._mask, sizes, sizes))
 
     def _image(self, pixels: Bytes, height: int, width: int) -> Bytes:
