@@ -118,8 +118,12 @@ def test_ctrl_c_ends_the_loop_and_the_next_loader_works(dataset):
             for number, batch in enumerate(endless):
                 assert_intact(*batch)
                 if number == 5:
-                    kept = batch
+                    # It comes during a training step, while the workers wait. Python drops an interrupt that lands in
+                    # a finalizer, and one that finds a worker holding torch's lock hangs any DataLoader.
+                    kept, workers = batch, psutil.Process().children()
+                    wait_until(lambda: all(each.cpu_percent(0.05) == 0 for each in workers))  # noqa: B023
                     running.set()
+                    time.sleep(PATIENCE)
         assert_epoch(loader_of(dataset))
         assert pooled(kept[0])
         assert_intact(*kept)
