@@ -21,9 +21,10 @@ from timm.data.random_erasing import RandomErasing
 from torchvision import transforms as v1
 
 from torchdata_vision import ImageFiles, ImageFolder, load_config
+from torchdata_vision._compat.modules import qualified_name
 from torchdata_vision.ops.form import Form, ImageField
 from torchdata_vision.planning.plan import Plan
-from torchdata_vision.planning.rule import _RULES, qualified_name
+from torchdata_vision.planning.rule import _RULES
 from torchdata_vision.planning.rules.timm import probe
 
 SIZES = [(37, 53), (64, 33), (24, 24), (11, 9), (97, 131)]

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from torch.utils.data import ConcatDataset, IterableDataset
 
+from .._compat.modules import qualified_name
 from ..errors import UnreadableError
 from ..hooks.recording import record_batch
 from ..lazy.jobs import raise_for_sample
@@ -262,7 +263,7 @@ def fuse_dataset(
         )
     if isinstance(dataset, ImageDataset | _Fused):
         raise TypeError(f"{type(dataset).__name__} is fused already. Use it as it is; it takes cache= itself.")
-    table = Table(OpenedFiles([], f"{type(dataset).__module__}.{type(dataset).__qualname__}"))
+    table = Table(OpenedFiles([], qualified_name(type(dataset))))
     settings = Settings(Reader(cache=Caching.of(cache, cache_limit, table)), threads=threads)
     kind: type[FusedDataset | FusedIterable] = FusedDataset
     if isinstance(dataset, IterableDataset) and isinstance(dataset, Sized):

@@ -12,6 +12,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from .._compat import step_settings
+from .._compat.modules import qualified_name
 from ..kernels.parameters import Floats, Integers
 from ..ops.form import IMAGE, Fields, Form, Stage
 from ..ops.op import OpList
@@ -75,10 +76,6 @@ def named_rule(*names: str, until: Stage = Stage.OPEN) -> Callable[[Rule], Rule]
         return function
 
     return register
-
-
-def qualified_name(kind: Any) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _rule_of(kind: type) -> tuple[Callable[[Any, Form], Fused], Stage] | None:

@@ -67,11 +67,8 @@ def _orientation(data: bytes) -> int | None:
 def imread(filename: Any, flags: int = _BGR) -> Bytes | None:
     if not ((opener := _opener(flags)) and isinstance(filename, str | os.PathLike) and os.path.isfile(filename)):
         return None
-    try:
-        with open(filename, "rb") as stream:
-            file, header = opener.open(stream) if stream.read(2) in (b"\xff\xd8", b"\x89P") else (None, None)
-    except OSError:
-        return None
+    with open(filename, "rb") as stream:
+        file, header = opener.open(stream) if stream.read(2) in (b"\xff\xd8", b"\x89P") else (None, None)
     return _pixels(opener, file, header, flags, "cv2.imread")
 
 

@@ -6,21 +6,21 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from .._compat.modules import qualified_name
+
 Box = tuple[int, int, int, int]  # Left, top, right and bottom.
 
+_COMPOSE = "albumentations.core.composition.Compose"
 _CROPS = {f"albumentations.augmentations.crops.transforms.{name}" for name in ("RandomResizedCrop", "RandomCrop")}
 
 
 def leading_crop(compose: Any) -> Any:
     """The pipeline's first step, if that always runs and reads no pixel outside a box that it draws. Else None."""
-    if _name_of(compose) != "albumentations.core.composition.Compose" or compose.p < 1 or not compose.transforms:
+    if qualified_name(type(compose)) != _COMPOSE or compose.p < 1 or not compose.transforms:
         return None
     step = compose.transforms[0]
-    return step if _name_of(step) in _CROPS and step.p >= 1 and not getattr(step, "pad_if_needed", False) else None
-
-
-def _name_of(value: Any) -> str:
-    return f"{type(value).__module__}.{type(value).__qualname__}"
+    is_a_crop = qualified_name(type(step)) in _CROPS
+    return step if is_a_crop and step.p >= 1 and not getattr(step, "pad_if_needed", False) else None
 
 
 def foresee(compose: Any, size: tuple[int, int]) -> Box | None:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ...._compat.modules import qualified_name
 from ....kernels.parameters import Bytes
 from ....ops.geometry import Crop, Flip
 from ....ops.library import LibraryCall
 from ....ops.op import OpList
 from ....sampling.draws import Draws
-from ...rule import qualified_name
 from .leading import TOO_SMALL, blends_ids, checked, on_ids
 
 Action = Callable[[OpList, Draws], None]

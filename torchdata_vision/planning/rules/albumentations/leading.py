@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ...._compat.modules import qualified_name
 from ....kernels.parameters import Bytes, Integers
 from ....ops.library import LibraryCall
 from ....ops.op import OpList
-from ...rule import qualified_name
 
 TOO_SMALL = "less than the crop. Resize first, or pass pad_if_needed=True"
 

@@ -8,10 +8,11 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from ...._compat.modules import qualified_name
 from ....ops.form import IMAGE, Fields, Form, Interleaved, Stage
 from ....transforms.albumentations import Albumentations, Part, with_steps
 from ....transforms.albumentations_windows import leading_crop
-from ...rule import SETTINGS, Fused, Unfusable, is_hooked, qualified_name, rule
+from ...rule import SETTINGS, Fused, Unfusable, is_hooked, rule
 from ..torchvision.options import per_channel
 from .drawn import ACTIONS, Action, action_for
 from .leading import SIZES, FixedStep

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._compat.modules import qualified_name
 from ....kernels import parameters as p
 from ....kernels.parameters import Floats, Integers
 from ....ops.effects import LARGEST_BLUR, WARPS, Effect, Mix
@@ -15,7 +16,7 @@ from ....ops.op import OpList
 from ....sampling.draws import Draws
 from ... import choices
 from ...matrices import SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, STILL, TURN, moves
-from ...rule import SETTINGS, Fused, Unfusable, is_hooked, named_rule, qualified_name
+from ...rule import SETTINGS, Fused, Unfusable, is_hooked, named_rule
 from ..torchvision.options import PILLOW_MODES, levels_of, whole_numbers
 from .probe import vouch
 
