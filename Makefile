@@ -8,7 +8,7 @@ demo: .venv-demo/ready
 
 # The second run has Numba check every index. It needs kernels of its own, which are compiled beside the others.
 CHECKED = NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked
-COMPILE = .venv/bin/python -c "import torchdata_vision.kernels.passes"
+COMPILE = .venv/bin/torchdata-vision compile
 test: .venv/ready
 	$(CHECKED) $(COMPILE) & $(COMPILE); wait
 	.venv/bin/pytest -q -n 2 --dist worksteal

@@ -20,17 +20,17 @@ def network():
 
 
 @torch.inference_mode()
-def accuracy(model, loader, device):
+def accuracy(model, loader):
     model.eval()
-    right = sum((model(images.to(device)).argmax(1).cpu() == labels).sum().item() for images, labels in loader)
+    right = sum((model(images).argmax(1) == labels).sum().item() for images, labels in loader)
     return right / len(loader.dataset)
 
 
 def main(args):
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     generators = torch if device.type == "cpu" else torch.get_device_module(device)  # Dropout draws from the device's.
-    train = make_loader(Cifar100Augmented(args.root, download=args.download), args.batch_size)
-    test = make_loader(Cifar100Augmented(args.root, train=False), args.batch_size, shuffle=False)
+    train = make_loader(Cifar100Augmented(args.root, download=args.download), args.batch_size, device=device)
+    test = make_loader(Cifar100Augmented(args.root, train=False), args.batch_size, device=device, shuffle=False)
 
     torch.manual_seed(0)
     model = network().to(device)
@@ -57,7 +57,6 @@ def main(args):
         train.sampler.set_epoch(epoch, start=consumed)
         model.train()
         for step, (images, labels) in enumerate(train, 1):
-            images, labels = images.to(device, non_blocking=True), labels.to(device, non_blocking=True)
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
@@ -67,7 +66,7 @@ def main(args):
                 save(epoch, consumed)
         consumed = 0
         save(epoch + 1, consumed)
-        print(f"epoch {epoch}: accuracy {accuracy(model, test, device):.2%} on {len(test.dataset)} images")
+        print(f"epoch {epoch}: accuracy {accuracy(model, test):.2%} on {len(test.dataset)} images")
 
 
 if __name__ == "__main__":

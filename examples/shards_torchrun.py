@@ -25,6 +25,8 @@ def network(classes):
 
 def main(args):
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # Or every rank would also open the first GPU.
     dist.init_process_group(dist.get_default_backend_for_device(device))
     dataset = ImageRecords(
         args.shards,
@@ -32,7 +34,7 @@ def main(args):
         storage_options={"endpoint_url": args.endpoint_url} if args.endpoint_url else None,
         cache=args.cache,
     )
-    loader = make_loader(dataset, args.batch_size)
+    loader = make_loader(dataset, args.batch_size, device=device)
     torch.manual_seed(0)
     model = nn.parallel.DistributedDataParallel(network(int(dataset.targets.max()) + 1).to(device))
     optimizer = torch.optim.AdamW(model.parameters())
@@ -57,7 +59,7 @@ def main(args):
         loader.sampler.set_epoch(epoch, start=consumed)
         for step, (images, labels) in enumerate(loader, 1):
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
+            loss = nn.functional.cross_entropy(model(images), labels)
             loss.backward()
             optimizer.step()
             consumed += len(labels) * dist.get_world_size()

@@ -9,6 +9,7 @@ from torchvision.transforms import v2
 from torchdata_vision.hooks import recording as hooks
 from torchdata_vision.lazy.recording import Recording
 from torchdata_vision.sampling import epochs
+from torchdata_vision.tools.compiling import compile_kernels
 
 torch.set_num_threads(1)  # The tensors are tiny, and idle threads would spin on the cores that workers need.
 if multiprocessing.get_start_method() == "forkserver":  # Python 3.14's default. Many tests give workers local classes.
@@ -20,6 +21,7 @@ multiprocessing.set_forkserver_preload(["pytest", "scipy.io", "torchdata_vision.
 @pytest.fixture(autouse=True, scope="session")
 def self_tests_are_done():
     """They call steps and kernels at their first use, which a test that counts such calls would see."""
+    compile_kernels()  # Or the stock libraries would stand in for them.
     with hooks.recording_with(Recording()):
         for version in v1, v2:
             version.Compose([version.RandomHorizontalFlip()])(Image.new("RGB", (2, 2)))

@@ -13,8 +13,8 @@ from .datasets.fused import fuse_dataset as fuse_dataset
 from .datasets.list_file import ListFileImages as ListFileImages
 from .datasets.records import ImageRecords as ImageRecords
 from .datasets.segmentation import ListFileSegmentation as ListFileSegmentation
+from .feeding.loader import make_loader as make_loader
 from .fusing import fuse as fuse
 from .reading.open_image import open_image as open_image
-from .sampling.loader import make_loader as make_loader
 from .sampling.sampler import ReproducibleSampler as ReproducibleSampler
 from .switch.installing import install as install

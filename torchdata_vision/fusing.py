@@ -8,7 +8,6 @@ import PIL.Image
 import torch
 from torchvision.transforms import v2
 
-from .engine.outputs import as_array
 from .engine.values import as_tensor
 from .hooks.recording import recording_with
 from .lazy.composing import is_large_picture, lazy_if_large, run_steps
@@ -16,6 +15,7 @@ from .lazy.conversions import TensorSpec
 from .lazy.finishing import finish
 from .lazy.recording import Recording, current, is_small
 from .lazy.trace import raise_it
+from .memory.buffers import as_array
 from .planning.rule import SEQUENCES, flatten, may_be_users
 from .transforms.albumentations import adapted
 

@@ -44,6 +44,7 @@ def package(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     numba.config.reload_config()
+    compiling._announce.cache_clear()
     yield folder
     monkeypatch.undo()
     numba.config.reload_config()
@@ -75,7 +76,7 @@ def test_a_lazy_kernel_compiles_at_its_first_call_and_says_so_once(package, capf
     assert not kept(package)
     assert [in_child(call), in_child(call)] == [(11, True), (11, False)]
     (line,) = capfd.readouterr().err.splitlines()
-    assert "compiling tiny.adding.run" in line
+    assert "compiling its kernels" in line
 
 
 @pytest.mark.parametrize(
@@ -226,3 +227,26 @@ def test_a_fork_while_another_thread_compiles_gets_a_working_kernel(package):
         return results
 
     assert in_child(fork_meanwhile) == (11, 11, 1)
+
+
+def poll_until_ready():
+    """How often it wasn't ready, and then what `call` gives."""
+    run, deadline, waits = importlib.import_module("tiny.adding").run, time.monotonic() + PATIENCE, 0
+    while not run.is_ready() and time.monotonic() < deadline:
+        waits += 1
+        time.sleep(0.02)
+    return waits, *call()
+
+
+def test_a_caller_that_can_go_on_has_the_kernel_compiled_by_another_process(package, capfd):
+    with Child(poll_until_ready) as first, Child(poll_until_ready) as second:
+        for waits, result, compiled_here in first.result(), second.result():
+            assert waits and result == 11 and not compiled_here
+    assert len(capfd.readouterr().err.splitlines()) == len(kept(package)) == 1
+    assert in_child(poll_until_ready) == (0, 11, False)
+
+
+@pytest.mark.parametrize("executable", ["/no/such/python", shutil.which("true")])
+def test_it_compiles_the_kernel_itself_if_no_other_process_does(package, monkeypatch, executable):
+    monkeypatch.setattr(sys, "executable", executable)
+    assert in_child(poll_until_ready)[1:] == (11, True)

@@ -17,6 +17,7 @@ DATA, BATCH, STEPS, EPOCHS = range(19), 4, 5, 3
 WORKERS = [{"num_workers": 0}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}]
 LOADERS = {
     "make_loader": lambda **options: make_loader(DATA, BATCH, **options),
+    "device": lambda **options: make_loader(DATA, BATCH, device="cpu", **options),
     "DataLoader": lambda **options: DataLoader(DATA, BATCH, sampler=ReproducibleSampler(DATA), **options),
     "stateful": lambda **options: StatefulDataLoader(DATA, BATCH, sampler=ReproducibleSampler(DATA), **options),
 }

@@ -19,7 +19,7 @@ import torch._dynamo  # noqa: F401  Every optimizer would import it.
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from with_forkserver import start_server
 
-import torchdata_vision.sampling.loader  # noqa: F401
+import torchdata_vision.feeding.loader  # noqa: F401
 
 
 def run(name, last_step, *command):

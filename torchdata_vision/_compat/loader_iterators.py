@@ -37,29 +37,44 @@ def _restart(iterator: Any) -> None:
     iterator._reset(iterator)
 
 
-@functools.cache
+_find_observer: Callable[[Any], Observer | None] | None = None
+_original_next: Callable[[Any], Any] = next
+
+
 def observe(find_observer: Callable[[Any], Observer | None]) -> None:
     """From now on, report to the observer that ``find_observer`` gives for a loader's batch sampler, or sampler.
 
-    A loader for which it gives None runs as before. So do all if `can_observe` is false.
+    A loader for which it gives None runs as before. So do all if `can_observe` is false. Only the first call counts.
     """
-    if not can_observe():
+    global _find_observer, _original_next
+    if _find_observer or not can_observe():
         return
     original = dataloader._BaseDataLoaderIter.__next__
 
     @functools.wraps(original)
     def observed_next(self: Any) -> Any:
-        observer = find_observer(getattr(self, "_index_sampler", None))
-        if observer is None:
-            return original(self)
-        if observer.needs_restart():
-            _restart(self)
-        try:
-            batch = original(self)
-        except StopIteration:
-            observer.record_progress(exhausted=True)
-            raise
-        observer.record_progress(exhausted=False)
-        return batch
+        return observed(self, lambda: original(self))
 
+    _find_observer, _original_next = find_observer, original
     dataloader._BaseDataLoaderIter.__next__ = observed_next  # type: ignore[method-assign]
+
+
+def next_unobserved(iterator: Any) -> Any:
+    """A loader's next batch, for a caller that reads ahead, and later delivers it through `observed`."""
+    return _original_next(iterator)
+
+
+def observed(iterator: Any, deliver: Callable[[], Any]) -> Any:
+    """What ``deliver`` gives, which counts as the next batch of this iterator."""
+    observer = _find_observer and _find_observer(getattr(iterator, "_index_sampler", None))
+    if not observer:
+        return deliver()
+    if observer.needs_restart():
+        _restart(iterator)
+    try:
+        batch = deliver()
+    except StopIteration:
+        observer.record_progress(exhausted=True)
+        raise
+    observer.record_progress(exhausted=False)
+    return batch

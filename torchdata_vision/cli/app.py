@@ -5,6 +5,7 @@ import typer
 from .bench import bench
 from .cache import cache
 from .check import check
+from .compile import compile_
 from .demo import demo
 from .output import reporting
 from .prepare import prepare
@@ -23,3 +24,4 @@ app = typer.Typer(
 app.command("run", help=SUMMARY)(lambda: None)  # Only for the list of commands: `main` doesn't let it get here.
 for _command in demo, bench, preview, check, stats, prepare, cache:
     app.command()(reporting(_command))
+app.command("compile")(reporting(compile_))

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from .. import paddle
 from ..datasets.base import ImageDataset
-from ..sampling.loader import make_loader
+from ..feeding.loader import make_loader
 from ..sources.paths import PathLike
 from . import document, recipes, sources
 from .checking import Keys, checked, choose, model

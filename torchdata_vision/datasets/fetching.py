@@ -155,6 +155,15 @@ def _has_ours(dataset: Any) -> bool:
     return _has_ours(dataset.dataset) if _is_subset(dataset) else issubclass(type(dataset), BatchDataset)
 
 
+def pipelines_of(dataset: Any) -> list[Pipeline | None]:
+    """That of each data set within torch's containers. None for one whose batches don't come from a pipeline alone."""
+    if _is_concatenation(dataset):
+        return [pipeline for member in dataset.datasets for pipeline in pipelines_of(member)]
+    if _is_subset(dataset):
+        return pipelines_of(dataset.dataset)
+    return [dataset._batch_pipeline() if _reads_our_way(dataset) else None]
+
+
 def _parts(dataset: Any, slots: Integers, indices: Integers) -> Iterator[tuple[Any, Integers, Integers]]:
     """Each data set within these containers that has samples in these slots, with its slots and its own indices."""
     if _is_concatenation(dataset):

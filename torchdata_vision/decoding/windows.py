@@ -47,6 +47,8 @@ def _decode_jpegs(files: Sequence[PictureFile], shrinks: Sequence[int], decoded:
         if (header := file.ordinary_jpeg) and header.can_shrink(shrink) and all(frame[arena.SIZE]):
             window = stored_window(frame[arena.WINDOW], [-(-side // shrink) for side in file.size], file.orientation)
             requests[place] = jpeg.Request(header, *window, file.depth, frame[arena.OFFSET], shrink)
+    if not (requests and jpeg.is_ready()):
+        return set()
     done = set(itertools.compress(requests, jpeg.decode_windows([*requests.values()], decoded.pixels)))
     for place in done:
         if files[place].orientation > 1:

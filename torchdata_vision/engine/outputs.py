@@ -1,11 +1,10 @@
 """The memory into which `realize` writes: tensors, masks or plain levels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ..decoding.masks import ID_DTYPES
@@ -14,6 +13,8 @@ from ..kernels import parameters as p
 from ..kernels.arena import Arena, scratch
 from ..kernels.parameters import Integers
 from ..kernels.tables import look_up
+from ..memory.buffers import as_array
+from ..memory.narrowed import Rectangle
 from ..ops.form import MaskField
 from ..ops.passes import Patch
 from ..ops.tensors import Convert
@@ -30,11 +31,6 @@ _FIRST_SLOT = np.zeros(1, np.int64)
 class Destination(Protocol):
     def writer(self, passes: Passes) -> Writer:
         """A function that runs the passes into this memory. Threads may call it at once, for different samples."""
-
-
-def as_array(tensor: torch.Tensor) -> NDArray[Any]:
-    """A view of the tensor. NumPy has no bfloat16, so int16 holds its bits."""
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 class Levels:
@@ -100,6 +96,25 @@ class Stacked:
 
 
 @dataclass
+class StackedLevels(Stacked):
+    """The array is uint8, for ``conversion`` is left to a device. ``rectangles[slot]`` gets the sample's patches."""
+
+    rectangles: list[list[Rectangle]]
+
+    def writer(self, passes: Passes) -> Writer:
+        tensors, patches = _TensorWriter(self.conversion.to_levels, passes), passes.builder.all_patches()
+
+        def write(pictures: Arena, samples: slice) -> None:
+            tensors.write_unpatched(pictures, samples.start, self.images, slots := self.slots[samples])
+            for slot in slots.tolist():
+                self.rectangles[slot] = []  # A sample that couldn't be read may have been there.
+            for place, rectangle in _rectangles(patches, self.conversion, samples.start, len(slots)):
+                self.rectangles[slots[place]].append(rectangle)
+
+        return write
+
+
+@dataclass
 class Separate:
     """Sample i goes to the C×H×W array ``images[i]``, which has the type and layout that ``conversion`` gives."""
 
@@ -124,6 +139,16 @@ class _TensorWriter:
 
     def write(self, pictures: Arena, first: int, images: NDArray[Any], slots: Integers) -> None:
         """Put the samples from ``first`` on into their slots of ``images``, N×C×H×W whatever its strides."""
+        self.write_unpatched(pictures, first, images, slots)
+        for place, ((top, left, bottom, right), values) in _rectangles(
+            self._patches, self._conversion, first, len(slots)
+        ):
+            images[slots[place], :, top:bottom, left:right] = values
+        if (mean_image := self._form.output.mean_image) is not None:
+            for slot in slots.tolist():
+                images[slot] -= mean_image
+
+    def write_unpatched(self, pictures: Arena, first: int, images: NDArray[Any], slots: Integers) -> None:
         floating, output, scaling = self._form.image.floating, self._form.output, self._conversion.scaling
         rows = (images.transpose(0, 2, 3, 1) if output.channels_last else images).reshape(len(images), -1)
         if floating and (output.pointwise or output.channels_last):
@@ -138,22 +163,13 @@ class _TensorWriter:
             layout = layout if floating else p.INTERLEAVED if output.channels_last else p.PLANAR
             out = rows.reshape(-1).view(np.uint8)
             self._passes.write(pictures, first, scaling, layout, out, slots * (len(out) // len(images)))
-        for patch in self._patches:
-            self._overwrite(images, slots, first, patch)
-        if output.mean_image is not None:
-            for slot in slots.tolist():
-                images[slot] -= output.mean_image
 
-    def _overwrite(self, images: NDArray[Any], slots: Integers, first: int, patch: Patch) -> None:
-        """Apply a patch, whose values are in the units that the image had at its step."""
-        then, now, channels = patch.units, self._form.image, slice(self._form.image.channels)
-        gain = np.divide(now.scale, then.scale)[channels, None, None]
-        offset = np.array(now.shift)[channels, None, None] - np.array(then.shift)[channels, None, None] * gain
-        boxes, output = np.hstack([patch.begin, patch.end])[first : first + len(slots)], self._form.output
+
+def _rectangles(patches: list[Patch], conversion: Convert, first: int, count: int) -> Iterator[tuple[int, Rectangle]]:
+    """What is written over ``count`` samples from ``first`` on, in order. Each comes with its place among them."""
+    for patch in patches:
+        boxes = np.hstack([patch.begin, patch.end])[first : first + count]
         for place in np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1)).tolist():
             top, left, bottom, right = boxes[place].tolist()
-            area = images[slots[place], :, top:bottom, left:right]
-            values = patch.values(first + place, area.shape)
-            values = values if then == now else values * gain + offset
-            values = values.astype(np.float32 if now.floating else np.uint8, copy=False)
-            area[...] = as_array(output.apply_pointwise(torch.from_numpy(values))) if output.pointwise else values
+            values = patch.values(first + place, (conversion.form.image.channels, bottom - top, right - left))
+            yield place, Rectangle((top, left, bottom, right), conversion.of_patch(values, patch.units))

@@ -6,11 +6,13 @@ import numpy as np
 
 from ..decoding.windows import Failures
 from ..kernels.parameters import Integers
+from ..kernels.passes import run_pass
 from ..ops.op import OpList
 from ..threads import in_threads
 from .kernel_calls import Passes
 from .outputs import Destination
 from .source import PixelSource
+from .stock_passes import StockPasses
 
 # While this holds a list, each call appends its ops to it. That is how explain() learns what runs.
 observed: ContextVar[list[OpList] | None] = ContextVar("observed", default=None)
@@ -31,7 +33,7 @@ def realize(source: PixelSource, ops: OpList, out: Destination, threads: int = 1
     """
     if (observer := observed.get()) is not None:
         observer.append(ops)
-    passes = Passes(ops.fold())
+    passes = StockPasses(ops) if _goes_without_the_kernel(source, ops) else Passes(ops.fold())
     windows = _NO_WINDOWS if source.budget is None else passes.windows()
     source.expect(windows)
     write = out.writer(passes)
@@ -43,6 +45,11 @@ def realize(source: PixelSource, ops: OpList, out: Destination, threads: int = 1
 
     slices = [slice(0, 1)] if len(ops) == 1 else _slices(source, passes, windows, threads)
     return {sample: error for failures in in_threads(run, slices, threads) for sample, error in failures.items()}
+
+
+def _goes_without_the_kernel(source: PixelSource, ops: OpList) -> bool:
+    """Whether it is still being compiled, and the stock libraries would give the same bytes."""
+    return not run_pass.is_ready() and source.depth() in (1, 3) and all(op.is_exact for op, _ in ops.ops)
 
 
 def _slices(source: PixelSource, passes: Passes, windows: Integers, threads: int) -> list[slice]:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from ..decoding.windows import Failures
 from ..errors import UnreadableError
 from ..kernels.parameters import Bytes, Integers
-from ..memory.buffers import channels_last
+from ..memory.buffers import as_array, channels_last
+from ..memory.narrowed import Rectangle
 from ..ops.form import Form, Interleaved
 from ..ops.op import OpList
 from ..ops.tensors import Convert
-from .outputs import Destination, Levels, Masks, Separate, Stacked, as_array
+from .outputs import Destination, Levels, Masks, Separate, Stacked, StackedLevels
 from .realize import even_runs, realize
 from .source import PixelSource
 
@@ -35,12 +36,21 @@ class Pictures(NamedTuple):
 
 
 def into_batch(
-    pictures: Pictures, conversion: Convert, arrays: Sequence[NDArray[Any]], slots: Integers, threads: int = 1
+    pictures: Pictures,
+    conversion: Convert,
+    arrays: Sequence[NDArray[Any]],
+    slots: Integers,
+    threads: int = 1,
+    rectangles: list[list[Rectangle]] | None = None,
 ) -> Failures:
-    """Write sample i to ``slots[i]`` of a batch's arrays: that of the images, and then any of the masks."""
+    """Write sample i to ``slots[i]`` of a batch's arrays: that of the images, and then any of the masks.
+
+    With ``rectangles``, the images are written as `StackedLevels`.
+    """
     images, *masks = arrays
     own_masks = [[each[slot] for each in masks] for slot in slots.tolist()] if masks else []
-    return _realize_both(pictures, conversion.form, Stacked(conversion, images, slots), own_masks, threads)
+    out = StackedLevels(conversion, images, slots, rectangles) if rectangles else Stacked(conversion, images, slots)
+    return _realize_both(pictures, conversion.form, out, own_masks, threads)
 
 
 def _realize_both(

@@ -9,9 +9,9 @@ from .hook import Hook
 
 Fetch = Callable[[Any, Any], Any]  # From a fetcher and a batch's indices to the batch.
 Layer = Callable[[Fetch, Any, Any], Any]  # The same, given the way to the batch that it wraps.
-User = Literal["data sets", "switch"]
+User = Literal["data sets", "switch", "device"]
 
-_OUTWARDS: tuple[User, ...] = "data sets", "switch"
+_OUTWARDS: tuple[User, ...] = "data sets", "switch", "device"
 _layers: dict[User, Layer] = {}
 _hooks: list[Hook] = []
 

@@ -11,7 +11,9 @@ from typing import TypeVar
 from .._compat import modules, processors
 from ..lazy.finishing import finish
 from ..lazy.jobs import Blame
+from ..lazy.narrowing import narrowed
 from ..lazy.recording import Recording
+from ..memory.narrowed import is_wanted
 from . import on_albumentations, on_opencv, on_pillow, on_torch, on_torchvision, on_transformers
 from .hook import Hooks
 
@@ -41,6 +43,8 @@ def record_batch(recording: Recording, make: Callable[[], Batch], blame: Blame) 
     try:
         with recording_with(recording):
             batch = make()
+            if recording.spans_a_fetch and is_wanted.get():
+                batch = narrowed(batch)
     except StopIteration:  # An iterable has ended, and may have kept some of its samples.
         finish(recording, blame, leaving=())
         raise

@@ -9,7 +9,7 @@ import numpy as np
 from numba import boolean, float64, int64, types, void
 
 from . import parameters as p
-from .compiling import array, kernel
+from .compiling import LazyKernel, array, kernel
 from .parameters import Flags, Floats, Integers
 
 
@@ -71,4 +71,4 @@ start = kernel(void(_windows, _pairs), _start)
 crop = kernel(void(_windows, _chosen, _pairs, _pairs), _crop)
 flip = kernel(void(_windows, _chosen, int64), _flip)
 pad = kernel(void(_windows, _chosen, _pairs, _pairs, int64), _pad)
-turn = kernel(void(array(float64, 1), array(float64, 2), array(float64, 2, readonly=False)), _turn)
+turn = LazyKernel(void(array(float64, 1), array(float64, 2), array(float64, 2, readonly=False)), _turn)

@@ -1,11 +1,11 @@
-"""The two kernels that Python calls. Importing this module loads or compiles them."""
+"""The two kernels that Python calls."""
 
 import numpy as np
 from numba import boolean, float32, float64, from_dtype, int64, uint8, void
 
 from . import parameters as p
 from .arena import CHANNELS, HEIGHT, LEFT, OFFSET, TOP, WIDTH
-from .compiling import array, kernel, part
+from .compiling import LazyKernel, array, kernel, part
 from .effects import apply_effect
 from .output import write_bytes, write_floats
 from .parameters import Bytes, Effects, Floats, Integers, Singles
@@ -95,5 +95,6 @@ def _find_windows(geometry: Floats, lookup: Integers, out: Integers) -> None:
 _integers, _windows, _bytes = array(int64, 1), array(float64, 3), array(uint8, 1)
 _pass = _windows, _integers, _bytes, array(from_dtype(p.EFFECT), 2), _integers
 _output = array(float32, 2), int64, array(uint8, 1, readonly=False), _integers
-run_pass = kernel(void(_bytes, array(int64, 2), int64, *_pass, *_output), _run_pass)
+run_pass = LazyKernel(void(_bytes, array(int64, 2), int64, *_pass, *_output), _run_pass)
+run_pass.load_if_kept()  # Workers that fork later inherit it.
 find_windows = kernel(void(_windows, _integers, array(int64, 2, readonly=False)), _find_windows)

@@ -21,6 +21,8 @@ _PATIENCE = 120  # Seconds to wait for another process's compiler, which may hav
 _KEPT = 7 * 24 * 3600  # Seconds for which other versions are spared: another installation may share the folder.
 _CHECKSUM = 16
 
+TAKEN = object()
+
 
 class StoredKernel:
     def __init__(self, function: Callable[..., Any], target: str, source: str) -> None:
@@ -57,16 +59,32 @@ class StoredKernel:
     @contextlib.contextmanager
     def turn_to_compile(self) -> Iterator[None]:
         """Keep other processes waiting, or wait for the one that came first. The lock only saves work."""
-        with contextlib.ExitStack() as held:
-            if sys.platform != "win32" and (folder := next(filter(_is_writable, self._folders), None)):
-                with contextlib.suppress(OSError):  # This file system has no locks.
-                    lock = held.enter_context(open(folder / f"{self._file}.lock", "a+b"))
-                    if not _try_lock(lock, fcntl.LOCK_EX):
-                        # Shared: should the first leave no file, the others compile side by side, not in turn.
-                        deadline = time.monotonic() + _PATIENCE
-                        while not _try_lock(lock, fcntl.LOCK_SH) and time.monotonic() < deadline:
-                            time.sleep(0.05)
+        with self.free_turn() as turn:
+            if turn is TAKEN:
+                self._wait_for_the_compiler()
             yield
+
+    @contextlib.contextmanager
+    def free_turn(self) -> Iterator[Any]:
+        """The lock's file, held; or `TAKEN` if another process is compiling; or None where nothing can be locked."""
+        with contextlib.ExitStack() as held:
+            turn = None
+            with contextlib.suppress(OSError):  # This file system has no locks.
+                if path := self._lock_path():
+                    lock = held.enter_context(open(path, "a+b"))
+                    turn = lock if _try_lock(lock, fcntl.LOCK_EX) else TAKEN
+            yield turn
+
+    def _lock_path(self) -> Path | None:
+        folder = None if sys.platform == "win32" else next(filter(_is_writable, self._folders), None)
+        return folder and folder / f"{self._file}.lock"
+
+    def _wait_for_the_compiler(self) -> None:
+        """With a shared lock: should the first leave no file, the others compile side by side, not in turn."""
+        deadline = time.monotonic() + _PATIENCE
+        with contextlib.suppress(OSError), open(self._lock_path() or "", "a+b") as lock:
+            while not _try_lock(lock, fcntl.LOCK_SH) and time.monotonic() < deadline:
+                time.sleep(0.05)
 
     def _checksum(self, content: bytes) -> bytes:
         return xxhash.xxh3_128_digest(self._file.encode() + content)

@@ -6,7 +6,7 @@ from numba import boolean, int16, int32, int64, uint8, void
 from numba import uint64 as unsigned
 from numpy.typing import NDArray
 
-from .compiling import array, kernel
+from .compiling import LazyKernel, array
 from .parameters import Bytes, Integers
 
 
@@ -29,7 +29,7 @@ def _look_up(planes: Bytes, table: NDArray[Any], interleaved: bool, out: NDArray
 
 
 look_up = {  # By the bytes of a value.
-    bits.bitwidth // 8: kernel(
+    bits.bitwidth // 8: LazyKernel(
         void(array(uint8, 3), array(bits, 2), boolean, array(bits, 2, readonly=False), array(int64, 1)), _look_up
     )
     for bits in (int16, int32)

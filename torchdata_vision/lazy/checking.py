@@ -37,8 +37,7 @@ class StockChecker:
 
     def tensor(self, picture: Picture, made: Any) -> None:
         trace, table = picture
-        unpatched = trace._replace(ops=tuple(op for op in trace.ops if type(op) is not Paste))
-        levels = Context().run(self._op_by_op, unpatched)
+        levels = Context().run(self._op_by_op, picture.as_levels().trace)
         expected = table.look_up(torch.from_numpy(levels.transpose(2, 0, 1).copy())).double().numpy()
         for paste in trace.ops:
             if type(paste) is Paste and paste.units and table.units:

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..engine.outputs import as_array
 from ..engine.values import as_tensor
 from ..memory import buffers
-from ..memory.buffers import Layout
+from ..memory.buffers import Layout, as_array
 from ..ops.geometry import Crop
 from .jobs import Job, Picture
 from .trace import Origin

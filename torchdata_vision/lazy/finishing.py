@@ -14,6 +14,7 @@ from torch.utils.data import get_worker_info
 from ..errors import UnreadableError
 from ..memory import buffers, storages
 from ..memory.collation import is_ordinary
+from ..memory.narrowed import Narrowed
 from . import images, tensors
 from .contents import Allocate, Contents, jobs_for
 from .jobs import Blame, Job, run_jobs
@@ -80,6 +81,8 @@ def _find_values(value: Any, found: list[Any]) -> bool:
     if isinstance(value, torch.Tensor | PIL.Image.Image):
         found.append(value)
         return True
+    if isinstance(value, Narrowed):
+        value = [value.levels, value.patches]
     if isinstance(value, dict | UserDict):
         value = list(dict.values(value if isinstance(value, dict) else value.data))
     if isinstance(value, list | tuple):

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from ..engine.outputs import Destination, Separate, Stacked
 from ..engine.realize import realize
 from ..errors import UnreadableError
+from ..memory.narrowed import Rectangle
 from ..ops.form import Stage
 from ..ops.tensors import Convert, Paste, converting
 from .recording import checker
 from .trace import Origin, Trace, groups, read_whole, renumbered
-from .value_tables import ValueTable
+from .value_tables import ValueTable, levels
 
 Blame = Callable[[Any, UnreadableError], None]  # Hears the ``sample`` of an origin that can't be read.
 
@@ -46,6 +47,20 @@ class Picture(NamedTuple):
             return conversion
         form = conversion.form
         return converting(form.at(Stage.PATCHED if patched else form.output.stage, channels_last=channels_last))
+
+    def as_levels(self) -> "Picture":
+        """Without its conversion, and without what has been written over it."""
+        ops = tuple(op for op in self.trace.ops if type(op) is not Paste)
+        return Picture(self.trace._replace(ops=ops), levels(len(self.trace.mode)))
+
+    def rectangles(self, conversion: Convert) -> list[Rectangle]:
+        """What has been written over it, as that conversion leaves it."""
+        rectangles = []
+        for paste in (op for op in self.trace.ops if type(op) is Paste):
+            (top, left), (height, width) = paste.corner, paste.size
+            values = conversion.of_patch(paste.block.values, paste.units)
+            rectangles.append(Rectangle((top, left, top + height, left + width), values))
+        return rectangles
 
 
 class Job(NamedTuple):

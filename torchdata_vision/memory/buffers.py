@@ -7,9 +7,11 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 from .._compat.storages import can_customize
@@ -96,6 +98,11 @@ def channels_last(blank: torch.Tensor) -> torch.Tensor:
     """Return a view of an uninitialised, contiguous N×C×H×W tensor that has the same shape and the channels last."""
     count, channels, height, width = blank.shape
     return blank.view(count, height, width, channels).permute(0, 3, 1, 2)
+
+
+def as_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """A view of the tensor. NumPy has no bfloat16, so int16 holds its bits."""
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def ordinary(layouts: Sequence[Layout]) -> list[torch.Tensor]:

@@ -168,6 +168,8 @@ class Channels(Op):
 
     order: tuple[int, ...]
 
+    EXACT: ClassVar = True
+
     def fold(self, builder: PassBuilder, active: Flags) -> None:
         builder.reorder(self.order)
 

@@ -34,6 +34,7 @@ class Crop(Op):
 
     PER_SAMPLE: ClassVar = {"corner": 1, "size": 1}
     RANK: ClassVar = 0
+    EXACT: ClassVar = True
 
     def size_after(self, sizes: Integers) -> Pairs:
         return self.size
@@ -59,6 +60,7 @@ class Flip(Op):
     axis: int
 
     RANK: ClassVar = 1
+    EXACT: ClassVar = True
 
     def fold(self, builder: PassBuilder, active: Flags) -> None:
         builder.flip(self.axis, active)
@@ -82,6 +84,7 @@ class Transpose(Op):
     """Swap rows and columns. With a `Flip`, that is a quarter turn."""
 
     READS_ALL: ClassVar = True
+    EXACT: ClassVar = True
 
     def size_after(self, sizes: Integers) -> Pairs:
         return sizes[:, ::-1]
@@ -164,6 +167,10 @@ class Resize(Op):
     PER_SAMPLE: ClassVar = {"size": 1, "filter": 0, "extent": 1, "start": 1}
     RANK: ClassVar = 2
 
+    @property
+    def is_exact(self) -> bool:
+        return (self.resampling.pillow or isinstance(self.resampling.image, str)) and not np.any(self.extent)
+
     def size_after(self, sizes: Integers) -> Pairs:
         return self.size
 
@@ -238,6 +245,7 @@ class Pad(Op):
 
     PER_SAMPLE: ClassVar = {"before": 1, "after": 1}
     RANK: ClassVar = 3
+    EXACT: ClassVar = True
 
     def size_after(self, sizes: Integers) -> Pairs:
         return sizes + self.before + self.after

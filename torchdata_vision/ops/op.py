@@ -39,6 +39,15 @@ class Op:
     RANK: ClassVar[int] = 9
     # Whether it needs whole pictures, and so costs the other samples of its list their windows too.
     READS_ALL: ClassVar[bool] = False
+    # Whether it applies to the finished output, and not to levels. Its reference then takes or gives a tensor.
+    ON_OUTPUT: ClassVar[bool] = False
+    # Whether the kernels are sure to give the very bytes of `reference`. Others may be a level off.
+    EXACT: ClassVar[bool] = False
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a batch has the same bytes if it is made without the kernel. The output's ops never use that."""
+        return self.EXACT or self.ON_OUTPUT
 
     def size_after(self, sizes: Integers) -> Pairs | None:
         """The sizes that it makes of these, or None if it keeps them."""

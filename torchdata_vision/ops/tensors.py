@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from torchvision.transforms.v2 import functional
 
 from ..kernels.parameters import Flags, Singles
-from .form import Fill, Form, ImageField
+from ..memory.buffers import as_array
+from ..memory.narrowed import Narrowed
+from .form import Fill, Finishing, Form, ImageField
 from .op import Op, Pairs, shown
 from .passes import PassBuilder
 
@@ -23,6 +25,8 @@ class Convert(Op):
     """``ToTensor``, ``Normalize`` and their kin as one op, which ends a list: levels become a tensor of this form."""
 
     form: Form
+
+    ON_OUTPUT: ClassVar = True
 
     @functools.cached_property
     def scaling(self) -> Singles:
@@ -34,6 +38,43 @@ class Convert(Op):
         """Channels × 256: the finished value of each level of a float image."""
         scale, shift = torch.from_numpy(self.scaling)[:, : self.form.image.channels, None, None]
         return self.form.output.apply_pointwise(torch.arange(256, device="cpu") * scale + shift)[:, 0].contiguous()
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether the pictures may be handed on as levels, and converted on a device."""
+        image, _, output = self.form
+        return image.floating and image.container is not np.ndarray and output.mean_image is None and not output.flat
+
+    @property
+    def arithmetic(self) -> Hashable:
+        """Conversions that `can_wait` give the same values if this is equal."""
+        return self.form.image, self.form.output.pointwise, self.form.dtype
+
+    @functools.cached_property
+    def to_levels(self) -> "Convert":
+        """The conversion to uint8 with the same layout."""
+        image, _, output = self.form
+        return Convert(
+            Form(ImageField(image.channels, torch.Tensor), None, Finishing(channels_last=output.channels_last))
+        )
+
+    def deferred(self, levels: torch.Tensor) -> Narrowed:
+        """What stands for its result, given that of `to_levels`."""
+        if self.form.output.pointwise:
+            return Narrowed(levels, self.form.dtype, table=self.table.clone())
+        return Narrowed(
+            levels, self.form.dtype, torch.tensor(self.scaling[:, : self.form.image.channels, None, None], device="cpu")
+        )
+
+    def of_patch(self, values: NDArray[Any], units: ImageField) -> NDArray[Any]:
+        """What it makes of C×H×W values, which are in the units that the image had at an earlier step."""
+        image, _, output = self.form
+        if units != image:
+            gain = np.divide(image.scale, units.scale)[: image.channels, None, None]
+            before, after = (np.array(each.shift)[: image.channels, None, None] for each in (units, image))
+            values = values * gain + (after - before * gain)
+        values = values.astype(np.float32 if image.floating else np.uint8, copy=False)
+        return as_array(output.apply_pointwise(torch.from_numpy(values))) if output.pointwise else values
 
     def fold(self, builder: PassBuilder, active: Flags) -> None:
         """The last pass converts as it writes."""
@@ -71,6 +112,7 @@ class Erase(Op):
     seed: Any
 
     PER_SAMPLE: ClassVar = {"corner": 1, "size": 1, "seed": 0}
+    ON_OUTPUT: ClassVar = True
 
     def _values(self, seed: int, shape: tuple[int, ...]) -> Any:
         if self.value.numbers is None:
@@ -120,6 +162,7 @@ class Paste(Op):
     block: Any
 
     PER_SAMPLE: ClassVar = {"corner": 1, "size": 1, "block": 0}
+    ON_OUTPUT: ClassVar = True
 
     def fold(self, builder: PassBuilder, active: Flags) -> None:
         blocks = np.broadcast_to(self.block, active.shape)

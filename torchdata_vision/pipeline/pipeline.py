@@ -136,6 +136,11 @@ class Pipeline:
         return not self.settings.fuse or (self.target_transform is not None and runs_users_code)
 
     @property
+    def is_all_fused(self) -> bool:
+        """Whether no step runs as written, nor any other code of the user's."""
+        return not (self.load or self.target_transform or self.segment.then)
+
+    @property
     def may_end_lazily(self) -> bool:
         """Whether it gives PIL images whose pixels can wait. A bad file then shows too late to be replaced."""
         gives_images = self.decodes and not (self.segment.then or self.form.mask) and self.segment.form.image.pil

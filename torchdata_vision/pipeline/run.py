@@ -22,6 +22,7 @@ from ..lazy.tensors import picture_of
 from ..lazy.trace import raise_it
 from ..ops.form import IMAGE, Form
 from ..ops.op import UnfitError
+from ..ops.tensors import Convert
 from ..planning.plan import AsWritten, Branch, Node, Plan, Segment
 from ..sampling.draws import Keys, derive
 from ..sampling.seeding import Seeder
@@ -86,10 +87,9 @@ class Run:
             raise
         ends_in_tensors = self.batch.count > 1 and not (segment.then or segment.form.image.pil)
         alike = ends_in_tensors and (ops.sizes == ops.sizes[0]).all()
-        if alike and (arrays := self.batch.arrays_for(segment.form, segment.form.layouts(*ops.sizes[0].tolist()))):
-            for place, failure in into_batch(pictures, segment.conversion, arrays, slots, self.threads).items():
-                self.fail(int(slots[place]), failure)
-        elif self.ends_lazily and not segment.then and segment.form.image.pil and pictures.masks is None:
+        if alike and self._write_in_place(pictures, segment.conversion, slots):
+            return
+        if self.ends_lazily and not segment.then and segment.form.image.pil and pictures.masks is None:
             images = lazy_images(pictures, segment.form.image.mode, info or pictures.images.info, slots.tolist())
             for slot, image in zip(slots.tolist(), images):
                 self.batch.put(slot, image)
@@ -98,6 +98,17 @@ class Run:
                 self.plan, segment, pictures, info or pictures.images.info, slots.tolist(), self.threads
             )
             self.from_values(segment.stop, values, slots, segment.then)
+
+    def _write_in_place(self, pictures: Pictures, conversion: Convert, slots: Integers) -> bool:
+        """Realize pictures of one size in the batch's own tensors. False if they don't fit those."""
+        batch, form, size = self.batch, conversion.form, pictures.ops.sizes[0].tolist()
+        narrow = batch.narrow_arrays_for(conversion, size, pictures.masks.depth() if pictures.masks else 0)
+        if not (arrays := narrow or batch.arrays_for(form, form.layouts(*size))):
+            return False
+        failures = into_batch(pictures, conversion, arrays, slots, self.threads, batch.rectangles if narrow else None)
+        for place, failure in failures.items():
+            self.fail(int(slots[place]), failure)
+        return True
 
     def from_values(self, position: int, values: Iterable[Any], slots: Integers, node: Node | None = None) -> None:
         """Run the steps from ``position`` on values of any type. ``node`` settles how the first of them runs."""
@@ -163,12 +174,14 @@ class Run:
     def _put(self, slot: int, value: Any, jobs: list[Job]) -> None:
         """A lazy tensor is realized straight into its slot."""
         picture = picture_of(value) if self.batch.count > 1 else None
-        if (
-            picture
-            and (form := form_of_any(value, IMAGE))
-            and (arrays := self.batch.arrays_for(form, form.layouts(*picture.trace.size[::-1])))
-        ):
-            jobs.append(Job(picture, picture.conversion(form.output.channels_last), arrays[0], slot))
+        if not (picture and (form := form_of_any(value, IMAGE))):
+            return self.batch.put(slot, value)
+        conversion, size = picture.conversion(form.output.channels_last), [*picture.trace.size[::-1]]
+        if arrays := self.batch.narrow_arrays_for(conversion, size):
+            self.batch.rectangles[slot] = picture.rectangles(conversion)
+            jobs.append(Job(picture.as_levels(), conversion.to_levels, arrays[0], slot))
+        elif arrays := self.batch.arrays_for(form, form.layouts(*size)):
+            jobs.append(Job(picture, conversion, arrays[0], slot))
         else:
             self.batch.put(slot, value)
 

@@ -17,6 +17,7 @@ from ..datasets.arrays import ImageArrays
 from ..datasets.base import ImageDataset, pipeline_of
 from ..pipeline.joint import JointPipeline
 from ..sources.files import Files
+from .compiling import compile_kernels
 
 
 def _open(source: Any, index: int) -> PIL.Image.Image:
@@ -72,6 +73,7 @@ class Consumer:
     """Copies each batch into tensors that it keeps, which stands for the copy to a GPU."""
 
     def __init__(self, loader: Iterable[Any], clock: Callable[[], float] = time.perf_counter) -> None:
+        compile_kernels()  # Or the stock libraries might stand in for them.
         self._loader, self._clock = loader, clock
         self._kept: dict[tuple[Any, ...], torch.Tensor] = {}
         self.first_batch = 0.0  # Seconds that the latest epoch took to deliver its first batch.

@@ -14,6 +14,6 @@ The kernels check no index as they run. Each module says why its accesses are in
 """
 
 from .headers import Header, read_header
-from .windows import Request, decode_windows
+from .windows import Request, decode_windows, is_ready
 
-__all__ = ["Header", "Request", "decode_windows", "read_header"]
+__all__ = ["Header", "Request", "decode_windows", "is_ready", "read_header"]

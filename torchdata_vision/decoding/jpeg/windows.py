@@ -69,6 +69,11 @@ def _store_for(requests: Sequence[Request]) -> NDArray[np.int16]:
     ).view(np.int16)
 
 
+def is_ready() -> bool:
+    """False while another process compiles the decoder. `decode_windows` would wait for it."""
+    return lanes.decode.is_ready()
+
+
 def decode_windows(requests: Sequence[Request], out: NDArray[np.uint8]) -> list[bool]:
     """Write each window to the flat array ``out``, without the GIL, and say for each whether it was accepted.
 

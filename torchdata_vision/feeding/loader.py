@@ -1,4 +1,4 @@
-"""A stock DataLoader, set up for training."""
+"""A DataLoader, set up for training."""
 
 from typing import Any
 
@@ -6,19 +6,26 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..machine import usable_cpus
-from .ranks import ranks_on_this_machine
-from .sampler import ReproducibleSampler
+from ..sampling.ranks import ranks_on_this_machine
+from ..sampling.sampler import ReproducibleSampler
+from .ahead import AheadLoader, may_use_a_thread
+from .devices import checked_device, usable_accelerator
 
 _MOST_WORKERS = 16  # Each holds prefetched batches, so a large machine's every core would cost gigabytes.
 
 
-def make_loader(dataset: Any, batch_size: int | None, **options: Any) -> DataLoader[Any]:
+def make_loader(
+    dataset: Any, batch_size: int | None, *, device: torch.device | str | int | None = None, **options: Any
+) -> DataLoader[Any]:
     """Return a ``DataLoader`` with a `ReproducibleSampler`, workers for this rank's CPUs, and pinning if it helps.
 
     Workers start anew for each epoch, so they see every edit of the data set, unless ``persistent_workers=True``.
+    With ``num_workers=0`` and a data set that has ``threads``, the next batch is made while this one is used.
 
     Args:
         batch_size: For each rank. None with a ``batch_sampler``.
+        device: Where the batches' tensors are delivered, with the values that ``.to(device)`` would give. Pictures
+            travel as uint8, a batch ahead, and are converted there. By default they stay on the CPU.
         options: Any of ``DataLoader``'s, which override the choices made here, and the sampler's ``shuffle``,
             ``seed``, ``pad``, ``rank`` and ``num_replicas``.
     """
@@ -35,13 +42,9 @@ def make_loader(dataset: Any, batch_size: int | None, **options: Any) -> DataLoa
     if own == "batch_sampler" and batch_size is None:
         batch_size = 1  # DataLoader's way to say that none was given.
     options.setdefault("num_workers", min(max(usable_cpus() // ranks_on_this_machine(), 1), _MOST_WORKERS))
-    if "pin_memory" not in options:
-        options["pin_memory"] = _pinning_helps()
-    return DataLoader(dataset, batch_size, **options)
-
-
-def _pinning_helps() -> bool:
-    accelerator = torch.accelerator.current_accelerator()
-    if accelerator is None or accelerator.type == "mps":  # Apple's has no pinned memory, and torch warns.
-        return False
-    return torch.accelerator.device_count() > 0  # is_available() would start CUDA, which a forked rank then can't use.
+    target = None if device is None else checked_device(device)
+    bound_for = usable_accelerator() if target is None else target.type
+    options.setdefault("pin_memory", bound_for not in (None, "cpu", "meta", "mps"))  # Apple's has no pinned memory.
+    if target is None and (options["num_workers"] or not may_use_a_thread(dataset)):
+        return DataLoader(dataset, batch_size, **options)
+    return AheadLoader(dataset, batch_size, device=target, **options)

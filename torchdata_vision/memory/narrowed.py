@@ -1,0 +1,97 @@
+"""Tensors that travel in a narrow type, and get their own on the device."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from . import buffers
+from .storages import SMALL
+
+# True while a batch is made whose loader will `widen` it before any code of the user's sees it.
+is_wanted = ContextVar("narrowing", default=False)
+
+
+class Rectangle(NamedTuple):
+    """Finished values that are written over one picture of a batch."""
+
+    box: tuple[int, int, int, int]  # Top, left, bottom and right.
+    values: NDArray[Any]  # C×H×W, where an axis may have length 1. int16 holds the bits of bfloat16.
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    """Stands for a tensor of ``dtype``, with the shape, strides and class of ``levels``.
+
+    Attributes:
+        levels: Ids, or the levels of pictures whose channels are on the third axis from the end.
+        scaling: 2×C×1×1, a factor and what is then added. Or there is a ``table``, or the values are the levels.
+        table: C×256, the value of each level.
+        patches, boxes: The values of all the `Rectangle`s, flat; and for each its picture, its box and their shape.
+    """
+
+    levels: torch.Tensor
+    dtype: torch.dtype
+    scaling: torch.Tensor | None = None
+    table: torch.Tensor | None = None
+    patches: torch.Tensor | None = None
+    boxes: Sequence[tuple[int, ...]] = ()
+
+    def patched(self, rectangles: Sequence[Sequence[Rectangle]]) -> Self:
+        """With these rectangles, which has a list for each picture."""
+        every = [(place, *rectangle) for place, own in enumerate(rectangles) for rectangle in own]
+        if not every:
+            return self
+        flat = torch.from_numpy(np.concatenate([values for _, _, values in every], axis=None)).view(self.dtype)
+        return replace(self, patches=flat, boxes=[(place, *box, *values.shape) for place, box, values in every])
+
+    def moved(self, move: Callable[[torch.Tensor], torch.Tensor]) -> Self:
+        """With each of its tensors passed through ``move``."""
+        tensors: dict[str, Any] = {name: each for name, each in vars(self).items() if isinstance(each, torch.Tensor)}
+        return replace(self, **{name: move(each) for name, each in tensors.items()})
+
+    def pin_memory(self) -> Self:
+        """DataLoader calls this."""
+        return self.moved(torch.Tensor.pin_memory)
+
+    def widen(self) -> torch.Tensor:
+        """The tensor that it stands for, in new memory on the device of ``levels``. Its bits are the kernels'."""
+        levels = self.levels.as_subclass(torch.Tensor)
+        values = _empty_like(levels, self.dtype)
+        if self.table is not None:
+            starts = torch.arange(0, self.table.numel(), 256, dtype=torch.int32, device=levels.device)
+            places = (levels + starts.view(-1, 1, 1)).reshape(-1)
+            values.copy_(self.table.view(-1).index_select(0, places).view(levels.shape))
+        else:
+            values.copy_(levels)
+        if self.scaling is not None:
+            values.mul_(self.scaling[0]).add_(self.scaling[1])  # A fused multiply-add would round otherwise.
+        if self.patches is not None:
+            pictures = values.view(-1, *values.shape[-3:])
+            blocks = self.patches.split([math.prod(box[-3:]) for box in self.boxes])
+            for (place, top, left, bottom, right, *shape), block in zip(self.boxes, blocks):
+                pictures[place, :, top:bottom, left:right] = block.view(shape)
+        return values.as_subclass(type(self.levels))
+
+
+def _empty_like(levels: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """``levels`` has no gaps. The CPU has no caching allocator, so its memory is recycled here."""
+    if not levels.is_cpu:
+        return torch.empty_like(levels, dtype=dtype)
+    return buffers.allocate([((levels.numel(),), dtype)], outgoing=False)[0].as_strided(levels.shape, levels.stride())
+
+
+def narrowed_ids(tensor: torch.Tensor) -> Narrowed | None:
+    """A large tensor of integers, such as a batch of masks, in the narrowest type that holds them."""
+    if tensor.dtype not in (torch.int32, torch.int64) or tensor.numel() <= SMALL or not tensor.is_contiguous():
+        return None
+    lowest, highest = map(int, tensor.aminmax())
+    for dtype in torch.uint8, torch.int16:
+        if torch.iinfo(dtype).min <= lowest and highest <= torch.iinfo(dtype).max:
+            return Narrowed(tensor.to(dtype), tensor.dtype)
+    return None
