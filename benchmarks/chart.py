@@ -6,9 +6,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .shapes import SHAPES, THREADED
+from .shapes import SHAPES
 
-_LEFT_OUT = {"ceiling", THREADED, *SHAPES}
+_LEFT_OUT = {"ceiling", *SHAPES}
 _WORKLOADS = "resize-crop", "random-resized-crop", "cifar", "cityscapes"
 _OURS = {"no cache": "#6baed6", "cached": "#08519c", "in memory": "#08519c"}
 

@@ -18,7 +18,7 @@ from torchdata_vision.tools.timing import Consumer, Plain, standard_loader
 
 from .data import Data
 from .peers import PEERS, Job, Peer
-from .shapes import SHAPES, THREADED
+from .shapes import SHAPES
 from .workloads import WORKLOADS, Workload
 
 
@@ -37,7 +37,7 @@ def is_installed(peer: Peer) -> bool:
         return False
 
 
-def _repeated(dataset: Any, count: int) -> Any:
+def repeated(dataset: Any, count: int) -> Any:
     """Every sample equally often, or a random part of them."""
     return dataset.subset(np.resize(np.random.default_rng(0).permutation(len(dataset)), count))
 
@@ -54,7 +54,7 @@ def _peer_loader(peer: Peer, name: str, data: Data, workers: int) -> Iterable[An
     workload = WORKLOADS[name]
     # FFCV restarts its threads each epoch, and DALI is too fast on CIFAR for a short one.
     long = not peer.reads_originals or (workload.in_memory and peer.package == "nvidia.dali")
-    source = _repeated(workload.build(data), min(workload.long_epoch, 10_240) if long else workload.short_epoch)
+    source = repeated(workload.build(data), min(workload.long_epoch, 10_240) if long else workload.short_epoch)
     if workload.in_memory:
         source = workload.build(data) if long else source
         records = [], source.targets, [], None, source.data
@@ -71,20 +71,15 @@ def _loader(contender: str, name: str, data: Data, workers: int) -> Iterable[Any
     if peer := next((peer for peer in PEERS if peer.name == contender), None):
         return _peer_loader(peer, name, data, workers)
     workload = WORKLOADS[name]
-    keywords = {
-        "cached": {"cache": data.scratch / "cache"},
-        "draft": {"draft": True},
-        THREADED: {"threads": workers or 1},
-    }
+    keywords = {"cached": {"cache": data.scratch / "cache"}, "draft": {"draft": True}}
     options = keywords.get(contender, {})
     shape, long = SHAPES.get(contender, (lambda dataset: dataset, contender in ("cached", "in memory")))
-    dataset = _repeated(workload.build(data, **options), workload.long_epoch if long else workload.short_epoch)
+    dataset = repeated(workload.build(data, **options), workload.long_epoch if long else workload.short_epoch)
     if contender == "ceiling":
         return standard_loader(_blank(dataset, workload.long_epoch), workload.batch_size, workers)
     if contender == own_contenders(workload)[0]:
         collate = None if workload.reader else workload.collate
         return standard_loader((workload.reader or Plain)(dataset), workload.batch_size, workers, collate_fn=collate)
-    workers = 0 if contender == THREADED else workers
     return standard_loader(shape(dataset), workload.batch_size, workers, collate_fn=workload.collate)
 
 

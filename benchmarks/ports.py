@@ -152,8 +152,8 @@ PORTS = {
 class _Consumer(Consumer):
     """Every batch is full. Detection's have no tensor whose length tells that."""
 
-    def _take(self, batch: Any) -> int:
-        super()._take(batch)
+    def take(self, batch: Any) -> int:
+        super().take(batch)
         return self._loader.batch_size
 
 

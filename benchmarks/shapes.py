@@ -38,4 +38,3 @@ SHAPES: dict[str, tuple[Callable[[ImageArrays], Dataset], bool]] = {
     "ConcatDataset": (lambda dataset: ConcatDataset(_halves(dataset)), False),
     "own Dataset, fuse()": (Own, False),
 }
-THREADED = "no cache, threads"  # As many threads as the others have workers, and no worker.

@@ -26,8 +26,8 @@ _FILES_FOR_A_BATCH = 16  # An epoch has so many batches.
 class _Counting(Consumer):
     """It counts batches, since the first tensor's length isn't always that of the batch."""
 
-    def _take(self, batch: Any) -> int:
-        super()._take(batch)
+    def take(self, batch: Any) -> int:
+        super().take(batch)
         return 1
 
 

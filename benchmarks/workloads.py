@@ -14,7 +14,7 @@ from torchdata_vision import Cifar100Augmented, CityscapesMultiScale, ImageFiles
 
 from . import paddle_readers, recipes
 from .data import Data
-from .shapes import SHAPES, THREADED
+from .shapes import SHAPES
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ _CITYSCAPES = {"batch_size": 8, "short_epoch": 96, "long_epoch": 1600}
 
 WORKLOADS = {
     "resize-crop": Workload(_imagenet(lambda: presets.resize_crop(True))),
-    "random-resized-crop": Workload(_imagenet(presets.random_resized_crop), shapes=(THREADED,)),
+    "random-resized-crop": Workload(_imagenet(presets.random_resized_crop)),
     "cifar": Workload(_cifar(presets.cifar), **_CIFAR, shapes=tuple(SHAPES)),
     "cityscapes": Workload(_cityscapes(presets.cityscapes), **_CITYSCAPES),
     "flowers": Workload(_flowers, long_epoch=16_378),

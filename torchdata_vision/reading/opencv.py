@@ -121,7 +121,7 @@ def _decoded_jpeg(data: bytes, trace: Trace) -> Bytes | None:
     None if our decoder declines the file. No library would be faster than OpenCV then.
     """
     trace.origin.note_early()
-    if not (header := jpeg.read_header(data)):
+    if not ((header := jpeg.read_header(data)) and jpeg.is_ready()):
         return None
     pixels = np.empty((header.height, header.width, len(trace.mode)), np.uint8)
     (accepted,) = jpeg.decode_windows([jpeg.Request(header, 0, 0, *pixels.shape, 0)], pixels.reshape(-1))

@@ -78,7 +78,8 @@ class Consumer:
         self._kept: dict[tuple[Any, ...], torch.Tensor] = {}
         self.first_batch = 0.0  # Seconds that the latest epoch took to deliver its first batch.
 
-    def _take(self, batch: Any) -> int:
+    def take(self, batch: Any) -> int:
+        """Use one batch, and return its number of images."""
         tensors = list(tensors_in(batch))
         for place, tensor in enumerate(tensors):
             key = place, tensor.dtype
@@ -100,7 +101,7 @@ class Consumer:
                 for batch in self._loader:
                     if images == before:
                         self.first_batch = self._clock() - began
-                    images += self._take(batch)
+                    images += self.take(batch)
                 if images == before:
                     raise ValueError("The loader gave no batch. Use a smaller batch size.")
         finally:
