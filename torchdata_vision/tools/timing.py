@@ -17,6 +17,7 @@ from ..datasets.arrays import ImageArrays
 from ..datasets.base import ImageDataset, pipeline_of
 from ..pipeline.joint import JointPipeline
 from ..sources.files import Files
+from .compiling import compile_kernels
 
 
 def _open(source: Any, index: int) -> PIL.Image.Image:
@@ -72,11 +73,13 @@ class Consumer:
     """Copies each batch into tensors that it keeps, which stands for the copy to a GPU."""
 
     def __init__(self, loader: Iterable[Any], clock: Callable[[], float] = time.perf_counter) -> None:
+        compile_kernels()  # Or the stock libraries might stand in for them.
         self._loader, self._clock = loader, clock
         self._kept: dict[tuple[Any, ...], torch.Tensor] = {}
         self.first_batch = 0.0  # Seconds that the latest epoch took to deliver its first batch.
 
-    def _take(self, batch: Any) -> int:
+    def take(self, batch: Any) -> int:
+        """Use one batch, and return its number of images."""
         tensors = list(tensors_in(batch))
         for place, tensor in enumerate(tensors):
             key = place, tensor.dtype
@@ -98,7 +101,7 @@ class Consumer:
                 for batch in self._loader:
                     if images == before:
                         self.first_batch = self._clock() - began
-                    images += self._take(batch)
+                    images += self.take(batch)
                 if images == before:
                     raise ValueError("The loader gave no batch. Use a smaller batch size.")
         finally:
