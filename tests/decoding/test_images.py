@@ -50,6 +50,7 @@ FORMS = {
     "stored as RGB": ("JPEG", "RGB", {"keep_rgb": True}),
     "grey": ("JPEG", "L", {}),
     "CMYK": ("JPEG", "CMYK", {}),
+    "subsampled CMYK": ("JPEG", "CMYK", {"subsampling": 2}),
     "stereo": ("MPO", "RGB", {"save_all": True, "append_images": [ImageOps.invert(PHOTO)]}),
     "plain": ("PNG", "RGB", {}),
     "grey plain": ("PNG", "L", {}),
@@ -161,3 +162,10 @@ def test_draft_shrinks_large_jpegs_with_a_small_error(tmp_path, orientation):
     exact, draft = (ImageFiles([path], transform=recipe, draft=each, cache=True) for each in (False, True))
     assert "shrinks about 100%" in draft.explain()
     assert 0 < (exact[0][0].float() - draft[0][0]).abs().mean() < 2
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_inks_that_are_stored_as_ycck(tmp_path, mode):
+    inks = np.dstack([PHOTO, PHOTO.getchannel("G")])
+    (path := tmp_path / "print.jpg").write_bytes(simplejpeg.encode_jpeg(inks, colorspace="CMYK"))
+    assert_read_as(path, meaning(path, mode), image_mode=mode)

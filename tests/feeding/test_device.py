@@ -31,7 +31,7 @@ RECIPES = {
     "erasing": [CROP, v1.ToTensor(), v1.RandomErasing(0.7, value=0.3), NORMALIZE, v1.RandomErasing(1, value="random")],
     "padding with floats": [CROP, *TO_FLOAT, NORMALIZE, v2.Pad(3, 0.123)],
     "bfloat16": [CROP, *TO_FLOAT, NORMALIZE, v2.ToDtype(torch.bfloat16)],
-    "a step of one's own": [CROP, v1.ToTensor(), lambda image: image * 2 - 1],
+    "a step of one's own": [CROP, lambda image: image.transpose(Image.FLIP_TOP_BOTTOM), v1.ToTensor()],
 }
 
 

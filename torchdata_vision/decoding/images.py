@@ -214,13 +214,13 @@ class ImageFile(PictureFile):
         return True
 
     def _decode_jpeg(self, height: int, width: int, shrunk: bool) -> Pixels | None:
-        """Decode with simplejpeg. None if Pillow must: it converts CMYK differently, and reads more damaged files."""
-        grey = self.mode == self.stored_mode == "L"
+        """Decode with simplejpeg. None if Pillow must, which reads more damaged files."""
+        mode = self.stored_mode if self.stored_mode in (self.mode, "CMYK") else "RGB"
         try:
             pixels: Pixels = simplejpeg.decode_jpeg(
                 self.data,
-                "GRAY" if grey else "RGB",
-                buffer=np.empty(height * width * (1 if grey else 3), np.uint8),
+                "GRAY" if mode == "L" else mode,
+                buffer=np.empty(height * width * len(mode), np.uint8),
                 **({"min_height": height, "min_width": width} if shrunk else {}),
             )
         except ValueError as error:
@@ -232,9 +232,10 @@ class ImageFile(PictureFile):
                     "is truncated or damaged. Replace it, or set PIL.ImageFile.LOAD_TRUNCATED_IMAGES to accept it.",
                 ) from error
             return None
-        if self.stored_mode == "CMYK":
-            return None
-        return pixels if grey or self.mode == "RGB" else np.asarray(PIL.Image.fromarray(pixels).convert("L"))
+        if mode == self.mode:
+            return pixels
+        stored = "CMYK;I" if mode == "CMYK" else mode  # Pillow takes the inks to be inverted, as Adobe writes them.
+        return np.asarray(PIL.Image.frombytes(mode, pixels.shape[1::-1], pixels, "raw", stored).convert(self.mode))
 
     def _lacks_only_its_end_marker(self) -> bool:
         """Whether all the pixels are there without the padding that ends the file."""

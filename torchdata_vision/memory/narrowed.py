@@ -16,6 +16,8 @@ from .storages import SMALL
 # True while a batch is made whose loader will `widen` it before any code of the user's sees it.
 is_wanted = ContextVar("narrowing", default=False)
 
+_CPU_PART = 1 << 17  # Values that a CPU converts at once, so that they stay in its cache between the steps.
+
 
 class Rectangle(NamedTuple):
     """Finished values that are written over one picture of a batch."""
@@ -52,8 +54,9 @@ class Narrowed:
 
     def moved(self, move: Callable[[torch.Tensor], torch.Tensor]) -> Self:
         """With each of its tensors passed through ``move``."""
-        tensors: dict[str, Any] = {name: each for name, each in vars(self).items() if isinstance(each, torch.Tensor)}
-        return replace(self, **{name: move(each) for name, each in tensors.items()})
+        tensors = {name: each for name, each in vars(self).items() if isinstance(each, torch.Tensor)}
+        moved: dict[str, Any] = {name: move(each) for name, each in tensors.items()}
+        return replace(self, **moved)
 
     def pin_memory(self) -> Self:
         """DataLoader calls this."""
@@ -63,20 +66,25 @@ class Narrowed:
         """The tensor that it stands for, in new memory on the device of ``levels``. Its bits are the kernels'."""
         levels = self.levels.as_subclass(torch.Tensor)
         values = _empty_like(levels, self.dtype)
-        if self.table is not None:
-            starts = torch.arange(0, self.table.numel(), 256, dtype=torch.int32, device=levels.device)
-            places = (levels + starts.view(-1, 1, 1)).reshape(-1)
-            values.copy_(self.table.view(-1).index_select(0, places).view(levels.shape))
-        else:
-            values.copy_(levels)
-        if self.scaling is not None:
-            values.mul_(self.scaling[0]).add_(self.scaling[1])  # A fused multiply-add would round otherwise.
+        step = max(len(levels) * _CPU_PART // levels.numel(), 1) if levels.is_cpu and levels.ndim > 3 else len(levels)
+        for part, out in zip(levels.split(step), values.split(step)):
+            self._convert(part, out)
         if self.patches is not None:
             pictures = values.view(-1, *values.shape[-3:])
             blocks = self.patches.split([math.prod(box[-3:]) for box in self.boxes])
             for (place, top, left, bottom, right, *shape), block in zip(self.boxes, blocks):
                 pictures[place, :, top:bottom, left:right] = block.view(shape)
         return values.as_subclass(type(self.levels))
+
+    def _convert(self, levels: torch.Tensor, out: torch.Tensor) -> None:
+        if self.table is not None:
+            starts = torch.arange(0, self.table.numel(), 256, dtype=torch.int32, device=levels.device)
+            places = (levels + starts.view(-1, 1, 1)).reshape(-1)
+            out.copy_(self.table.view(-1).index_select(0, places).view(levels.shape))
+        else:
+            out.copy_(levels)
+        if self.scaling is not None:
+            out.mul_(self.scaling[0]).add_(self.scaling[1])  # A fused multiply-add would round otherwise.
 
 
 def _empty_like(levels: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

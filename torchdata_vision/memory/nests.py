@@ -18,7 +18,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     if hasattr(type(value), "pin_memory") or (hasattr(type(value), "to") and not isinstance(value, UserDict)):
         return function(value)
     if isinstance(value, list | tuple):
-        parts = dict(enumerate(value))
+        parts: dict[Any, Any] = dict(enumerate(value))
     elif isinstance(value, dict | UserDict):
         parts = dict(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -63,8 +63,9 @@ class FilePixels:
             self.shrinks = shrink_factors(headroom.of(self._full_sizes) * [file.shrinkable for file in files])
         self.sizes: Integers = -(-self._full_sizes // self.shrinks[:, None])
         # Our JPEG decoder is fastest with several files at once, even large ones. The arena that is kept sets a limit.
+        # A small one is still in the processor's cache when it is resampled.
         largest = int(self.sizes.prod(1).max()) * 3 if files[0].ordinary_jpeg else 0
-        self.budget: int | None = min(max(16 << 20, 2 * largest), 60 << 20)
+        self.budget: int | None = min(max(8 << 20, 2 * largest), 60 << 20)
 
     def new_ops(self) -> OpList:
         return OpList(self._full_sizes, self.shrinks if self._headroom else None)

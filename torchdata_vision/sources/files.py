@@ -17,7 +17,7 @@ from .stores.remote import concurrently
 from .stores.store import Store
 from .urls import is_url, shown
 
-_FILES_A_TASK = 4  # Handing a task to a thread costs as much as reading one.
+_FILES_A_TASK = 16  # At most. Handing a task to a thread costs as much as reading several.
 _STATUS = struct.Struct("<2Q2q")
 _TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # Of a file system's clock, in nanoseconds, at most.
 _EARLIEST = 10**18  # September 2001. File systems that keep no times give 1970 or 1980.
@@ -88,7 +88,7 @@ class Files:
         return [_identify(self.store, path) for path in paths]
 
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
-        paths, step = self.paths.at(indices), 1 if threads == 1 else _FILES_A_TASK
+        paths, step = self.paths.at(indices), 1 if threads == 1 else min(len(indices) // threads + 1, _FILES_A_TASK)
         if members := self.store.members(paths):
             return members[0].read_many(members[1], threads)
         read = functools.partial(_read, self.store)
