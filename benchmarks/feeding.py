@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,7 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES), metavar="NAME")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     for name in options.recipes:
         with tempfile.TemporaryDirectory() as scratch:
             loaders = _loaders(RECIPES[name], Data(options.data and options.data.absolute(), Path(scratch)))

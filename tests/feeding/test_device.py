@@ -2,8 +2,11 @@
 
 import contextlib
 import dataclasses
+import gc
+import multiprocessing
 import random
-from collections import OrderedDict, UserDict, namedtuple
+from collections import OrderedDict, UserDict, UserList, deque, namedtuple
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,12 +16,12 @@ from fakes import fake_cityscapes, picture
 from PIL import Image
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader, Subset, default_collate
+from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from torchdata_vision import CityscapesMultiScale, ImageFiles, fuse_dataset, install, make_loader, presets
+from torchdata_vision import CityscapesMultiScale, ImageFiles, fuse_dataset, install, make_loader
 from torchdata_vision.feeding import devices
 from torchdata_vision.memory.narrowed import Narrowed
 
@@ -99,11 +102,15 @@ def test_lists_of_pictures_of_several_sizes(paths, device, arrivals):
 
 
 def test_masks_travel_in_their_narrowest_type(tmp_path, device, arrivals):
-    assert_delivers(CityscapesMultiScale(fake_cityscapes(tmp_path), transforms=presets.cityscapes(True)), device, 5)
+    assert_delivers(CityscapesMultiScale(fake_cityscapes(tmp_path / "streets")), device, 5)
     assert arrivals == [torch.uint8] * 4
     arrivals.clear()
     masks = Calling([255, 255, 256, -1, 1 << 20, 0], lambda id: torch.full((300, 300), id))
     assert_delivers(fuse_dataset(masks), device, 2, shuffle=False)
+    assert arrivals == [torch.uint8, torch.int16]
+    arrivals.clear()
+    padded = v2.Compose([v2.Pad(100, {tv_tensors.Mask: -1, "others": 0}), *TO_FLOAT])
+    assert_delivers(CityscapesMultiScale(tmp_path / "streets", transforms=padded), device, 5)
     assert arrivals == [torch.uint8, torch.int16]
 
 
@@ -128,6 +135,9 @@ class Record:
     values: torch.Tensor
     name: str
 
+    def pin_memory(self):
+        return self
+
 
 class Movable:
     def __init__(self, device=None):
@@ -142,11 +152,13 @@ def test_any_nesting_arrives_with_its_own_classes():
     one = torch.ones(2)
     batch = OrderedDict(a=Pair([one, "text"], (boxes, None)), b=UserDict(c=Record(one, "x")), d=Movable())
     batch["e"] = pack_sequence([one])
+    batch["f"] = MappingProxyType({"g": UserList([deque([SimpleNamespace(h=one)])])})
     (got,) = make_loader([0], 1, device="meta", num_workers=0, collate_fn=lambda _: batch)
     assert type(got) is OrderedDict and got["a"].first[1] == "text" and got["b"]["c"].name == "x"
     assert got["a"].first[0].is_meta and got["b"]["c"].values.is_meta and got["d"].device.type == "meta"
     assert got["a"].second[0].is_meta and got["a"].second[0].canvas_size == (9, 8)
     assert got["e"].data.is_meta and got["e"].batch_sizes.is_cpu
+    assert got["f"]["g"][0][0].h.is_meta and batch["f"]["g"][0][0].h is one
     assert batch["a"].first[0] is batch["b"]["c"].values is one
 
 
@@ -166,6 +178,28 @@ def test_an_error_comes_at_its_own_batch_and_later_ones_follow(device):
     with pytest.raises(ZeroDivisionError):
         next(batches)
     assert [batch.tolist() for batch in batches] == [[1]]
+
+
+def test_an_error_that_was_read_ahead_keeps_no_worker_alive_after_a_break(device):
+    before = set(multiprocessing.active_children())
+    gc.disable()
+    try:
+        next(iter(make_loader(Calling([1, 0], lambda x: 2 // x), 1, device=device, shuffle=False, num_workers=1)))
+        assert set(multiprocessing.active_children()) <= before
+    finally:
+        gc.enable()
+
+
+def test_an_iterable_data_set_is_served_once_in_its_own_order(paths, device, arrivals):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return (v1.ToTensor()(Image.open(path).resize((30, 20))) for path in paths)
+
+    batches = list(make_loader(fuse_dataset(Stream()), 4, device=device))
+    torch.testing.assert_close(torch.cat(batches).cpu(), torch.stack(list(Stream())))
+    assert arrivals == [torch.uint8] * 2
+    with pytest.raises(ValueError, match="an iterable data set decides the order"):
+        make_loader(Stream(), 4, shuffle=True)
 
 
 def test_the_users_worker_init_fn_runs_and_stays_the_loaders(device):
@@ -198,16 +232,16 @@ def test_the_order_of_copies_and_waits_on_a_device_with_streams(monkeypatch):
         def wait_stream(self, other):
             log.append(f"{current[0]} waits for {other}")
 
-    def pin_memory(tensor):
+    def is_pinned(tensor):
         log.append(f"copy {tensor.item()} on {current[0]}")
-        return tensor
+        return True
 
     monkeypatch.setattr(devices, "_WITH_STREAMS", ["cpu"])
     monkeypatch.setattr(devices, "_side_stream", lambda device: "side")
     monkeypatch.setattr(torch.accelerator, "device_index", contextlib.nullcontext)
     monkeypatch.setattr(torch.accelerator, "current_stream", lambda *_: Stream())
     monkeypatch.setattr(torch.accelerator, "set_stream", lambda to: current.insert(0, to if to == "side" else "main"))
-    monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
+    monkeypatch.setattr(torch.Tensor, "is_pinned", is_pinned)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, _: log.append(f"record {tensor.item()}"))
     for batch in make_loader(range(2), 1, device="cpu:0", shuffle=False, num_workers=1):
         log.append(f"use {batch.item()} on {current[0]}")

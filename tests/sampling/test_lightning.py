@@ -118,3 +118,16 @@ def test_a_shorter_loader_that_is_cycled_repeats_no_pass(tmp_path, workers):
     expected = [list(pair) for pair in zip(batches(EPOCHS), cycled, strict=True)]
     assert fit(tmp_path, build, saving={"every_n_train_steps": 8}) == expected
     assert fit(tmp_path, build, resume=8) == expected[8:]
+
+
+@pytest.mark.parametrize("name", ["make_loader", "device"])
+def test_predicting_makes_the_loader_again(name):
+    class Module(lightning.LightningModule):
+        def predict_dataloader(self):
+            return LOADERS[name](shuffle=False, num_workers=1)
+
+        def predict_step(self, batch):
+            return batch
+
+    trainer = lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    assert torch.cat(trainer.predict(Module())).tolist() == list(DATA)

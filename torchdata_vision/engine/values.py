@@ -49,7 +49,11 @@ def into_batch(
     """
     images, *masks = arrays
     own_masks = [[each[slot] for each in masks] for slot in slots.tolist()] if masks else []
-    out = StackedLevels(conversion, images, slots, rectangles) if rectangles else Stacked(conversion, images, slots)
+    out = (
+        Stacked(conversion, images, slots)
+        if rectangles is None
+        else StackedLevels(conversion, images, slots, rectangles)
+    )
     return _realize_both(pictures, conversion.form, out, own_masks, threads)
 
 

@@ -32,11 +32,12 @@ def _background(pid: int) -> Executor:
 
 def _fetch(inner: Fetch, fetcher: Any, indices: Any) -> Any:
     """A data set may read another loader, whose batches its code then sees."""
-    token = narrowed.is_wanted.set(fetcher.dataset is _narrowing_dataset.get())
+    token = narrowed.is_wanted.set(is_wanted := fetcher.dataset is _narrowing_dataset.get())
     try:
-        return inner(fetcher, indices)
+        batch = inner(fetcher, indices)
     finally:
         narrowed.is_wanted.reset(token)
+    return narrowed.narrow_leaves(narrowed.narrowed_ids, batch) if is_wanted else batch
 
 
 def _start_narrowing_worker(own: Callable[[int], None] | None, number: int) -> None:
@@ -61,11 +62,13 @@ class AheadLoader(DataLoader[Any]):
         super().__init__(dataset, batch_size, **options)
 
     def __iter__(self) -> Any:
-        own = self.worker_init_fn
-        if self.device is not None:
-            self.worker_init_fn = functools.partial(_start_narrowing_worker, own)
+        if self.device is None:
+            return _Batches(self, super().__iter__(), None)
+        transfer, own = Transfer(self.device), self.worker_init_fn
+        self.worker_init_fn = functools.partial(_start_narrowing_worker, own)
         try:
-            return _Batches(self, super().__iter__())
+            with transfer.on_the_device():
+                return _Batches(self, super().__iter__(), transfer)
         finally:
             self.worker_init_fn = own
 
@@ -73,9 +76,11 @@ class AheadLoader(DataLoader[Any]):
 class _Batches(Iterator[Any]):
     """One pass. It reads nothing before its first batch is asked for, and an error waits for its batch's turn."""
 
-    def __init__(self, loader: AheadLoader, inner: Any) -> None:
-        self._loader, self._inner = loader, inner
-        self._transfer = None if loader.device is None else Transfer(loader.device)
+    def __init__(self, loader: AheadLoader, inner: Any, transfer: Transfer | None) -> None:
+        self._loader, self._inner, self._transfer = loader, inner, transfer
+        self._uses_a_thread = (
+            not loader.num_workers and _draws_only_from_keys(loader) and may_use_a_thread(loader.dataset)
+        )
         self._upcoming: Future[Any] | None = None
         self._narrows = loader.device is not None and loader.device.type != "cpu" and not loader.num_workers
         if self._narrows:
@@ -93,7 +98,7 @@ class _Batches(Iterator[Any]):
             batch = self._transfer.receive(batch)
         if self._loader.num_workers:
             self._upcoming = self._read_now()
-        elif _draws_only_from_keys(self._loader) and may_use_a_thread(self._loader.dataset):
+        elif self._uses_a_thread:
             self._upcoming = _background(os.getpid()).submit(self._read_in_the_background)
         return batch
 
@@ -117,10 +122,9 @@ class _Batches(Iterator[Any]):
         outcome = Future[Any]()
         try:
             outcome.set_result(self._read())
-        except StopIteration:
-            outcome.set_exception(StopIteration())
         except Exception as error:
-            outcome.set_exception(error)
+            # Its frames would keep the workers alive after a break. The worker's own traceback is in its message.
+            outcome.set_exception(error.with_traceback(None))
         return outcome
 
     def _read_in_the_background(self) -> Any:

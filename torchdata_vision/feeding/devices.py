@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..memory.narrowed import Narrowed
-from ..memory.nests import map_leaves
+from ..memory.nests import map_leaves, moves_itself
 
 _WITH_STREAMS = "cuda", "xpu"  # Only these have ``record_stream``. Apple's also lacks pinned memory.
 
@@ -51,15 +51,22 @@ class Transfer:
             self._device = torch.device(device.type, index)
             self._stream = _side_stream(self._device)
 
+    def on_the_device(self) -> contextlib.AbstractContextManager[Any]:
+        """Makes it the current one. DataLoader's pinning thread would otherwise open the first GPU too."""
+        return contextlib.nullcontext() if self._stream is None else torch.accelerator.device_index(self._device.index)
+
     def send(self, batch: Any) -> Sent:
-        """Start to copy the batch's CPU tensors. Any thread may call it."""
-        copies = []
+        """Start to copy the batch's CPU tensors. Any thread may call it.
+
+        Without streams it leaves all to `receive`: Apple's device must not be used from two threads.
+        """
+        copies: list[torch.Tensor] = []
+        if self._stream is None:
+            return Sent(batch, copies)
 
         def copy(tensor: torch.Tensor) -> torch.Tensor:
-            if self._stream is None:
-                return tensor.to(self._device)
-            # torch reuses pinned memory only after the copies from it have ended. Most is pinned already.
-            copies.append(tensor.pin_memory().to(self._device, non_blocking=True))
+            # torch reuses pinned memory only after the copies from it have ended. Other memory may be reused at once.
+            copies.append(tensor.to(self._device, non_blocking=tensor.is_pinned()))
             return copies[-1]
 
         def send_leaf(leaf: Any) -> Any:
@@ -68,8 +75,8 @@ class Transfer:
             is_dense = isinstance(leaf, torch.Tensor) and leaf.is_cpu and leaf.layout == torch.strided
             return copy(leaf) if is_dense and not (leaf.is_nested or leaf.requires_grad) else leaf
 
-        with self._on_the_side():
-            return Sent(map_leaves(send_leaf, batch), copies)
+        with self.on_the_device(), _current(self._stream):
+            return Sent(map_leaves(send_leaf, batch, _is_leaf), copies)
 
     def receive(self, sent: Sent) -> Any:
         """The finished batch, for use on this thread's current stream. Call it before the next `send`."""
@@ -78,27 +85,26 @@ class Transfer:
             current.wait_stream(self._stream)
             for tensor in sent.copies:  # Or a later copy could get its memory while this stream still reads it.
                 tensor.record_stream(current)
-        return map_leaves(self._finished, sent.batch)
+        return map_leaves(self._finished, sent.batch, _is_leaf)
 
     def _finished(self, leaf: Any) -> Any:
         """Whatever `send` has left is moved now, by its own method."""
         if isinstance(leaf, Narrowed):
-            return leaf.widen()
-        if not callable(getattr(type(leaf), "to", None)):
-            return leaf
-        moved = leaf.to(self._device)
+            return leaf.moved(lambda tensor: tensor.to(self._device)).widen()
+        moved = leaf.to(self._device) if moves_itself(leaf) else None
         return leaf if moved is None else moved
 
-    @contextlib.contextmanager
-    def _on_the_side(self) -> Iterator[None]:
-        """``with stream`` keeps its state in the stream, which threads share."""
-        if self._stream is None:
-            yield
-            return
-        with torch.accelerator.device_index(self._device.index):
-            before = torch.accelerator.current_stream()
-            torch.accelerator.set_stream(self._stream)
-            try:
-                yield
-            finally:
-                torch.accelerator.set_stream(before)
+
+def _is_leaf(value: Any) -> bool:
+    return isinstance(value, Narrowed) or moves_itself(value)
+
+
+@contextlib.contextmanager
+def _current(stream: torch.Stream) -> Iterator[None]:
+    """``with stream`` keeps its state in the stream, which threads share."""
+    before = torch.accelerator.current_stream()
+    torch.accelerator.set_stream(stream)
+    try:
+        yield
+    finally:
+        torch.accelerator.set_stream(before)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from ..machine import usable_cpus
 from ..sampling.ranks import ranks_on_this_machine
@@ -21,6 +21,7 @@ def make_loader(
 
     Workers start anew for each epoch, so they see every edit of the data set, unless ``persistent_workers=True``.
     With ``num_workers=0`` and a data set that has ``threads``, the next batch is made while this one is used.
+    An iterable data set keeps its own order, and gets one worker unless you ask for more.
 
     Args:
         batch_size: For each rank. None with a ``batch_sampler``.
@@ -30,7 +31,10 @@ def make_loader(
             ``seed``, ``pad``, ``rank`` and ``num_replicas``.
     """
     order = {name: options.pop(name) for name in ("shuffle", "seed", "pad", "rank", "num_replicas") if name in options}
-    own = next((name for name in ("sampler", "batch_sampler") if options.get(name) is not None), None)
+    own = next((f"{name}=" for name in ("sampler", "batch_sampler") if options.get(name) is not None), None)
+    if isinstance(dataset, IterableDataset):
+        own = "an iterable data set"
+        options.setdefault("num_workers", 1)  # Unless it divides itself among workers, each would serve all of it.
     if own is None:
         sampler = options["sampler"] = ReproducibleSampler(dataset, **order)
         # Starting a pass draws the workers' seed. Were that from the global generator, a resumed run would make one
@@ -38,13 +42,14 @@ def make_loader(
         if "generator" not in options:
             options["generator"] = sampler._worker_generator()
     elif order and order != {"shuffle": False}:  # As in shuffle=(sampler is None).
-        raise ValueError(f"{own}= decides the order, so {' and '.join(order)} would be ignored. Pass one or the other.")
-    if own == "batch_sampler" and batch_size is None:
+        raise ValueError(f"{own} decides the order, so {' and '.join(order)} would be ignored. Pass one or the other.")
+    if own == "batch_sampler=" and batch_size is None:
         batch_size = 1  # DataLoader's way to say that none was given.
     options.setdefault("num_workers", min(max(usable_cpus() // ranks_on_this_machine(), 1), _MOST_WORKERS))
     target = None if device is None else checked_device(device)
     bound_for = usable_accelerator() if target is None else target.type
     options.setdefault("pin_memory", bound_for not in (None, "cpu", "meta", "mps"))  # Apple's has no pinned memory.
+    # batch_size goes by keyword, or Lightning can't make the loader again to predict.
     if target is None and (options["num_workers"] or not may_use_a_thread(dataset)):
-        return DataLoader(dataset, batch_size, **options)
-    return AheadLoader(dataset, batch_size, device=target, **options)
+        return DataLoader(dataset, batch_size=batch_size, **options)
+    return AheadLoader(dataset, batch_size=batch_size, device=target, **options)

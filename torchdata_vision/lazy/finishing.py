@@ -82,7 +82,7 @@ def _find_values(value: Any, found: list[Any]) -> bool:
         found.append(value)
         return True
     if isinstance(value, Narrowed):
-        value = [value.levels, value.patches]
+        value = [value.levels, value.patch_values]
     if isinstance(value, dict | UserDict):
         value = list(dict.values(value if isinstance(value, dict) else value.data))
     if isinstance(value, list | tuple):

@@ -1,6 +1,7 @@
 """Tensors that travel in a narrow type, and get their own on the device."""
 
 import math
+from collections import UserDict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ import torch
 from numpy.typing import NDArray
 
 from . import buffers
+from .collation import is_ordinary
+from .nests import map_leaves, moves_itself
 from .storages import SMALL
 
 # True while a batch is made whose loader will `widen` it before any code of the user's sees it.
@@ -26,6 +29,14 @@ class Rectangle(NamedTuple):
     values: NDArray[Any]  # C×H×W, where an axis may have length 1. int16 holds the bits of bfloat16.
 
 
+class _Patch(NamedTuple):
+    """Where a `Rectangle` goes, and the shape of its values."""
+
+    picture: int
+    box: tuple[int, int, int, int]
+    shape: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Narrowed:
     """Stands for a tensor of ``dtype``, with the shape, strides and class of ``levels``.
@@ -34,15 +45,15 @@ class Narrowed:
         levels: Ids, or the levels of pictures whose channels are on the third axis from the end.
         scaling: 2×C×1×1, a factor and what is then added. Or there is a ``table``, or the values are the levels.
         table: C×256, the value of each level.
-        patches, boxes: The values of all the `Rectangle`s, flat; and for each its picture, its box and their shape.
+        patch_values: Those of all ``patches``, flat, so that they travel as one tensor.
     """
 
     levels: torch.Tensor
     dtype: torch.dtype
     scaling: torch.Tensor | None = None
     table: torch.Tensor | None = None
-    patches: torch.Tensor | None = None
-    boxes: Sequence[tuple[int, ...]] = ()
+    patches: Sequence[_Patch] = ()
+    patch_values: torch.Tensor | None = None
 
     def patched(self, rectangles: Sequence[Sequence[Rectangle]]) -> Self:
         """With these rectangles, which has a list for each picture."""
@@ -50,7 +61,7 @@ class Narrowed:
         if not every:
             return self
         flat = torch.from_numpy(np.concatenate([values for _, _, values in every], axis=None)).view(self.dtype)
-        return replace(self, patches=flat, boxes=[(place, *box, *values.shape) for place, box, values in every])
+        return replace(self, patches=[_Patch(at, box, values.shape) for at, box, values in every], patch_values=flat)
 
     def moved(self, move: Callable[[torch.Tensor], torch.Tensor]) -> Self:
         """With each of its tensors passed through ``move``."""
@@ -69,10 +80,10 @@ class Narrowed:
         step = max(len(levels) * _CPU_PART // levels.numel(), 1) if levels.is_cpu and levels.ndim > 3 else len(levels)
         for part, out in zip(levels.split(step), values.split(step)):
             self._convert(part, out)
-        if self.patches is not None:
+        if self.patch_values is not None:
             pictures = values.view(-1, *values.shape[-3:])
-            blocks = self.patches.split([math.prod(box[-3:]) for box in self.boxes])
-            for (place, top, left, bottom, right, *shape), block in zip(self.boxes, blocks):
+            blocks = self.patch_values.split([math.prod(patch.shape) for patch in self.patches])
+            for (place, (top, left, bottom, right), shape), block in zip(self.patches, blocks):
                 pictures[place, :, top:bottom, left:right] = block.view(shape)
         return values.as_subclass(type(self.levels))
 
@@ -94,12 +105,25 @@ def _empty_like(levels: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return buffers.allocate([((levels.numel(),), dtype)], outgoing=False)[0].as_strided(levels.shape, levels.stride())
 
 
-def narrowed_ids(tensor: torch.Tensor) -> Narrowed | None:
+def narrow_leaves(narrow: Callable[[Any], Narrowed | None], batch: Any) -> Any:
+    """The batch with whatever ``narrow`` gives for a leaf. No `Narrowed` is put where the user's code could meet it."""
+
+    def is_leaf(value: Any) -> bool:
+        has_own_code = moves_itself(value) or hasattr(type(value), "pin_memory")
+        return has_own_code or not isinstance(value, list | tuple | dict | UserDict)
+
+    return map_leaves(lambda leaf: narrow(leaf) or leaf, batch, is_leaf)
+
+
+def narrowed_ids(leaf: Any) -> Narrowed | None:
     """A large tensor of integers, such as a batch of masks, in the narrowest type that holds them."""
-    if tensor.dtype not in (torch.int32, torch.int64) or tensor.numel() <= SMALL or not tensor.is_contiguous():
+    ids = leaf.levels if isinstance(leaf, Narrowed) else leaf
+    if not (isinstance(ids, torch.Tensor) and is_ordinary(ids) and ids.dtype in (torch.int32, torch.int64)):
         return None
-    lowest, highest = map(int, tensor.aminmax())
+    if ids.numel() <= SMALL or not ids.is_contiguous():
+        return None
+    lowest, highest = map(int, ids.aminmax())
     for dtype in torch.uint8, torch.int16:
         if torch.iinfo(dtype).min <= lowest and highest <= torch.iinfo(dtype).max:
-            return Narrowed(tensor.to(dtype), tensor.dtype)
+            return Narrowed(ids.to(dtype), leaf.dtype)
     return None

@@ -42,7 +42,7 @@ class Batch:
         self._arrays: list[NDArray[Any]] = []  # Always the same objects: lazy tensors are grouped by them.
         self._narrows = may_collate and narrowed.is_wanted.get()
         self._deferred: Convert | None = None  # The conversion that the stack still lacks.
-        self.rectangles: list[list[Rectangle]] = [[] for _ in range(count * self._narrows)]
+        self.rectangles: list[list[Rectangle]] = [[] for _ in range(count)] if self._narrows else []
 
     def arrays_for(
         self, form: Form, layouts: list[buffers.Layout], deferred: Convert | None = None
