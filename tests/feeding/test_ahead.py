@@ -4,6 +4,7 @@ import gc
 import itertools
 import multiprocessing
 import threading
+import time
 
 import pytest
 import torch
@@ -81,3 +82,15 @@ def test_workers_end_with_their_loop(photos, taken):
         assert set(multiprocessing.active_children()) <= before
     finally:
         gc.enable()
+
+
+def test_threads_take_over_the_reading_of_slow_files(photos, monkeypatch):
+    def slow_open(*arguments, **options):
+        readers.add(threading.current_thread())
+        time.sleep(0.002)
+        return open(*arguments, **options)
+
+    readers, expected = set(), list(make_loader(photos(), 64, seed=0, num_workers=0))
+    monkeypatch.setattr("torchdata_vision.sources.files.open", slow_open, raising=False)
+    torch.testing.assert_close(list(make_loader(photos(threads=2), 64, seed=0, num_workers=0)), expected)
+    assert len(readers) > 1

@@ -5,7 +5,7 @@ import itertools
 import os
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..errors import UnreadableError, blame
@@ -17,7 +17,8 @@ from .stores.remote import concurrently
 from .stores.store import Store
 from .urls import is_url, shown
 
-_FILES_A_TASK = 16  # At most. Handing a task to a thread costs as much as reading several.
+_FILES_A_TASK = 4  # Handing a task to a thread costs as much as reading one.
+_SLOW_READ = 0.5e-3  # Seconds. A photograph in the page cache takes a tenth of that.
 _STATUS = struct.Struct("<2Q2q")
 _TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # Of a file system's clock, in nanoseconds, at most.
 _EARLIEST = 10**18  # September 2001. File systems that keep no times give 1970 or 1980.
@@ -33,6 +34,20 @@ def _read(store: Store, path: str) -> bytes | UnreadableError:
             return file.readall()
     except (OSError, ValueError) as error:
         return blame(shown(path), error)
+
+
+def _read_local(
+    read: Callable[[str], bytes | UnreadableError], paths: Sequence[str], threads: int
+) -> Iterator[bytes | UnreadableError]:
+    """Threads take over after a slow read. For files in the page cache, they would only contend for the GIL."""
+    done, is_slow = 0, False
+    while done < len(paths) and not (is_slow and threads > 1):
+        start = time.perf_counter()
+        data = read(paths[done])
+        done, is_slow = done + 1, time.perf_counter() - start > _SLOW_READ
+        yield data
+    tasks = [paths[at : at + _FILES_A_TASK] for at in range(done, len(paths), _FILES_A_TASK)]
+    yield from itertools.chain.from_iterable(in_threads(lambda task: list(map(read, task)), tasks, threads))
 
 
 def _identify(store: Store, path: str) -> bytes | UnreadableError:
@@ -88,14 +103,11 @@ class Files:
         return [_identify(self.store, path) for path in paths]
 
     def read_many(self, indices: Integers, threads: int = 1) -> Iterator[bytes | UnreadableError]:
-        paths, step = self.paths.at(indices), 1 if threads == 1 else min(len(indices) // threads + 1, _FILES_A_TASK)
+        paths = self.paths.at(indices)
         if members := self.store.members(paths):
             return members[0].read_many(members[1], threads)
         read = functools.partial(_read, self.store)
-        if any(map(is_url, paths)):
-            return concurrently(read, paths)
-        tasks = in_threads(lambda at: list(map(read, paths[at : at + step])), range(0, len(paths), step), threads)
-        return itertools.chain.from_iterable(tasks)
+        return concurrently(read, paths) if any(map(is_url, paths)) else _read_local(read, paths, threads)
 
     def take(self, indices: Integers) -> "Files":
         return Files(self.paths.take(indices), self.store)
