@@ -1,5 +1,6 @@
 """A folder of data for the benchmarks: real, or generated in the same layout."""
 
+import argparse
 import pickle
 import warnings
 from functools import cached_property
@@ -14,6 +15,10 @@ from torchdata_vision.tools import synthetic
 warnings.filterwarnings("ignore", ".*counts the rows")  # The ImageNet sample has one photograph of each class.
 
 
+def add_data_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+
+
 class Data:
     """``root`` holds imagenet/list.txt, flowers-102/, cifar-100-python/ and cityscapes/, as far as they are needed.
 
@@ -21,7 +26,8 @@ class Data:
     """
 
     def __init__(self, root: Path | None, scratch: Path) -> None:
-        self.generated, self.root, self.scratch = root is None, root or scratch / "generated", scratch
+        self.generated, self.scratch = root is None, scratch
+        self.root = root.absolute() if root else scratch / "generated"
 
     @cached_property
     def imagenet(self) -> Path:

@@ -18,7 +18,7 @@ from torchdata_vision import CityscapesMultiScale, ImageArrays, ImageFiles, List
 from torchdata_vision.planning.rule import flatten
 from torchdata_vision.sources.published.cityscapes import TRAIN_IDS
 
-from .data import Data
+from .data import Data, add_data_argument
 from .workloads import WORKLOADS
 
 _RECIPES = (
@@ -89,13 +89,13 @@ def measure(dataset: Any, samples: int) -> tuple[int, float, float, float, float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     parser.add_argument("--samples", type=int, default=1000, help="the most that are compared for a recipe")
     options = parser.parse_args()
     print(", ".join(f"{package} {version(package)}" for package in ("torch", "torchvision", "pillow")))
     print("\n| Recipe | Samples | Mean | Bias | Worst | Values that differ |\n|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
-        for name, dataset in _datasets(Data(options.data and options.data.absolute(), Path(scratch))):
+        for name, dataset in _datasets(Data(options.data, Path(scratch))):
             count, mean, bias, worst, share = measure(dataset, options.samples)
             print(f"| {name} | {count:,} | {mean:.2g} | {bias:.2g} | {worst:.3g} | {100 * share:.2g}% |", flush=True)
 

@@ -13,7 +13,7 @@ from torchdata_vision import ListFileImages, make_loader, presets
 from torchdata_vision.tools.timing import Consumer, Plain, measure, standard_loader
 
 from .contenders import repeated
-from .data import Data
+from .data import Data, add_data_argument
 
 RECIPES = {"random-resized-crop": presets.random_resized_crop(), "resize-crop": presets.resize_crop(True)}
 _BATCH, _WORKERS = 64, 2
@@ -51,14 +51,14 @@ def _loaders(recipe: v2.Compose, data: Data) -> dict[str, Iterable[Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES), metavar="NAME")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "This DataLoader will create")
     for name in options.recipes:
         with tempfile.TemporaryDirectory() as scratch:
-            loaders = _loaders(RECIPES[name], Data(options.data and options.data.absolute(), Path(scratch)))
+            loaders = _loaders(RECIPES[name], Data(options.data, Path(scratch)))
             timings = measure({each: Consumer(loader) for each, loader in loaders.items()}, options.rounds)
             del loaders  # That ends their workers.
         print(f"\n{name:26}{'images/s':>10}{'ratio':>8}{'to uint8':>10}")

@@ -17,7 +17,7 @@ from torchvision.transforms import RandomResizedCrop
 from torchdata_vision import ListFileImages
 from torchdata_vision.decoding import jpeg
 
-from .data import Data
+from .data import Data, add_data_argument
 
 Window = tuple[int, int, int, int]
 Batch = list[jpeg.Request]
@@ -109,13 +109,13 @@ def compare(title: str, files: list[bytes], work: list[Batch], turbo: Turbo | No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     parser.add_argument("--turbojpeg", type=Path, help="libturbojpeg's shared library, version 3 or later")
     parser.add_argument("--files", type=int, default=1000, help="how many photographs to take")
     options = parser.parse_args()
     turbo = options.turbojpeg and Turbo(options.turbojpeg)
     with tempfile.TemporaryDirectory() as scratch:
-        data = Data(options.data and options.data.absolute(), Path(scratch))
+        data = Data(options.data, Path(scratch))
         usual = [Path(path).read_bytes() for path in ListFileImages(data.imagenet).paths[: options.files]]
         large = [path.read_bytes() for path in data.large[:4]]
     for title, files, choose, size in (

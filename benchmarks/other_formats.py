@@ -14,7 +14,7 @@ from torchdata_vision import ImageFolder, ListFileImages, fuse_dataset, presets
 from torchdata_vision.decoding.images import ImageFile
 from torchdata_vision.tools.timing import Consumer, measure
 
-from .data import Data
+from .data import Data, add_data_argument
 
 _FILES = 200
 _FORMATS: dict[str, tuple[str, str, dict[str, Any]]] = {  # The extension, the mode, and the options of ``save``.
@@ -49,10 +49,10 @@ def compare(name: str, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     root = parser.parse_args().data
     with tempfile.TemporaryDirectory() as scratch:
-        data = Data(root and root.absolute(), Path(scratch))
+        data = Data(root, Path(scratch))
         count_declined("ImageNet", paths := list(ListFileImages(data.imagenet).paths))
         count_declined("Flowers-102", data.flowers[0])
         for name, (extension, mode, options) in _FORMATS.items():

@@ -13,7 +13,7 @@ import numpy as np
 from torchdata_vision import ListFileImages, ReproducibleSampler
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader
 
-from .data import Data
+from .data import Data, add_data_argument
 
 _FIRST_BATCH = """
 import sys, time, torch, torchvision
@@ -46,10 +46,10 @@ def cached(data: Data) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     root = parser.parse_args().data
     with tempfile.TemporaryDirectory() as scratch:
-        data = Data(root and root.absolute(), Path(scratch))
+        data = Data(root, Path(scratch))
         for part in first_batch, cached:
             part(data)
 

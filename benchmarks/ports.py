@@ -25,7 +25,7 @@ from torchdata_vision.transforms import Fixed
 
 from . import own_code as own
 from . import recipes
-from .data import Data
+from .data import Data, add_data_argument
 
 Build = Callable[[Data, dict[str, Any] | None], Dataset]  # Given our keywords, or None for the code as it was.
 
@@ -199,7 +199,7 @@ def run(port: Port, data: Data, options: argparse.Namespace) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     parser.add_argument("--ports", nargs="+", choices=PORTS, default=list(PORTS), metavar="NAME")
     parser.add_argument("--floors", action="store_true", help="run only the ports whose floors are above 1")
     parser.add_argument("--workers", type=int, default=2, help="with 0, CPU time is measured")
@@ -215,7 +215,7 @@ def main() -> None:
             print(f"{name} is skipped: {PORTS[name].needs} is not installed.")
         elif max(PORTS[name].floors) > 1 or not options.floors:
             with tempfile.TemporaryDirectory() as scratch:
-                data = Data(options.data and options.data.absolute(), Path(scratch))
+                data = Data(options.data, Path(scratch))
                 print(f"{name:16}{run(PORTS[name], data, options)}", flush=True)
 
 

@@ -13,7 +13,7 @@ from torchdata_vision.machine import usable_cpus
 from torchdata_vision.tools.timing import measure
 
 from .contenders import Remote, is_installed, own_contenders
-from .data import Data
+from .data import Data, add_data_argument
 from .peers import PEERS
 from .workloads import WORKLOADS
 
@@ -57,7 +57,7 @@ def print_table(name: str, results: dict[str, Any]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
@@ -75,7 +75,7 @@ def main() -> None:
     }
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as scratch:
-            results = run(name, Data(options.data and options.data.absolute(), Path(scratch)), options)
+            results = run(name, Data(options.data, Path(scratch)), options)
         report["workloads"][name] = results
         print_table(name, results)
         if options.json:

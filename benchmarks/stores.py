@@ -26,7 +26,7 @@ from torchvision.transforms import v2
 from torchdata_vision import ImageFiles, ImageFolder, ImageRecords, ListFileImages, make_loader
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader
 
-from .data import Data
+from .data import Data, add_data_argument
 from .workloads import WORKLOADS
 
 BATCH, EPOCH, DELAY = 64, 2048, 0.02
@@ -209,7 +209,7 @@ def report_scale(folder: Path, records: int, workers: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     parser.add_argument("--parts", nargs="+", choices=[*FLOORS, "scale"], default=[*FLOORS, "scale"])
     parser.add_argument("--records", type=int, default=10_000_000)
     parser.add_argument("--workers", type=int, default=2)
@@ -221,7 +221,7 @@ def main() -> None:
         if "scale" in options.parts:
             report_scale(Path(scratch), options.records, options.workers)
         if parts := [part for part in options.parts if part in FLOORS]:
-            pack(data := Data(options.data and options.data.absolute(), Path(scratch)))
+            pack(data := Data(options.data, Path(scratch)))
             for part in parts:
                 report_rates(part, loaders(data, port, options.workers), options)
 

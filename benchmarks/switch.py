@@ -17,7 +17,7 @@ from torch.utils.data import IterableDataset
 import torchdata_vision
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader, tensors_in
 
-from .data import Data
+from .data import Data, add_data_argument
 from .scripts import SCRIPTS, Script
 
 _FILES_FOR_A_BATCH = 16  # An epoch has so many batches.
@@ -74,7 +74,7 @@ def run(name: str, paths: list[Path], scratch: Path, options: argparse.Namespace
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     parser.add_argument("--scripts", nargs="+", choices=SCRIPTS, default=list(SCRIPTS), metavar="NAME")
     parser.add_argument("--workers", type=int, default=2, help="1 or more")
     parser.add_argument("--rounds", type=int, default=3)
@@ -91,7 +91,7 @@ def main() -> None:
             print(f"{name} is skipped: {library} is not installed.")
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            data = Data(options.data and options.data.absolute(), Path(scratch))
+            data = Data(options.data, Path(scratch))
             paths = list(map(Path, torchdata_vision.ListFileImages(data.imagenet, label_column=[]).paths))
             results[name] = result = run(name, paths, Path(scratch), options)
         stock, plain, cached, difference = result.values()

@@ -17,7 +17,7 @@ from torchdata_vision.machine import usable_cpus
 from torchdata_vision.tools.timing import Consumer, Plain, measure, standard_loader
 
 from .contenders import repeated
-from .data import Data
+from .data import Data, add_data_argument
 from .peers.job import IMAGENET_MEAN, IMAGENET_STD
 
 
@@ -109,7 +109,7 @@ def _loaders(data: Data, batch_size: int, batches: int, workers: int, device: to
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of real data; without it, data is generated")
+    add_data_argument(parser)
     parser.add_argument("--device", type=torch.device, default=torch.accelerator.current_accelerator(True) or "cpu")
     parser.add_argument("--models", nargs="+", default=["resnet18", "resnet50"])
     parser.add_argument("--workers", nargs="+", type=int, default=[n for n in (1, 2, 4, 8, 16) if n <= usable_cpus()])
@@ -120,7 +120,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     print(f"Images a second on {options.device}, with {usable_cpus()} cores, and the ratio to torchvision")
     with tempfile.TemporaryDirectory() as scratch:
-        data = Data(options.data and options.data.absolute(), Path(scratch))
+        data = Data(options.data, Path(scratch))
         for model in options.models:
             trainer = Trainer(model, options.device)
             for workers in options.workers:

@@ -18,6 +18,11 @@ def _pool(threads: int, pid: int) -> Executor:
     return ThreadPoolExecutor(threads, "torchdata_vision")
 
 
+def background() -> Executor:
+    """One thread, for work that may itself call `in_threads`. That never uses a pool of one."""
+    return _pool(1, os.getpid())
+
+
 def ordered(pool: Executor, function: Callable[[Item], Result], items: Sequence[Item], ahead: int) -> Iterator[Result]:
     """``map``, with no more than ``ahead`` results waiting to be taken."""
     waiting = iter(items)

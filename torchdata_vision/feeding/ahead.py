@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..datasets.fetching import pipelines_of
 from ..hooks.fetching import Fetch, add_layer
 from ..memory import narrowed
 from ..sampling.sampler import ReproducibleSampler
+from ..threads import background
 from .devices import Transfer
 
 _narrowing_dataset = ContextVar[Any]("narrowing_dataset", default=None)
@@ -23,11 +24,6 @@ _narrowing_dataset = ContextVar[Any]("narrowing_dataset", default=None)
 _making = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit the locks of a batch that is half made.
     os.register_at_fork(before=_making.acquire, after_in_parent=_making.release, after_in_child=_making.release)
-
-
-@functools.cache
-def _background(pid: int) -> Executor:
-    return ThreadPoolExecutor(1, "torchdata_vision ahead")
 
 
 def _fetch(inner: Fetch, fetcher: Any, indices: Any) -> Any:
@@ -99,7 +95,7 @@ class _Batches(Iterator[Any]):
         if self._loader.num_workers:
             self._upcoming = self._read_now()
         elif self._uses_a_thread:
-            self._upcoming = _background(os.getpid()).submit(self._read_in_the_background)
+            self._upcoming = background().submit(self._read_in_the_background)
         return batch
 
     def _take_upcoming(self) -> Any:
