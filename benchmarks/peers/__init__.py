@@ -58,6 +58,12 @@ PEERS: list[Peer] = [
         },
     ),
     _peer(
+        "DALI, torchvision API",
+        "nvidia.dali.experimental.torchvision",
+        "with_dali_torchvision",
+        {"resize-crop": "", "random-resized-crop": ""},
+    ),
+    _peer(
         "FFCV, JPEG",
         "ffcv",
         "with_ffcv",

@@ -396,9 +396,17 @@ def test_bench_takes_arrays_masks_and_workers(folder):
     assert "cached" in result_of(f"bench paddle-icnet --root . --split val --workers 0 {BRIEFLY}")["images_per_second"]
 
 
-def test_demo_prints_the_plan_and_the_rates(monkeypatch):
+def test_demo_ends_in_one_table_and_the_next_step(monkeypatch):
     monkeypatch.setattr("torchdata_vision.tools.speed.usable_cpus", lambda: 1)
-    printed = run("demo --quick").stdout
-    assert sum(int(line.split()[-1][:-1]) for line in printed.splitlines() if " ms " in line) in range(96, 105)
-    assert "Generated pictures" in printed and "fused" in printed and printed.count("images/s ") == 3
+    switches = []
+
+    def install(**options):
+        switches.append(switch := torchdata_vision.install(**options))
+        return switch
+
+    monkeypatch.setattr("torchdata_vision.tools.speed.install", install)
+    heading, table, advice = run("demo --quick").stdout.split("\n\n")
+    assert heading.startswith("Generated pictures") and advice.endswith("torchdata-vision run python train.py\n")
+    assert [row.endswith("×") for row in table.splitlines()] == [False] + [True] * 5 and "run --cache" in table
+    assert len(switches) == 4 and all(switch.report().startswith("100% of the pictures") for switch in switches)
     assert not list_caches()

@@ -27,13 +27,17 @@ def bench(
     show(result, describe(result), as_json)
 
 
-def describe(result: dict[str, Any]) -> Iterator[str]:
-    rates = result["images_per_second"]
-    yield from (heading(result), "", result["plan"], "")
-    yield (
+def conditions(result: dict[str, Any]) -> str:
+    return (
         f"Timed on {counted(result['timed_samples'], 'sample')}, in batches of {result['batch_size']}, "
         f"with {counted(result['workers'], 'worker')}:"
     )
+
+
+def describe(result: dict[str, Any]) -> Iterator[str]:
+    rates = result["images_per_second"]
+    yield from (heading(result), "", result["plan"], "")
+    yield conditions(result)
     rows = [(name, f"{rate:,.0f} images/s", f"{rate / rates['torchvision']:.1f}×") for name, rate in rates.items()]
     yield from table(rows)
     steps = result["torchvision_steps"]

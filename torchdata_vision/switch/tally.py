@@ -13,6 +13,7 @@ _NOTHING_OPENED = (
     "The switch had nothing to do: no DataLoader's batch opened a file with Pillow, OpenCV or decode_image. "
     "This package's own data sets don't need it, and aren't counted."
 )
+_OPENCV = "  OpenCV's pictures are arrays, which can't be fused. They still gain from our decoder and from the cache."
 
 
 class _Share:
@@ -63,6 +64,8 @@ class Tally:
         lines += [f"  {call} needed pixels early ({count:,}×)." for call, count in calls.most_common(_MOST_CALLS)]
         if len(calls) > _MOST_CALLS:
             lines.append(f"  So did {len(calls) - _MOST_CALLS} other calls.")
+        if any(call.startswith("cv2.") for call in calls):
+            lines.append(_OPENCV)
         if totals["passed"]:
             lines.append(f"  About {totals['passed']:,} batches had nothing to gain. They ran as written, uncounted.")
         return "\n".join(lines)

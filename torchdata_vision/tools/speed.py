@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from ..datasets.base import ImageDataset, explanation_of, pipeline_of
@@ -18,6 +19,7 @@ from ..datasets.files import ImageFiles
 from ..machine import usable_cpus
 from ..pipeline.explanation import Explanation
 from ..planning.rule import flatten
+from ..switch.installing import install
 from .caching import drop_from_memory, root_of
 from .classes import has_masks
 from .selection import Selection, readable
@@ -30,8 +32,14 @@ _LONGEST_EPOCH = 50_000  # A subset of arrays copies its pixels.
 
 
 def compare(
-    selection: Selection, workers: int | None, batch_size: int | None, seconds: float, rounds: int
+    selection: Selection,
+    workers: int | None,
+    batch_size: int | None,
+    seconds: float,
+    rounds: int,
+    with_switch: bool = False,
 ) -> dict[str, Any]:
+    """Time torchvision and our data set and, ``with_switch``, torchvision's own code under the switch."""
     settings = selection.split.loader
     workers = settings.get("num_workers", min(usable_cpus(), 16)) if workers is None else workers
     batch_size, processes = batch_size or settings["batch_size"], max(workers, 1)
@@ -41,6 +49,9 @@ def compare(
         """Samples that take about one round at ``cost`` seconds each, in whole batches for every worker."""
         unit: int = batch_size * processes
         return unit * max(round(min(seconds * processes / cost, _LONGEST_EPOCH) / unit), 1)
+
+    def loader_of(epoch: Dataset[Any]) -> DataLoader[Any]:
+        return standard_loader(epoch, batch_size, workers, collate_fn=collate)
 
     root = root_of(selection).absolute()
     disk = next((each for each in (root, *root.parents) if each.is_dir()), root)  # The one that the cache would use.
@@ -61,11 +72,18 @@ def compare(
             "torchvision": Plain(dataset.subset(np.resize(chosen, baseline))),
             **{name: source.subset(np.resize(chosen, epoch_length(costs[name]))) for name, source in ours.items()},
         }
+        consumers = {name: Consumer(loader_of(epoch)) for name, epoch in epochs.items()}
+        if with_switch and "no cache" in ours:
+            stock_code = Plain(epochs["no cache"])
+            consumers["switch"] = _Switched(loader_of(stock_code), cache=False)
+            if "cached" in ours:
+                consumers["switch, cached"] = _Switched(loader_of(stock_code), cache=folder)
         plan = replace(explanation_of(ours.get("cached", dataset)), cache_folder="")
         with trying_recipe():
-            rates = _rates(epochs, batch_size, workers, collate, seconds, rounds)
+            rates = _rates(consumers, seconds, rounds)
+            del consumers  # Ends their workers.
             once = {name: source.subset(np.unique(chosen)) for name, source in ours.items()}
-            cold = _cold_rates(once, Path(folder), batch_size, workers, collate)
+            cold = _cold_rates(once, Path(folder), loader_of)
     return selection.about(dataset) | {
         "timed_samples": len(chosen),
         "batch_size": batch_size,
@@ -78,26 +96,32 @@ def compare(
     }
 
 
-def _rates(
-    epochs: dict[str, Any], batch_size: int, workers: int, collate: Any, seconds: float, rounds: int
-) -> dict[str, float]:
-    consumers = {
-        name: Consumer(standard_loader(epoch, batch_size, workers, collate_fn=collate))
-        for name, epoch in epochs.items()
-    }
-    with tqdm(total=len(epochs) * (rounds + 1), desc="Timing", unit="round", disable=None, leave=False) as bar:
+class _Switched(Consumer):
+    """The switch is on during its turns alone, so that it doesn't reach the other contenders."""
+
+    def __init__(self, loader: DataLoader[Any], cache: bool | str) -> None:
+        super().__init__(loader)
+        self._cache = cache
+
+    def rate(self, seconds: float = 0.0) -> float:
+        with install(cache=self._cache, quiet=True):
+            return super().rate(seconds)
+
+
+def _rates(consumers: dict[str, Consumer], seconds: float, rounds: int) -> dict[str, float]:
+    with tqdm(total=len(consumers) * (rounds + 1), desc="Timing", unit="round", disable=None, leave=False) as bar:
         # Less than a round, or an epoch that ends just early would be run twice.
         timings = measure(consumers, rounds, seconds * 0.7, lambda _: bar.update())
     return {name: timing.rate for name, timing in timings.items()}
 
 
-def _cold_rates(epochs: dict[str, Any], folder: Path, batch_size: int, workers: int, collate: Any) -> dict[str, float]:
+def _cold_rates(epochs: dict[str, Any], folder: Path, loader_of: Callable[[Any], Any]) -> dict[str, float]:
     """With the cache's pages out of memory. An epoch repeats no sample, so it is short, and decoding is timed alike."""
     if "cached" not in epochs or not drop_from_memory(folder):
         return {}
     rates = {}
     for name, epoch in epochs.items():
-        consumer = Consumer(standard_loader(epoch, batch_size, workers, collate_fn=collate))
+        consumer = Consumer(loader_of(epoch))
         consumer.rate()  # Starts the workers.
         rates[name] = max(consumer.rate() for _ in range(2) if drop_from_memory(folder))
     return rates
