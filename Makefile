@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, with pip.
 PYTHON ?= python3
 
-.PHONY: demo rclone test test-lowest lint wheel-check
+.PHONY: demo rclone test test-lowest lint reference wheel-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/torchdata-vision demo $(if $(LIST),"$(LIST)")
@@ -26,6 +26,9 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+reference: .venv/ready
+	.venv/bin/python docs/make_reference.py
 
 wheel-check:
 	PYTHON=$(PYTHON) .ci/check-wheel

@@ -2,7 +2,9 @@
 
 import gc
 import multiprocessing
+import os
 import re
+import runpy
 import subprocess
 import sys
 import tarfile
@@ -15,10 +17,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import torchdata_vision
 from torchdata_vision import load_config
 
 TOP = Path(__file__).parent.parent
-PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/*.md")])
+PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")])
 FENCED = re.compile(r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
@@ -47,7 +50,7 @@ def readers_folder(tmp_path, monkeypatch):
     rng, rows, pairs = np.random.default_rng(0), [], []
     Path("masks").mkdir()
     for number in range(12):
-        label, size = number % 3, (48 + number, 64 - number)
+        label, size = number % 3, (240 + number, 300 - number)  # The switch leaves smaller ones to Pillow.
         image, mask = f"photos/{('bird', 'cat', 'dog')[label]}/{number}.jpg", f"masks/{number}.png"
         Path(image).parent.mkdir(parents=True, exist_ok=True)
         fakes.picture(rng, *size).save(image)
@@ -56,6 +59,9 @@ def readers_folder(tmp_path, monkeypatch):
         pairs.append(f"{image} {mask}\n")
     for name, lines in ("train.list", rows[:9]), ("val.list", rows[9:]), ("pairs.list", pairs):
         Path(name).write_text("".join(lines))
+    Path("cut.jpg").write_bytes(Path("photos/cat/1.jpg").read_bytes()[:1000])
+    named = [f"{path},{path.parent.name}\n" for path in sorted(Path("photos").glob("*/*"))]
+    Path("train.csv").write_text("".join(["image,label\n", *named, "cut.jpg,cat\n"]))
     with tarfile.open("train-000.tar", "w") as shard:
         for number, row in enumerate(rows):
             image, label = row.split()
@@ -73,7 +79,7 @@ def forkserver_by_default():
     multiprocessing.set_start_method(before, force=True)
 
 
-@each([page for page in PAGES if blocks(page, "python")])
+@each([page for page in PAGES if blocks(page, "python") and not blocks(page, "console")])
 def test_the_python_blocks_run_in_order(page, readers_folder, forkserver_by_default, monkeypatch):
     """As one script, which each worker imports again: a block that starts workers needs a ``__main__`` guard."""
     script, lines = Path("script.py").absolute(), []
@@ -88,6 +94,32 @@ def test_the_python_blocks_run_in_order(page, readers_folder, forkserver_by_defa
     finally:  # Ends any persistent workers.
         vars(module).clear()
         gc.collect()
+
+
+def wording(line):
+    """A line of output without what depends on the data and the machine: numbers, sizes, paths and alignment."""
+    line = re.sub(r"\S*(/\S*/|\.jpg)\S*", "PATH", line)
+    return " ".join(re.sub(r"-?\d[\d,.]*( [kMG]?B)?", "0", line).split())
+
+
+@each([page for page in PAGES if blocks(page, "console")])
+def test_the_commands_print_what_the_page_shows(page, readers_folder):
+    """A block that begins with a comment such as ``# train.py`` is that file. ``...`` stands for lines left out."""
+    for code in blocks(page, "python"):
+        Path(code.split()[1]).write_text(code, encoding="utf-8")
+    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    for session in blocks(page, "console"):
+        command, *shown = session.strip().removeprefix("$ ").splitlines()
+        result = subprocess.run(command, shell=True, env=environment, capture_output=True, text=True, timeout=200)
+        assert result.returncode == (" check " in command), result.stderr
+        printed = set(map(wording, [*result.stdout.splitlines(), *result.stderr.splitlines(), "..."]))
+        assert shown and set(map(wording, shown)) <= printed, result.stdout + result.stderr
+
+
+def test_the_reference_has_every_public_name_as_its_docstring_describes_it():
+    reference = runpy.run_path(TOP / "docs" / "make_reference.py")["reference"]()
+    assert text_of(TOP / "docs" / "reference.md") == reference, "Run make reference."
+    assert all(re.search(rf"(?m)^### {name}\b", reference) for name in torchdata_vision.__all__)
 
 
 def test_the_example_config_gives_batches(readers_folder):

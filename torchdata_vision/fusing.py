@@ -55,10 +55,15 @@ SEQUENCES.add(FusedCompose)
 
 
 def fuse(compose: Callable[..., Any]) -> Callable[..., Any]:
-    """A callable that gives what ``compose`` gives, with its work on RGB and grey PIL images done by the kernels.
+    """Return a function that gives what ``compose`` gives, with its work on RGB and grey PIL images done by our
+    kernels.
 
-    The steps run as written, on lazy images, so they draw the numbers that they would draw without this. Edits to
-    ``compose`` take effect.
+    The steps draw the numbers that they would draw without it, so reseeding between an image and its mask lines them up
+    as before. Any other input goes through ``compose`` as written. It works on one image at a time, and so gains less
+    than `fuse_dataset`.
+
+    Args:
+        compose: Any transform. Later edits to it take effect.
     """
     if not callable(compose):
         raise TypeError(f"fuse was given a {type(compose).__name__}. Pass a callable, such as v2.Compose([...]).")

@@ -41,7 +41,13 @@ def _subtracting(mean: Sequence[float]) -> v2.Normalize:
 
 
 def simple_transform(train: bool, resize: int = 256, crop: int = 224) -> v2.Compose:
-    """The Flowers and tab-list recipe: BGR, OpenCV's cubic resize, a crop, and flat float32 from 0 to 255."""
+    """The recipe of the Flowers reader and the tab-separated list. It gives BGR float32 from 0 to 255, CHW flattened.
+
+    Args:
+        train: True crops and flips at random. False crops the centre, rounding down.
+        resize: The length of the short side. It is resized with OpenCV's cubic filter, without antialiasing.
+        crop: The side of the square, in pixels.
+    """
     if crop > resize:
         raise ValueError(f"crop is {crop}, larger than resize, {resize}. Pass a smaller crop.")
     ending = v2.PILToTensor(), ReorderChannels(_BGR), v2.ToDtype(torch.float32), Flatten((3, crop, crop))
@@ -69,10 +75,19 @@ def provider_transform(
     mean_value: float | Sequence[float] | None = None,
     mean_meta: PathLike | None = None,
 ) -> v2.Compose:
-    """The ResNet provider's recipe: squash with Lanczos, crop, subtract a mean, and flatten to float32.
+    """The ResNet provider's recipe: squash, crop and subtract a mean. It gives float32, CHW flattened.
 
-    The mean is a number for each output channel, or a file. The provider ignored EXIF: pass the data set
-    ``exif=False``.
+    The provider ignored EXIF orientation, so pass the data set ``exif=False``. Give at most one of the two means.
+
+    Args:
+        train: True crops and flips at random. False crops the centre, rounding down.
+        image_size: The side of the square to which the image is squashed, with Lanczos.
+        crop_size: The side of the result. A smaller image is centred on zeros.
+        color: False gives one grey channel.
+        swap_channel: The order of the channels. ``[2, 1, 0]`` gives BGR.
+        mean_value: A number to subtract from each channel of the result, or one for all.
+        mean_meta: A file that holds a mean image, as ``torchdata-vision stats --mean-image`` writes it or as Paddle
+            did. Its centre is subtracted, and it is never mirrored.
     """
     channels = 3 if color else 1
     if mean_value is not None and mean_meta is not None:
@@ -95,13 +110,26 @@ def provider_transform(
 
 
 def cifar_transform(train: bool) -> v2.Compose:
-    """The CIFAR reader's recipe: offsets from 0 to 7, a flip, and whole degrees from -15 to 14."""
+    """The CIFAR reader's recipe, which normalises as `presets.cifar` does.
+
+    Args:
+        train: True first crops at offsets from 0 to 7, flips, and rotates by whole degrees from -15 to 14. The preset
+            uses offsets from 0 to 8, and any angle up to 15.
+    """
     steps = [v2.RandomCrop(32, padding=[4, 4, 3, 3]), v2.RandomHorizontalFlip(), RandomWholeRotation(-15, 15)]
     return v2.Compose([*(steps if train else []), *presets.cifar(train=False).transforms])
 
 
 def icnet_transform(train: bool, flip: bool = True, scaling: bool = True) -> v2.Compose:
-    """ICNet's recipe: BGR less its mean; for training, 720×720 crops with labels at strides 4, 8 and 16."""
+    """ICNet's recipe. The image is BGR, less the mean (103.939, 116.779, 123.68).
+
+    Args:
+        train: True gives crops of 720×720 pixels, padded at the bottom and right with the mean colour, and labels at
+            strides 4, 8 and 16. Those are sampled at top left corners, which shifts them against the image. False gives
+            the full image and label.
+        flip: Whether half of the training images are mirrored.
+        scaling: Whether training images are scaled by 0.5 to 2, with OpenCV's linear filter.
+    """
     steps = [v2.RandomHorizontalFlip()] if train and flip else []
     steps += [v2.PILToTensor(), ReorderChannels(_BGR), v2.ToDtype(torch.float32), _subtracting(_ICNET_MEAN)]
     if train:
@@ -111,15 +139,23 @@ def icnet_transform(train: bool, flip: bool = True, scaling: bool = True) -> v2.
 
 
 def collate_cifar(samples: list[Any]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Images (B, 3, 32, 32) and int64 labels (B, 1)."""
+    """A ``collate_fn`` that gives images of shape (B, 3, 32, 32) and int64 labels of shape (B, 1).
+
+    Args:
+        samples: The batch's samples.
+    """
     images, labels = default_collate(samples)
     return images, labels[:, None]
 
 
 def collate_icnet(samples: list[Any]) -> tuple[torch.Tensor, ...]:
-    """The images, then for each label a float32 tensor and the int32 flat indices of the pixels that count.
+    """A ``collate_fn`` that gives the images, and then a float32 tensor and a mask for each label.
 
-    Training labels are (B, 1, H, W), and an evaluation label is (B, H, W, 1). Images without labels come alone.
+    A mask holds the int32 flat indices, over the whole batch, of the pixels that count. Training labels are (B, 1, H,
+    W), and an evaluation label is (B, H, W, 1). Images without labels give ``(images,)``.
+
+    Args:
+        samples: The batch's samples.
     """
     images, labels = default_collate(samples)
     if isinstance(labels, list):

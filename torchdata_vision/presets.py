@@ -25,18 +25,32 @@ def _normalised(statistics: tuple[Sequence[float], Sequence[float]], *steps: v2.
 
 
 def resize_crop(train: bool, resize: int = 256, crop: int = 224) -> v2.Compose:
-    """Resize the short side, then crop and flip at random for training, or crop the centre."""
+    """Resize the short side, crop a square, and normalise with ImageNet's mean and deviation.
+
+    Args:
+        train: True crops and flips at random, and False crops the centre.
+        resize: The length of the short side, in pixels.
+        crop: The side of the square, in pixels.
+    """
     cropping = [v2.RandomCrop(crop), v2.RandomHorizontalFlip()] if train else [v2.CenterCrop(crop)]
     return _normalised(_IMAGENET, v2.Resize(resize), *cropping)
 
 
 def random_resized_crop(size: int = 224) -> v2.Compose:
-    """The usual ImageNet training recipe."""
+    """The usual recipe for training on ImageNet: ``RandomResizedCrop``, a flip, and ImageNet's normalisation.
+
+    Args:
+        size: The side of the result, in pixels.
+    """
     return _normalised(_IMAGENET, v2.RandomResizedCrop(size), v2.RandomHorizontalFlip())
 
 
 def cifar(train: bool) -> v2.Compose:
-    """For training, pad by 4, crop, flip and rotate by up to 15 degrees. Uses CIFAR-100's statistics."""
+    """The recipe for CIFAR-100, which normalises with that data set's mean and deviation.
+
+    Args:
+        train: True first pads by 4 pixels, crops 32, flips, and rotates by up to 15 degrees.
+    """
     steps = [v2.RandomCrop(32, padding=4), v2.RandomHorizontalFlip(), v2.RandomRotation(15)] if train else []
     return _normalised(_CIFAR, *steps)
 
@@ -48,9 +62,16 @@ def cityscapes(
     flip: bool = True,
     strides: Sequence[int] | None = (4, 8, 16),
 ) -> v2.Compose:
-    """For training, flip, scale, pad and crop, and give a mask for each stride (None: one whole mask).
+    """The recipe for an image and its mask, which normalises with ImageNet's mean and deviation.
 
-    Evaluation gives the full image and its mask. Padding is black, and ignored in the mask.
+    Args:
+        train: True flips, scales, pads and crops, and reduces the mask. Padding is black, and 255 in the mask. False
+            gives the full image and mask, whatever the other arguments are.
+        crop_size: The side of the crop, or its height and width.
+        scale: The least and the greatest factor by which the image is scaled. None keeps its size.
+        flip: Whether half of the images are mirrored.
+        strides: The factors by which the mask is reduced, each of which gives a mask. They are sampled at the centres
+            of their cells, to line up with the image. None gives one whole mask.
     """
     steps = []
     if train:

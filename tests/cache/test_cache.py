@@ -213,7 +213,7 @@ def test_listing_finds_caches_and_nothing_else(listing, tmp_path):
 
 
 def test_the_files_are_as_documented_and_hold_no_pickles(listing, tmp_path):
-    """A reader written from docs/cache.md accounts for every byte."""
+    """A reader written from docs/formats.md accounts for every byte."""
     source, digest = listing.parent / "1.jpg", xxhash.xxh3_64_intdigest
     served = dataset_of(listing, tmp_path, recipe(v2.Resize(100)))[1][0]
     (folder,) = tmp_path.iterdir()

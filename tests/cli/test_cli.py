@@ -18,6 +18,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+import torchdata_vision
 from torchdata_vision import CityscapesMultiScale, ImageFolder, ListFileImages, load_config
 from torchdata_vision.cache.budget import default_root
 from torchdata_vision.cache.listing import list_caches
@@ -388,6 +389,12 @@ def test_bench_names_a_costly_step_that_runs_as_written():
     recipe = "[Resize: [64, 64], ElasticTransform: {sigma: 5}, ToImage]"
     result = result_of(f"bench photos --recipe '{recipe}' --workers 0 {BRIEFLY}")
     assert any("ElasticTransform runs as written" in line for line in result["advice"])
+
+
+def test_bench_prints_the_plan_the_rates_and_each_steps_share():
+    printed = run(f"bench train.list --workers 0 {BRIEFLY}").stdout
+    assert sum(int(line.split()[-1][:-1]) for line in printed.splitlines() if " ms " in line) in range(96, 105)
+    assert "fused" in printed and len([line for line in printed.splitlines() if line.endswith("×")]) == 3
 
 
 def test_bench_takes_arrays_masks_and_workers(folder):

@@ -72,11 +72,12 @@ def test_imread_and_imdecode_give_opencvs_arrays(folder, cache, tmp_path):
 
 def test_imread_uses_our_decoder_and_then_the_cache(folder, tmp_path):
     paths = [str(folder / name) for name in ("RGB.jpg", "turned-6.jpg", "L.png")]
-    with install(cache=tmp_path, quiet=True), counting_decodes() as decodes:
+    with install(cache=tmp_path, quiet=True) as switch, counting_decodes() as decodes:
         for _ in range(2):
             in_a_batch(lambda path: cv2.imread(path).fill(0), paths)
         np.testing.assert_equal(in_a_batch(lambda path: cv2.imread(path), paths), list(map(cv2.imread, paths)))
     assert decodes.value == len(paths)
+    assert "They still gain from our decoder and from the cache" in switch.report()
 
 
 def test_a_pipelines_closing_steps_write_into_the_batch_with_the_librarys_draws(folder):

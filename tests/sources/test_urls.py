@@ -299,11 +299,11 @@ def test_shards_in_a_bucket_and_its_refusals(photos, s3):
     assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
-def test_the_readmes_bucket(photos, s3, monkeypatch):
+def test_the_manuals_bucket(photos, s3, monkeypatch):
     pytest.importorskip("webdataset")
     write_shards(photos, photos.parent)
     monkeypatch.setitem(fsspec.config.conf, "s3", s3)
-    (code,) = re.findall(r"```py\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text("utf-8"), re.S)
+    (code,) = re.findall(r"(?m)^.*s3://bucket.*$", (Path(__file__).parents[2] / "docs/stores.md").read_text("utf-8"))
     exec(code, names := {"ImageRecords": ImageRecords, "transform": v2.PILToTensor()})
     assert torch.equal(names["image"], ImageRecords(photos.parent / "train-*.tar", v2.PILToTensor())[0][0])
 

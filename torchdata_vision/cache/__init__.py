@@ -1,1 +1,1 @@
-"""Pictures kept on disk between epochs. docs/cache.md gives the format."""
+"""Pictures kept on disk between epochs. docs/formats.md gives the format."""

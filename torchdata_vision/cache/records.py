@@ -1,4 +1,4 @@
-"""The index's records, and the keys that find them. docs/cache.md gives the format."""
+"""The index's records, and the keys that find them. docs/formats.md gives the format."""
 
 import itertools
 import struct

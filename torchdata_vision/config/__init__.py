@@ -91,17 +91,29 @@ class Config:
 
     @property
     def splits(self) -> list[str]:
+        """The splits' names, in the file's order."""
         return list(self._splits)
 
     def __getitem__(self, name: str) -> Split:
         return self._splits[choose(name, self._splits, "split", str(self._path))]
 
     def dataset(self, split: str, **options: Any) -> ImageDataset:
-        """The split's data set. ``options`` replace ``root`` and keys under ``dataset``; ``transform``, the recipe."""
+        """Make a split's data set.
+
+        Args:
+            split: The split's name.
+            options: Values that replace ``root`` and the keys under ``dataset``. ``transform=`` replaces the recipe.
+        """
         return self[split].open(**options)
 
     def loader(self, split: str, **options: Any) -> DataLoader[Any]:
-        """The split's loader, from `make_loader`. ``options`` replace keys under ``loader``."""
+        """Make a split's ``DataLoader``, with `make_loader`.
+
+        Args:
+            split: The split's name.
+            options: Values that replace the keys under ``loader``. A ``sampler=`` also replaces ``shuffle``, ``seed``
+                and ``pad``. A ``batch_sampler=`` replaces those, ``batch_size`` and ``drop_last``.
+        """
         settings = dict(self[split].loader)
         if options.get("sampler") is not None or options.get("batch_sampler") is not None:
             settings = {key: value for key, value in settings.items() if key not in ("shuffle", "seed", "pad")}
@@ -118,7 +130,11 @@ def included_configs() -> dict[str, Path]:
 
 
 def load_config(path: PathLike, *, root: PathLike | None = None) -> Config:
-    """Read a YAML file, or the included config of that name. ``root`` replaces the config's own.
+    """Read and check a config. It reads no data. docs/configs.md shows how to write one.
+
+    Args:
+        path: A YAML file, or the name of an included config.
+        root: The data's folder, in place of the config's own.
 
     Raises:
         ValueError: The config has a mistake, which the message locates.

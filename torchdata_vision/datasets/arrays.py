@@ -16,9 +16,16 @@ from .options import delivery
 
 
 class ImageArrays(ImageDataset):
-    """Images of one size in a uint8 array or tensor, N×H×W×3, or N×H×W or N×H×W×1 for grey.
+    """Images of one size that are held in an array.
 
-    Contiguous ``data`` is not copied, and may be a memory map. Without ``targets``, every label is -1.
+    Args:
+        data: A uint8 array or tensor of shape N×H×W×3, or N×H×W or N×H×W×1 for grey. Contiguous data is not copied, and
+            may be a memory map.
+        targets: The target of each image, as in `ImageFiles`.
+        transform: A function that is applied to each PIL image, such as a torchvision ``Compose``. With None, the
+            sample holds the PIL image.
+        target_transform: A function that is applied to each target.
+        fuse, threads, dtype, memory_format: These are as in `ImageFiles`.
     """
 
     def __init__(
@@ -39,7 +46,7 @@ class ImageArrays(ImageDataset):
 
     @property
     def data(self) -> Bytes:
-        """Edit it in place, or assign another array."""
+        """The pixels. You can edit them in place, or assign another array."""
         assert isinstance(self._sample_table.images, Arrays)
         return self._sample_table.images.data
 

@@ -43,7 +43,11 @@ DEFAULT = Default.RECIPE  # The source's standard recipe.
 
 
 class ImageDataset(BatchDataset):
-    """A sample is ``(transform(image), target_transform(target))``, the image being a PIL image."""
+    """What all the data sets have in common. Each is a map-style ``torch.utils.data.Dataset``.
+
+    A sample is ``(transform(image), target_transform(target))``, where the image is a PIL image. A sample that has no
+    label gets the target -1. ``a + b`` joins two data sets, as it does in torch.
+    """
 
     transform: Transform | None = None
     target_transform: Transform | None = None
@@ -76,7 +80,7 @@ class ImageDataset(BatchDataset):
 
     @property
     def targets(self) -> Any:
-        """One for each sample. Edit them in place, or assign any sequence."""
+        """The target of each sample. You can edit them in place, or assign any sequence."""
         return self._sample_table.labels
 
     @targets.setter
@@ -85,6 +89,7 @@ class ImageDataset(BatchDataset):
 
     @property
     def class_to_idx(self) -> dict[str, int] | None:
+        """The id for each name in ``classes``, which lists the classes' names. Both are None if the data has none."""
         if self.classes is None:
             return self._numbering.shown or None
         self._numbering.follow(self.classes)
@@ -150,22 +155,37 @@ class ImageDataset(BatchDataset):
         return None if is_subclassed(self) or (pipeline := self._make_pipeline()).runs_one_at_a_time else pipeline
 
     def explain(self) -> str:
-        """Say how each step runs and why, and what share of the data the cache can hold.
+        """Say which steps are cached, fused or run as written, and why, and what share of the data the cache can hold.
 
-        The text is for people, and may change between releases.
+        The text is for people, and may change between releases. docs/guides/find-what-is-slow.md shows how to read it.
         """
         return str(explanation_of(self))
 
     def prepare(self) -> None:
-        """Fill the cache, in parallel, until all is in it or it is full. Otherwise the first epoch fills it."""
+        """Fill the cache now, in parallel, until it holds every image or is full. Otherwise the first epoch fills it.
+
+        Raises:
+            ValueError: The data set reads files, and has no cache.
+        """
         self._make_pipeline().prepare()
 
     def verify(self) -> list[Fault]:
-        """Decode every file, in parallel, and list ``(index, path, reason)`` for each sample that fails."""
+        """Return ``(index, path, reason)`` for each sample that can't be read.
+
+        It decodes every image and mask whole, in parallel and without the cache.
+        """
         return self._make_pipeline().verify()
 
     def subset(self, indices: ArrayLike) -> Self:
-        """A data set of the same class with these samples, given by position or as a mask. It shares the cache."""
+        """Return a data set of the same class with some of the samples. It has its own labels, and shares the cache.
+
+        Args:
+            indices: The positions of the samples, or a boolean mask with a value for each sample.
+
+        Raises:
+            TypeError: A subclass overrides ``__len__``, or overrides ``__getitem__`` and keeps a record of its own for
+                each sample. Use ``torch.utils.data.Subset`` there.
+        """
         table, chosen = self._make_pipeline().table, np.asarray(indices)
         kept = np.arange(len(self))[chosen] if chosen.dtype == bool else positions(chosen.tolist(), len(table))
         part = self._copy()
@@ -189,12 +209,23 @@ class ImageDataset(BatchDataset):
             )
 
     def random_split(self, fractions: Sequence[float], seed: int = 0) -> list[Self]:
-        """Disjoint subsets, as ``torch.utils.data.random_split`` draws them from a generator with this seed."""
+        """Divide the samples as ``torch.utils.data.random_split`` does, and return a `subset` for each part.
+
+        Args:
+            fractions: The share of each part. They add up to 1.
+            seed: The seed of the generator that torch's function draws from.
+        """
         parts = torch.utils.data.random_split(self, fractions, torch.Generator().manual_seed(seed))
         return [self.subset(part.indices) for part in parts]
 
     def with_transform(self, transform: Transform | None) -> Self:
-        """The same samples through another transform. Entries of the cache are shared where their steps are."""
+        """Return a data set with the same samples and another transform.
+
+        The two share the cache if their transforms begin with the same fixed steps.
+
+        Args:
+            transform: The new transform. If the data set has masks or boxes, it replaces ``transforms``.
+        """
         other = self._copy()
         other.transform = checked("transform", transform)
         return other

@@ -15,9 +15,21 @@ from .options import check_choice
 
 
 class Cifar100Augmented(ImageArrays):
-    """CIFAR-100 from its archive or the extracted folder, with torchvision's ``data`` and ``targets``.
+    """CIFAR-100, by Krizhevsky, Nair and Hinton. ``data`` and ``targets`` are as in torchvision.
 
-    The default transform is ``presets.cifar(train)``. ``mirror`` is a base URL or a folder to download from.
+    Args:
+        root: The folder ``cifar-100-python``, its ``.tar.gz``, or the folder that holds either. The archive is read in
+            place.
+        train: True serves the 50,000 training images, and False the 10,000 test images.
+        transform: A function that is applied to each PIL image. The default is ``presets.cifar(train)``. With None, the
+            sample holds the PIL image.
+        target_transform: A function that is applied to each target.
+        download: True fetches what is missing from the official site, with retries and an MD5 check. Ranks that share a
+            ``root`` download once. Files that you put there yourself are checked only for their structure, so a part of
+            the data loads too.
+        labels: The targets are the 100 classes with "fine", and the 20 superclasses with "coarse".
+        mirror: A base URL or a folder to download from, in place of the official site.
+        fuse, threads, dtype, memory_format: These are as in `ImageFiles`.
     """
 
     def __init__(

@@ -33,13 +33,30 @@ _FROM_TRAIN_IDS = LabelMap(
 
 
 class CityscapesMultiScale(MaskedFiles):
-    """The official layout under ``root``, or the ``image mask`` rows of ``list_file``, relative to ``root``.
+    """Cityscapes, by Cordts and others, with its fine labels at several resolutions, as ICNet trains on them.
 
-    With the default ``presets.cityscapes``, a "train" sample is ``(image, (label4, label8, label16))`` and a
-    "val" sample is the full image and its label, in int64 train ids. "test", or a list of images alone,
-    gives the image and -1. Other ``transforms`` are called as in `ListFileSegmentation`. They get train
-    ids, in which 0 is "road", unless ``labels`` is "raw". So a step that pads masks with 0 is refused, unless
-    ``labels`` is given.
+    With the default recipe, a "train" sample is ``(image, (label4, label8, label16))``, whose sides are 720, 180, 90
+    and 45 pixels. A "val" sample is the full image and its label, and a "test" sample is the full image and -1.
+
+    Labels are int64 train ids: 0 to 18, and 255 for pixels to ignore. A mask with ``labelIds`` in its name is mapped to
+    those. Any other mask must hold train ids, and a ``labelTrainIds`` file is preferred. The class has the attributes
+    ``num_classes``, ``ignore_index`` and ``palette``.
+
+    Args:
+        root: The folder that holds ``leftImg8bit/`` and ``gtFine/``. The data needs a registration, so it isn't
+            downloaded.
+        split: The official split: "train", "val" or "test".
+        transforms: A function of the image and its mask, as in `ListFileSegmentation`. The default is
+            ``presets.cityscapes(split == "train")``.
+        transform, target_transform: These are as in `ListFileSegmentation`. ``target_transform`` needs ``labels``.
+        labels: Which ids the transforms get. By default they get train ids, in which 0 is "road", so a step that pads
+            masks with 0 is refused. "train" gives the same ids and allows any padding. "raw" gives the ``labelIds``
+            files' own ids, for code that pads with 0 and maps afterwards.
+        list_file: A list of ``image mask`` rows, in the working directory or in ``root``, that replaces the official
+            layout. ``split`` then only picks the default recipe.
+        delimiter, header, image_pattern, mask_pattern, encoding: These describe ``list_file``, as in
+            `ListFileSegmentation`.
+        options: The keywords that every data set of files takes, such as ``cache``. `ImageFiles` describes them.
     """
 
     num_classes = len(cityscapes.CLASSES)

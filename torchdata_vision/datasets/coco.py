@@ -50,18 +50,20 @@ class _Ids(Sequence[Any]):
 
 
 class CocoDetection(ImageFiles):
-    """What ``wrap_dataset_for_transforms_v2`` makes of torchvision's ``CocoDetection``.
+    """Images with boxes and instance masks, annotated in COCO's format.
 
-    A sample is ``transforms(image, target)``: a PIL image, and a dict with ``image_id``, ``boxes`` (XYXY, in pixels)
-    and ``labels``. A picture without objects has only ``image_id``. `ImageFiles` describes the other options.
+    It gives what ``wrap_dataset_for_transforms_v2`` makes of torchvision's class. A sample is
+    ``transforms(image, target)``, where the image is a PIL image and the target is a dict. docs/detection.md describes
+    the target, and the options that differ here.
 
     Args:
-        root: The folder, archive or URL from which the pictures' ``file_name`` starts.
-        annFile: The JSON file.
-        transform, target_transform: Take one each, in place of ``transforms``.
-        target_keys: "all", or some of image_id, boxes, labels, masks (N×H×W uint8; they need pycocotools), and the
-            stored segmentation, area, iscrowd, bbox and category_id.
-        exif: False here by default. True says that the annotations were drawn on the upright pictures.
+        root: The folder, archive or URL from which each ``file_name`` starts.
+        annFile: The JSON file of annotations.
+        transform, target_transform: In place of ``transforms``, a function of the image and one of the target.
+        transforms: A function of the image and its target, such as a v2 ``Compose``, or an Albumentations pipeline that
+            has ``bbox_params``.
+        target_keys: The keys of each target, or "all". By default they are ``image_id``, ``boxes`` and ``labels``.
+        options: The keywords that every data set of files takes, such as ``cache``. `ImageFiles` describes them.
     """
 
     _speculates = False
@@ -93,22 +95,25 @@ class CocoDetection(ImageFiles):
 
     @property
     def ids(self) -> Sequence[Any]:
-        """Each sample's ``image_id``. Read-only: `subset` chooses samples."""
+        """Each sample's ``image_id``. It is read-only; choose samples with `subset`."""
         return _Ids(self._coco_targets.annotations.ids, self._sample_table.labels)
 
     @property
     def categories(self) -> dict[Any, str]:
-        """The name for each label."""
+        """The name for each category id."""
         return self._coco_targets.annotations.categories
 
     @functools.cached_property
     def coco(self) -> Any:
-        """pycocotools' index of the whole file, which must be local, for evaluation. It is read at first use."""
+        """pycocotools' index of the whole file, which must be local, for evaluation.
+
+        It is read at first use and takes much memory, so don't use it in workers.
+        """
         return pycocotools("coco").COCO(self._coco_targets.annotations.file)
 
     @property
     def targets(self) -> Any:
-        """None: a target is made with its picture, whose size it holds."""
+        """This is None. A target is made with its image, whose size it holds."""
         return None
 
     @targets.setter
@@ -116,7 +121,11 @@ class CocoDetection(ImageFiles):
         raise AttributeError("The targets come from annFile. Pass target_transform= or transforms= to change them.")
 
     def with_transform(self, transform: Transform | None) -> Self:
-        """The same samples through other ``transforms``, which take the image and the target."""
+        """Return a data set with the same samples and other ``transforms``.
+
+        Args:
+            transform: A function of the image and its target. It also replaces ``transform`` and ``target_transform``.
+        """
         other = self._copy()
         other.transform, other.target_transform, other.transforms = None, None, checked("transform", transform)
         return other

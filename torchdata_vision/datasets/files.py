@@ -23,21 +23,40 @@ _OWN_LISTS = "classes", "class_to_idx", "targets", "samples", "imgs", "_found_ro
 
 
 class ImageFiles(ImageDataset):
-    """Images at ``paths``, with a target for each (or -1). Both may be any sequence, pandas columns included.
+    """Images at given paths, with a target for each.
+
+    The keywords from ``cache`` on are shared by every data set that reads files.
 
     Args:
-        cache: True or a folder, to keep each image as it is after the leading fixed steps.
-        cache_limit: For that whole folder, in bytes or as "20GB". By default, half the memory or the free disk.
-        image_mode: "RGB", or "L" for grey.
-        exif: Turn photographs upright, as their EXIF orientation says.
-        on_error: "replace" serves another sample, with its own label, for one that can't be read, and warns.
-        draft: Let the JPEG decoder shrink large photographs. This changes pixels slightly.
-        fuse: False runs the transform as written, sample by sample.
-        threads: How many threads share the reads and kernels of a batch.
-        dtype: torch.float16 or torch.bfloat16, to which the transform's float images are converted.
-        memory_format: torch.channels_last, for batches in that layout.
-        storage_options: For fsspec, where paths are URLs.
-        cache_form: "encoded" keeps files as they are. "auto" does so for remote data whose pixels wouldn't fit.
+        paths: The images' paths or URLs, in any sequence. A pandas column is read by position.
+        targets: The target of each image, in any sequence. In a batch, integers become int64, and floats and booleans
+            keep their array's type, so Python's floats give float64. Rows of numbers give a ``(B, K)`` tensor. Anything
+            else is left to ``default_collate``.
+        transform: A function that is applied to each PIL image, such as a torchvision ``Compose``. With None, the
+            sample holds the PIL image.
+        target_transform: A function that is applied to each target.
+        cache: True keeps each decoded image on disk, so that later epochs needn't decode it. They go to
+            ``torchdata_vision`` in your cache folder: ``$XDG_CACHE_HOME``, ``~/.cache`` or ``~/Library/Caches``. A path
+            names another folder. See docs/cache.md.
+        cache_limit: The most that the whole cache folder may hold, in bytes or as text such as "20GB". By default it is
+            half of the memory or half of the free disk, whichever is less.
+        image_mode: The transform gets a colour image with "RGB", and a grey one with "L".
+        exif: Whether photographs are turned upright, as their EXIF orientation says. Where there are masks, the default
+            is to tell from their sizes. See docs/input-files.md.
+        on_error: With "raise", a file that can't be read is an error. With "replace", another sample and its own label
+            take its place, and you get a warning.
+        draft: True lets the decoder shrink large JPEGs, which is faster and changes their pixels slightly. See
+            docs/from-torchvision.md.
+        fuse: False runs the transform as written, one sample at a time.
+        threads: How many threads share the reading and the kernels of a batch. Any number gives the same bytes. Steps
+            that run as written stay in the calling thread.
+        dtype: With ``torch.float16`` or ``torch.bfloat16``, float images are converted as ``.to(dtype)`` would. Masks
+            stay as they are, and any other result of the transform is an error.
+        memory_format: With ``torch.channels_last``, batches have that layout. ``default_collate`` keeps it, but
+            ``torch.stack`` undoes it.
+        storage_options: Options that fsspec gets for URLs, such as ``{"anon": True}``.
+        cache_form: The cache keeps pixels with "decoded", and the files' bytes with "encoded". With "auto" it keeps
+            pixels, or bytes where the pixels of remote or Parquet data wouldn't fit.
     """
 
     def __init__(
@@ -89,7 +108,7 @@ class ImageFiles(ImageDataset):
 
     @property
     def paths(self) -> Sequence[str]:
-        """Absolute and read-only. Assign another sequence to change them."""
+        """Each image's absolute path. You can't edit the sequence, but you can assign another."""
         return paths_of(self._sample_table.images)
 
     @paths.setter
@@ -102,7 +121,13 @@ class ImageFiles(ImageDataset):
         return Files(packed, store)
 
     def filename(self, index: int, basename: bool = False, absolute: bool = False) -> str:
-        """As timm's data sets name a sample's file: relative to ``root``, where there is one."""
+        """Name a sample's file as timm's data sets do: relative to ``root``, if the data set has one.
+
+        Args:
+            index: The sample's position.
+            basename: True leaves out all folders.
+            absolute: True gives the whole path.
+        """
         path, root = self.paths[index], getattr(self, "root", None)
         if basename:
             return os.path.basename(path)
@@ -111,7 +136,11 @@ class ImageFiles(ImageDataset):
         return os.path.relpath(path, root) if os.path.isabs(path) else path.removeprefix(os.path.join(root, ""))
 
     def filenames(self, basename: bool = False, absolute: bool = False) -> list[str]:
-        """`filename` of every sample. timm's inference script asks for them."""
+        """Return the `filename` of every sample. timm's inference script asks for them.
+
+        Args:
+            basename, absolute: These are as in `filename`.
+        """
         return [self.filename(index, basename, absolute) for index in range(len(self))]
 
 

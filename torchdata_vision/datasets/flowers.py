@@ -14,10 +14,21 @@ from .options import FileOptions, check_choice, check_options
 
 
 class Flowers102(ImageFiles):
-    """The official "train", "val" or "test" split, in torchvision's folder, order and labels.
+    """Oxford's Flowers-102, by Nilsback and Zisserman, in torchvision's order and with its labels.
 
-    The default transform is ``presets.resize_crop``, random for "train". With ``label_base=1`` the labels
-    run from 1, and ``classes[0]`` is a placeholder. ``mirror`` is a base URL or a folder to download from.
+    Args:
+        root: The folder ``flowers-102``, or the one that holds it. It needs ``imagelabels.mat``, ``setid.mat``, and
+            either ``jpg/`` or ``102flowers.tgz``, which is then extracted.
+        split: The official split: "train" or "val", which have 1,020 images each, or "test", which has 6,149.
+        transform: A function that is applied to each PIL image. The default is
+            ``presets.resize_crop(split == "train")``. With None, the sample holds the PIL image.
+        target_transform: A function that is applied to each target.
+        download: True fetches what is missing from the official site, with retries and an MD5 check. Ranks that share a
+            ``root`` download once. Files that you put there yourself are checked only for their structure, so a part of
+            the data loads too.
+        label_base: The first label, 0 or 1. With 1, ``classes[0]`` is a placeholder.
+        mirror: A base URL or a folder to download from, in place of the official site.
+        options: The keywords that every data set of files takes, such as ``cache``. `ImageFiles` describes them.
     """
 
     def __init__(

@@ -92,11 +92,22 @@ class _EmptyUntilInitialised(ImageFiles):
 
 
 class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
-    """One folder for each class under ``root``, with torchvision's arguments, order and attributes.
+    """Images in one folder for each class. It is a subclass of torchvision's, with its order, attributes and hooks.
 
-    ``root`` may be a zip, a tar or a URL. What tools leave behind, such as ``.ipynb_checkpoints``, is passed over.
-    As in torchvision, ``exif`` is False unless asked for. A ``loader`` of your own replaces decoding and the cache;
-    later steps are still fused.
+    What tools leave behind, such as ``.ipynb_checkpoints``, is passed over. As in torchvision, ``exif`` is False unless
+    you ask for it. docs/datasets.md has the other differences.
+
+    Args:
+        root: The folder, archive or URL that holds the class folders.
+        transform: A function that is applied to each PIL image, such as a torchvision ``Compose``. With None, the
+            sample holds the PIL image.
+        target_transform: A function that is applied to each class id.
+        loader: A function from a path to an image. One of your own replaces our decoding, its options and the cache.
+            The transform is still fused.
+        is_valid_file: A function that says of a path whether it is a sample. By default the extension decides.
+        allow_empty: True accepts a class folder that holds no image.
+        encoding: The code page of the names in an old zip, such as "gbk".
+        options: The keywords that every data set of files takes, such as ``cache``. `ImageFiles` describes them.
     """
 
     # Plain attributes, as in torchvision: only ``samples`` decides what is served.
@@ -185,12 +196,12 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
 
     @cached_property
     def samples(self) -> Samples:
-        """``(path, target)`` for each sample, as a list that can be edited or replaced."""
+        """The list of each sample's ``(path, target)``. Edit or replace it to change what is served."""
         return self._found_rows
 
     @cached_property
     def imgs(self) -> Samples:
-        """The first ``samples`` list, which doesn't follow when that is replaced."""
+        """The first ``samples`` list. As in torchvision, it doesn't follow when that is replaced."""
         return self._found_rows
 
     def _defines_samples(self) -> bool:

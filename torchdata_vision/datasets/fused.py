@@ -247,15 +247,18 @@ class _StatefulIterator(_Iterator):
 def fuse_dataset(
     dataset: Any, *, cache: bool | PathLike = False, cache_limit: float | str | None = None, threads: int = 1
 ) -> FusedDataset | FusedIterable:
-    """A data set that gives what ``dataset`` gives, with the work on its pictures done a batch at a time.
+    """Wrap a data set of your own, so that the work on its images is done a batch at a time.
 
-    It does for one data set, map-style or iterable, what `install` does for all. The data set's code runs as before,
-    in order, and draws the same random numbers, so the same seed gives the same batches. Attributes are forwarded.
+    It does for one data set what `install` does for all. Your code runs as before and draws the same random numbers, so
+    the same seed gives the same batches. Under a `ReproducibleSampler`, the sampler decides the draws.
+
+    The result forwards attributes to ``dataset``, and can be pickled. Its ``explain()`` names the calls that need
+    pixels early, and its first batch warns if nothing is fused. Put it outermost, or join with ``+``: a wrapper around
+    it asks for one sample at a time, which gains less.
 
     Args:
-        cache: True or a folder, to keep each file's decoded pixels.
-        cache_limit: Bytes, or text such as "20GB".
-        threads: How many threads share the decoding and the kernels of a batch.
+        dataset: Any map-style or iterable data set, except this package's own.
+        cache, cache_limit, threads: These are as in `ImageFiles`. The cache keeps whole decoded files.
     """
     if isinstance(dataset, type) or not (hasattr(dataset, "__getitem__") or isinstance(dataset, IterableDataset)):
         raise TypeError(

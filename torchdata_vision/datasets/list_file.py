@@ -17,11 +17,32 @@ from .options import FileOptions, check_options
 
 
 class ListFileImages(ImageFiles):
-    """The rows of a list such as ``path label``, a CSV file or MXNet's ``.lst``.
+    """Images and their labels from a list: ``path label`` rows, CSV, JSON or MXNet's ``.lst``.
 
-    Paths are relative to ``root``, by default the list's folder. The default transform is
-    ``presets.resize_crop(train)``; None gives a PIL image. docs/lists.md describes the keywords that
-    settle how the list is read, and `ImageFiles` the other ``options``.
+    How the list is laid out is worked out from its first rows. If it can be read in two ways, the error names the
+    keyword that settles it. docs/lists.md has examples and the rules.
+
+    Args:
+        list_file: The list's path or URL.
+        root: The folder, archive or URL from which relative paths start. By default it is the list's folder.
+        transform: A function that is applied to each PIL image. The default is ``presets.resize_crop(train)``. With
+            None, the sample holds the PIL image.
+        target_transform: A function that is applied to each target.
+        train: True picks the default recipe for training, which crops and flips at random. It can't be combined with
+            ``transform``.
+        classes: The classes' names, in the order of their ids. By default, names are numbered in sorted order.
+        delimiter: The text between columns. A space stands for any white space.
+        header: Whether the list begins with the columns' names.
+        path_column: The column that holds the paths, by name or by position from 0.
+        label_column: The column that holds the labels. A list of columns gives several labels for each sample, and
+            ``[]`` gives none.
+        label_type: How labels are read: as numbers with "int" or "float", as class names with "str", or as several
+            class names with "tags". With "folder", an image's class is the folder that it lies in.
+        missing_label: The target, or the class name, of a row whose label is blank. By default such a row is an error.
+        suffix: An ending such as ".jpg", which is added to each path that lacks it.
+        encoding: The list's encoding, unless it has a byte-order mark. It also names the code page of an old zip's
+            names.
+        options: The keywords that every data set of files takes, such as ``cache``. `ImageFiles` describes them.
     """
 
     def __init__(

@@ -36,23 +36,28 @@ class _Names(Paths):
 
 
 class ImageRecords(PairableFiles):
-    """WebDataset shards, Parquet, Arrow or Feather files, or a Hugging Face ``Dataset``, read in any order.
+    """Images in WebDataset shards, in Parquet, Arrow or Feather files, or in a Hugging Face ``Dataset``.
+
+    They are read in place, in any order. docs/stores.md has the rules.
 
     Args:
-        source: A path or URL, with any globs and brace ranges; a list of them; or a ``datasets.Dataset``.
-        image: The pictures' column or extension, or in a shard several, as "jpg;png". None takes the only one.
-        label: The labels' column or extension. A list gives a tuple for each sample, and ``[]`` the label -1.
-            None takes the field whose name or type says that it is the label or the caption.
-        mask: The masks' column or extension, in place of ``label``. A sample is then ``transforms(image, mask)``.
-        transforms: With ``mask``, as in `ListFileSegmentation`. So are ``transform`` and ``target_transform`` then.
-        label_map: With ``mask``, as in `ListFileSegmentation`.
-
-    A record that lacks its picture, its label or its mask is a bad sample, under ``on_error``.
+        source: A path or URL with any globs and ranges, as in ``"s3://bucket/train-{000..099}.tar"``. Several may be
+            given in a list, or joined by ``::``. It may also be a loaded ``datasets.Dataset``, whose ``select`` and
+            ``shuffle`` hold.
+        transform: A function that is applied to each PIL image, such as a torchvision ``Compose``. With None, the
+            sample holds the PIL image.
+        target_transform: A function that is applied to each target.
+        image: The column or extension that holds the images. In a shard, "jpg;png" is the first of the two that a
+            record has. By default, a record must have just one image.
+        label: The column or extension that holds the labels. A list of them gives a tuple for each sample, and ``[]``
+            gives no label. By default it is the field whose name or type says that it is the label or the caption.
+        mask: The column or extension that holds segmentation masks, in place of ``label``. Samples and the transforms
+            are then those of `ListFileSegmentation`.
+        transforms, label_map: With ``mask``, these are as in `ListFileSegmentation`.
+        options: The keywords that every data set of files takes, such as ``cache``. `ImageFiles` describes them.
 
     Raises:
-        ValueError: ``image`` or ``label`` is None and can't be told. The message lists the fields.
-
-    `ImageFiles` describes the other ``options``.
+        ValueError: ``image`` or ``label`` was not given, and can't be told. The message lists the fields.
     """
 
     def __init__(
@@ -85,7 +90,7 @@ class ImageRecords(PairableFiles):
 
     @property
     def targets(self) -> Any:
-        """The labels, which may be edited or assigned, or else each mask's name, as messages show it."""
+        """The labels, which you can edit or assign. With ``mask``, they are the masks' names, as messages show them."""
         table = self._sample_table
         return table.labels if table.masks is None else _Names(table.masks)
 

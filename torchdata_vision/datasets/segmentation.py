@@ -50,13 +50,24 @@ class MaskedFiles(PairableFiles):
 
 
 class ListFileSegmentation(MaskedFiles):
-    """The rows of an ``image mask`` list, or of a list of images alone, which get the label -1.
+    """Images and their masks from a list of ``image mask`` rows.
 
-    A v2 pipeline receives a PIL image and an int64 ``tv_tensors.Mask`` of the stored ids; a bare Albumentations
-    pipeline, arrays of the stored type; any other callable, two PIL images.
-    ``label_map``, a dict or a list, maps every stored id, or every ``(red, green, blue)``, to the id that is served.
-    As in torchvision, ``transform`` and ``target_transform`` take one PIL image each, in place of ``transforms``.
-    Where an EXIF tag turns only a photograph, its mask's size tells how it was drawn, or else ``exif`` must.
+    A sample is ``transforms(image, mask)``, and ``targets`` holds the masks' paths. A list of images alone gives -1 in
+    place of each mask.
+
+    Args:
+        list_file, root: These are as in `ListFileImages`.
+        transforms: A function of the image and its mask. A pipeline of torchvision v2 gets a PIL image and an int64
+            ``tv_tensors.Mask`` of shape (H, W). A pipeline of Albumentations gets arrays, and any other function gets
+            two PIL images.
+        transform, target_transform: In place of ``transforms``, a function of the image and one of the mask, as in
+            torchvision. Each gets a PIL image. A step that would move only one of the two at random is refused.
+        label_map: A dict or a list that maps every stored id to the id that is served. A dict's keys may instead be
+            colours, as in ``{(128, 64, 128): 0}``.
+        delimiter, header, encoding: These are as in `ListFileImages`.
+        image_pattern, mask_pattern: For a list of ids, the paths of the image and the mask, as in ``"masks/{}.png"``.
+            ``{}`` stands for the id, less any extension if the pattern has one.
+        options: The keywords that every data set of files takes, such as ``cache``. `ImageFiles` describes them.
     """
 
     def __init__(

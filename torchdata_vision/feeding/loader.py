@@ -17,18 +17,18 @@ _MOST_WORKERS = 16  # Each holds prefetched batches, so a large machine's every 
 def make_loader(
     dataset: Any, batch_size: int | None, *, device: torch.device | str | int | None = None, **options: Any
 ) -> DataLoader[Any]:
-    """Return a ``DataLoader`` with a `ReproducibleSampler`, workers for this rank's CPUs, and pinning if it helps.
+    """Return a ``DataLoader`` that is set up for training, whose runs repeat exactly and can resume mid-epoch.
 
-    Workers start anew for each epoch, so they see every edit of the data set, unless ``persistent_workers=True``.
-    With ``num_workers=0`` and a data set that has ``threads``, the next batch is made while this one is used.
-    An iterable data set keeps its own order, and gets one worker unless you ask for more.
+    It has a `ReproducibleSampler`, workers for this rank's share of the CPUs, and pinned memory if that helps. For
+    evaluation, pass ``shuffle=False, pad=False``. docs/training.md describes its choices.
 
     Args:
-        batch_size: For each rank. None with a ``batch_sampler``.
-        device: Where the batches' tensors are delivered, with the values that ``.to(device)`` would give. Pictures
-            travel as uint8, a batch ahead, and are converted there. By default they stay on the CPU.
-        options: Any of ``DataLoader``'s, which override the choices made here, and the sampler's ``shuffle``,
-            ``seed``, ``pad``, ``rank`` and ``num_replicas``.
+        dataset: Any data set. An iterable one keeps its own order, and gets one worker unless you ask for more.
+        batch_size: The samples in a batch, on each rank. Pass None with a ``batch_sampler``.
+        device: Where the batches' tensors are delivered, with the values that ``.to(device)`` would give. Images travel
+            as uint8, a batch ahead, and are converted there. By default they stay on the CPU.
+        options: Any of ``DataLoader``'s keywords, which override the choices made here, and the sampler's ``shuffle``,
+            ``seed``, ``pad``, ``rank`` and ``num_replicas``. Those five can't be combined with a sampler of your own.
     """
     order = {name: options.pop(name) for name in ("shuffle", "seed", "pad", "rank", "num_replicas") if name in options}
     own = next((f"{name}=" for name in ("sampler", "batch_sampler") if options.get(name) is not None), None)

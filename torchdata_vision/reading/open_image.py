@@ -199,11 +199,16 @@ for _kind in _LAZY_FILES.values():
 
 
 def open_image(source: Openable, mode: Literal["r"] = "r", formats: Sequence[str] | None = None) -> PIL.Image.Image:
-    """``PIL.Image.open`` for a path, URL, bytes or binary file, except that work is put off until pixels are needed.
+    """Open an image as ``PIL.Image.open`` does, but put off the work until its pixels are needed.
 
-    Crops, resizes, flips and the like are recorded, and then only the part of the file that they need is decoded.
-    Under `fuse_dataset` they run for a whole batch at once. The file is closed on return. A file that
+    Crops, resizes, flips and the like are recorded, even outside a batch. Then only the part of the file that they need
+    is decoded, with Pillow's very bytes. The file is closed on return, and may then be changed or deleted. A file that
     is unusual or may be damaged gives Pillow's own object, so errors come where Pillow raises them.
+
+    Args:
+        source: A path, a URL, a path into an archive, bytes or a binary file.
+        mode: It must be "r", as in Pillow.
+        formats: The formats to accept, such as ``["JPEG"]``. By default, all that Pillow reads.
     """
     recording = current.get()
     opener: LazyFileReader = (recording and recording.opener) or _UNCACHED

@@ -20,19 +20,21 @@ from .worker_seeds import seeding_indices
 
 
 class ReproducibleSampler(DistributedSampler[int]):
-    """A ``DistributedSampler`` under which a sample's pixels depend on (seed, epoch, index) alone.
+    """A ``DistributedSampler`` under which a sample's pixels depend on the seed, the epoch and its index alone.
 
-    It also works in one process. A pass that starts without a new `set_epoch` takes the next epoch. Parquet files
-    and remote shards with no cache are shuffled in blocks.
+    They don't depend on the workers, the ranks, the batch size, the start method or the cache. It also works in one
+    process. Without a call of `set_epoch`, each pass over the loader serves the next epoch. See docs/training.md.
 
     Args:
-        seed: The same on every rank. By default what Lightning's ``seed_everything`` got, or else 0. A sampler with
-            a seed begins at epoch 0. One without goes on after the latest like it that ran before it was made, so a
-            loader may be made anew.
-        pad: Repeat a few samples so that every rank gets equally many, as training needs. With False, each sample is
-            served exactly once across the ranks.
-        rank, num_replicas: By default those of the process group at the time of use, or one rank if there is none.
-            Accelerate divides the batches among the ranks itself, so under it the default is one rank too.
+        dataset: Any map-style data set.
+        shuffle: Whether the order is shuffled. Augmentation differs between epochs either way.
+        seed: It must be the same on every rank; where the process group shows that it isn't, the first epoch raises. By
+            default it is what Lightning's ``seed_everything`` got, or else 0. ``torch.manual_seed`` has no say, since
+            scripts add the rank to that.
+        pad: True repeats a few samples so that every rank gets equally many, as training needs. With False, each sample
+            is served exactly once across the ranks.
+        rank, num_replicas: This process's rank and the number of ranks; give both or neither. By default they are read
+            from the process group at each use, so a loader may be made before the group.
     """
 
     def __init__(
@@ -65,7 +67,7 @@ class ReproducibleSampler(DistributedSampler[int]):
 
     @property
     def seed(self) -> int:
-        """Without one of its own, it follows ``seed_everything`` until its first pass."""
+        """The seed. Without one of its own, the sampler follows ``seed_everything`` until its first pass."""
         # Not torch's own seed, since scripts add the rank to that.
         return ranks.launcher_number("PL_GLOBAL_SEED") if self._seed is None else self._seed
 
@@ -75,7 +77,7 @@ class ReproducibleSampler(DistributedSampler[int]):
 
     @property
     def epoch(self) -> int:
-        """The epoch that `set_epoch` has chosen for the next pass, or else that of the latest."""
+        """The epoch that `set_epoch` has chosen for the next pass, or else that of the latest pass."""
         return self._epochs.current(self._series()).epoch
 
     @epoch.setter
@@ -118,8 +120,10 @@ class ReproducibleSampler(DistributedSampler[int]):
         """Choose the epoch of the next pass, or of one whose loader has not delivered a batch yet.
 
         Args:
-            start: How many of the epoch's samples all ranks together have consumed. They are skipped, unread. Left
-                out, it is 0, unless a start is pending for this very epoch: frameworks repeat the call without it.
+            epoch: The epoch's number, from 0.
+            start: How many of the epoch's samples all ranks together have used. That pass skips them without reading
+                them, and is empty if none is left; ``len(loader)`` doesn't change. Left out, it is 0, unless a start is
+                pending for this very epoch: frameworks repeat the call without it.
         """
         epoch, start = _whole("epoch", epoch), None if start is None else _whole("start", start)
         if not adapters.is_frameworks_count(epoch, start):
@@ -131,14 +135,17 @@ class ReproducibleSampler(DistributedSampler[int]):
         return _IndexIterator(self)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return where the current pass began, or the chosen one will, as a dict of plain values.
+        """Return where the current pass began, or the chosen one will, as a dict that JSON and ``torch.load`` can read.
 
         It counts no progress within a pass. ``StatefulDataLoader`` does, and stores that beside this.
         """
         return self._state_at(self._epochs.current(self._series()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from ``state``, on any number of ranks.
+        """Make the next pass go on from a saved state, on any number of ranks.
+
+        Args:
+            state: What `state_dict` returned.
 
         Raises:
             ValueError: The state is of another format, or of another length of data set, seed or ``shuffle``.

@@ -169,17 +169,17 @@ def install(
     check: bool = False,
     quiet: bool = False,
 ) -> Switch:
-    """Speed up the pictures of every ``DataLoader`` from now on. The code and the seed give the same batches.
+    """Turn on the switch, which speeds up the images of every ``DataLoader``. The same seed gives the same batches.
 
     It takes effect at once in this process, and in workers that start afterwards. It may come before or after any
     import. A second call changes the options, except those that were given to ``torchdata-vision run``.
 
     Args:
-        cache: True or a folder, to keep each file's decoded pixels on disk.
-        cache_limit: Bytes, or text such as "20GB".
-        check: Also run every recorded op on the stock libraries, which is slow, and raise a ``RuntimeError`` at the
-            first difference beyond the manual's bounds.
-        quiet: Print neither the line that says that the switch is on, nor the report at the end.
+        cache, cache_limit: These are as in `ImageFiles`. Here the cache keeps whole decoded files.
+        check: True also runs every recorded operation on the stock libraries. At the first difference beyond the bounds
+            in docs/from-torchvision.md, a ``RuntimeError`` names the file and the operation. It is slower than the
+            script alone, so use it for a few steps.
+        quiet: True prints neither the line that says that the switch is on, nor the report at the end.
     """
     return _install(Settings(cache, cache_limit, check, quiet).under_run())
 

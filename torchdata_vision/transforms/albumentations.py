@@ -22,15 +22,18 @@ _ID_TYPES: tuple[Any, ...] = np.uint8, np.uint16, np.int16, np.int32, np.int64  
 
 
 class Albumentations(v2.Transform):
-    """Run ``albumentations.Compose([...])`` on an image, alone or with its ``Mask`` or its detection target.
+    """Run a pipeline of Albumentations among torchvision v2's steps. A data set also takes the pipeline by itself.
 
-    The image is a PIL image or a (C, H, W) tensor. It comes back as a (C, H, W) ``tv_tensors.Image`` of the dtype that
-    the pipeline gives, with or without ``ToTensorV2``. The mask comes back in its own dtype. The pipeline gets an
-    int64 mask in the narrowest type that holds its ids and every ``fill_mask``, which is usually uint8.
+    It takes a PIL image or a (C, H, W) tensor. That comes back as a (C, H, W) ``tv_tensors.Image`` of the dtype that
+    the pipeline gives, with or without ``ToTensorV2``.
 
-    A target is a dict that may hold ``BoundingBoxes``, ``KeyPoints`` and a ``Mask``, as `CocoDetection` gives it.
+    The image may be followed by a ``Mask``, or by a dict that holds ``BoundingBoxes``, ``KeyPoints`` or a ``Mask``, as
+    `CocoDetection` gives it. A mask comes back in its own dtype. The pipeline gets an int64 mask in the narrowest type
+    that holds its ids and every ``fill_mask``, which is usually uint8.
 
-    Each call has new draws, in every worker and epoch. They follow the pipeline's ``seed=``, or else torch's.
+    Args:
+        compose: An ``albumentations.Compose``. Each call has new draws, in every worker and epoch. They follow its
+            ``seed=``, or else torch's.
     """
 
     mask_dtype: DTypeLike = np.uint8  # The type in which an int64 mask is handed over, if it fits.

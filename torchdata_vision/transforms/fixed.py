@@ -9,12 +9,17 @@ _CHECKED = 8  # Calls in each process. A step that is random half the time escap
 
 
 class Fixed:
-    """Says that ``step`` always makes the same PIL image of the same PIL image, so that the cache can keep it.
+    """Mark a step of your own as one that always gives the same result, so that the cache can keep that.
 
-    ``key`` names the result in the cache: change it whenever the step or its settings change.
+    Only fixed steps, such as ``Resize``, may come before it. Under `fuse_dataset` it must be the first step.
+
+    Args:
+        step: A function from a PIL image to a PIL image of the same mode.
+        key: A name for the result in the cache. Change it whenever the step or its settings change, or the cache serves
+            the old pixels.
 
     Raises:
-        ValueError: Two calls on one picture differ. The first few pictures are tried twice.
+        ValueError: Two calls on one image differ. In each process, the first eight images are tried twice.
     """
 
     def __init__(self, step: Callable[[Any], Any], key: str) -> None:

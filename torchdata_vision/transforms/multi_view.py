@@ -11,7 +11,10 @@ from .albumentations import adapted
 class MultiView(v2.Transform):
     """Give a list with the result of each transform on the same image, as SimCLR and DINO need.
 
-    The image is decoded once. Each view has its own random draws, even where a transform is repeated.
+    The image is decoded once, and the steps before this one are shared and can be cached.
+
+    Args:
+        transforms: A transform for each view. Each view has its own random draws, even where a transform is repeated.
     """
 
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
