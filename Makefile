@@ -1,5 +1,7 @@
 # Each target makes its own virtual environment, with pip.
 PYTHON ?= python3
+# The tests start many Pythons, each of which would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo rclone test test-lowest lint reference wheel-check
 

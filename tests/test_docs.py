@@ -1,6 +1,8 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import gc
+import importlib
+import io
 import multiprocessing
 import os
 import re
@@ -16,9 +18,12 @@ import fakes
 import numpy as np
 import pytest
 from PIL import Image
+from processes import in_child
+from typer.testing import CliRunner
 
 import torchdata_vision
 from torchdata_vision import load_config
+from torchdata_vision.cli.app import app
 
 TOP = Path(__file__).parent.parent
 PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")])
@@ -68,6 +73,7 @@ def readers_folder(tmp_path, monkeypatch):
             Path("label").write_text(label)
             shard.add(image, f"{number}.jpg")
             shard.add("label", f"{number}.cls")
+    Path("label").unlink()
     fakes.fake_cityscapes(fakes.fake_cifar(fakes.fake_flowers(Path("data"))) / "cityscapes")
 
 
@@ -102,18 +108,36 @@ def wording(line):
     return " ".join(re.sub(r"-?\d[\d,.]*( [kMG]?B)?", "0", line).split())
 
 
+def outcome(command):
+    """The exit status and the output. Where a fork can stand for a new Python, it spares importing torch again."""
+    program, *arguments = command.split()
+
+    def in_this_python():
+        if program == "python":
+            sys.argv, sys.stdout = arguments, io.StringIO()
+            sys.path.insert(0, os.getcwd())
+            runpy.run_path(os.path.abspath(arguments[0]), run_name="__main__")
+            return 0, sys.stdout.getvalue()
+        result = CliRunner().invoke(app, arguments)
+        return result.exit_code, result.output
+
+    if program in ("python", "torchdata-vision") and arguments[0] != "run":
+        return in_child(in_this_python)
+    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    result = subprocess.run(command.split(), env=environment, capture_output=True, text=True, timeout=200)
+    return result.returncode, result.stdout + result.stderr
+
+
 @each([page for page in PAGES if blocks(page, "console")])
 def test_the_commands_print_what_the_page_shows(page, readers_folder):
     """A block that begins with a comment such as ``# train.py`` is that file. ``...`` stands for lines left out."""
     for code in blocks(page, "python"):
         Path(code.split()[1]).write_text(code, encoding="utf-8")
-    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
     for session in blocks(page, "console"):
         command, *shown = session.strip().removeprefix("$ ").splitlines()
-        result = subprocess.run(command, shell=True, env=environment, capture_output=True, text=True, timeout=200)
-        assert result.returncode == (" check " in command), result.stderr
-        printed = set(map(wording, [*result.stdout.splitlines(), *result.stderr.splitlines(), "..."]))
-        assert shown and set(map(wording, shown)) <= printed, result.stdout + result.stderr
+        status, output = outcome(command)
+        assert status == (" check " in command), output  # That one finds the damaged file.
+        assert shown and set(map(wording, shown)) <= {"...", *map(wording, output.splitlines())}, output
 
 
 def test_the_reference_has_every_public_name_as_its_docstring_describes_it():
@@ -146,7 +170,15 @@ def test_relative_links_resolve(page):
     assert not broken
 
 
-def test_the_manuals_benchmarks_import_outside_pytest():
+def test_the_manuals_benchmarks_import_without_the_tests_helpers():
     names = {path.stem for path in TOP.glob("benchmarks/*.py")} - {"__init__", "chart"}  # The chart needs an extra.
-    script = "\n".join(f"import benchmarks.{name}" for name in names)
-    subprocess.run([sys.executable, "-c", script], cwd=TOP, check=True)
+
+    def import_them():
+        support = str(TOP / "tests" / "support")
+        sys.path.remove(support)
+        for name in {path.stem for path in Path(support).glob("*.py")} | {f"benchmarks.{name}" for name in names}:
+            sys.modules.pop(name, None)
+        for name in names:
+            importlib.import_module(f"benchmarks.{name}")
+
+    in_child(import_them)

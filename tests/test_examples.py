@@ -26,8 +26,9 @@ def reports(output):
     return [tuple(map(int, found)) for found in re.findall(r"epoch (\d+): accuracy [\d.]+% on (\d+) images", output)]
 
 
-def test_a_run_killed_mid_epoch_ends_with_the_weights_of_an_uninterrupted_one(tmp_path):
-    fake_cifar(tmp_path)
+def test_the_examples_for_one_process_train_and_a_killed_run_ends_as_an_uninterrupted_one(tmp_path):
+    """They are one test because starting Python and its forkserver takes most of the time."""
+    fake_cityscapes(fake_cifar(tmp_path) / "cityscapes")
     command = "cifar100.py . --epochs 3 --batch-size 6 --save-every 2 --checkpoint"  # 7 steps an epoch.
     runs = run_all(
         tmp_path,
@@ -35,8 +36,11 @@ def test_a_run_killed_mid_epoch_ends_with_the_weights_of_an_uninterrupted_one(tm
         ("killed", 12, f"{command} parts.pt"),
         ("killed again", 4, f"{command} parts.pt"),
         ("resumed", None, f"{command} parts.pt"),
+        ("cityscapes", None, "cityscapes.py cityscapes --epochs 2 --batch-size 3 --crop-size 48"),
+        ("lightning", None, "with_lightning.py . --epochs 2 --batch-size 16"),
+        ("accelerate", None, "with_accelerate.py . --epochs 2 --batch-size 16"),
     )
-    assert [code for code, _ in runs.values()] == [0, -signal.SIGKILL, -signal.SIGKILL, 0]
+    assert [code for code, _ in runs.values()] == [0, -signal.SIGKILL, -signal.SIGKILL, 0, 0, 0, 0]
     assert reports(runs["whole"][1]) == [(0, 12), (1, 12), (2, 12)]
     assert runs["killed again"][1].startswith("resuming epoch 1 after 24 samples")
     assert runs["resumed"][1].startswith("resuming epoch 2 after 0 samples")
@@ -44,15 +48,6 @@ def test_a_run_killed_mid_epoch_ends_with_the_weights_of_an_uninterrupted_one(tm
     assert whole["2.num_batches_tracked"] == 21
     torch.testing.assert_close(parts, whole, rtol=0, atol=0)
 
-
-def test_cityscapes_lightning_and_accelerate(tmp_path):
-    fake_cityscapes(fake_cifar(tmp_path) / "cityscapes")
-    runs = run_all(
-        tmp_path,
-        ("cityscapes", None, "cityscapes.py cityscapes --epochs 2 --batch-size 3 --crop-size 48"),
-        ("lightning", None, "with_lightning.py . --epochs 2 --batch-size 16"),
-        ("accelerate", None, "with_accelerate.py . --epochs 2 --batch-size 16"),
-    )
     assert re.findall(r"epoch (\d): last loss [\d.]+, mIoU [\d.]+%", runs["cityscapes"][1]) == ["0", "1"]
     assert re.findall(r"epoch (\d): accuracy [\d.]+%", runs["lightning"][1]) == ["0", "1"]
     assert reports(runs["accelerate"][1]) == [(0, 12), (1, 12)]

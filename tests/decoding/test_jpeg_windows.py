@@ -104,13 +104,14 @@ def test_verify_finds_the_damage_that_a_crop_misses(tmp_path):
     assert [fault.index for fault in dataset.verify()] == [1]
 
 
-def test_the_decoder_is_not_loaded_for_files_that_it_would_not_take(tmp_path):
+def test_neither_timm_nor_the_decoder_is_loaded_where_it_is_not_needed(tmp_path):
     script = """if True:
         import sys
         from torchdata_vision import ImageFiles
         from torchdata_vision.decoding.jpeg.lanes import decode
         list(ImageFiles(sys.argv[1:]))
         assert decode._loaded is None
+        assert "torchdata_vision.planning.plan" in sys.modules and "timm" not in sys.modules
     """
     paths = write(tmp_path, [encode(32, 32), encode(*SIZE, progressive=True)])
     subprocess.run([sys.executable, "-c", script, *paths], check=True)

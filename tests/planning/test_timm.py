@@ -4,7 +4,6 @@ import os
 import pickle
 import random
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -213,11 +212,6 @@ def test_the_probe_admits_another_version_only_if_it_behaves_alike(monkeypatch, 
     probe._behaves.cache_clear()
     assert "timm 9.9" in obstacle(rand("rand"))
     probe._behaves.cache_clear()
-
-
-def test_timm_is_not_imported():
-    code = "import sys, torchdata_vision.planning.plan; assert 'timm' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.fixture

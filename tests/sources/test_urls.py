@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import threading
 import traceback
 from pathlib import Path
@@ -21,7 +22,7 @@ from PIL import Image
 from serving import KEY, RCLONE, SECRET, http_server, s3_server
 from storing import CROP, assert_same, batches, check_listing, hub_dataset, write_numbered, write_shards, write_tar
 from torchvision.transforms import v2
-from training_support import torchrun
+from training_watched import watch_two_ranks
 from typer.testing import CliRunner
 
 from torchdata_vision import (
@@ -354,13 +355,11 @@ def test_the_example_is_killed_and_resumes_on_the_same_samples(photos, s3, tmp_p
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     monkeypatch.delenv("AWS_SESSION_TOKEN", raising=False)
-    watcher, example = (
-        Path(__file__).parents[1] / name for name in ("support/training_watched.py", "../examples/shards_torchrun.py")
-    )
+    monkeypatch.chdir(tmp_path)
+    example = str(Path(__file__).parents[2] / "examples" / "shards_torchrun.py")
     options = f"--endpoint-url={s3['endpoint_url']}", "--epochs=1", "--size=16", "--save-every=3"
-    with pytest.raises(AssertionError, match="SIGKILL"):
-        torchrun(watcher, "killed", 5, example, "s3://bucket/*.tar", *options, cwd=tmp_path)
-    torchrun(watcher, "resumed", 0, example, "s3://bucket/*.tar", *options, cwd=tmp_path)
+    assert watch_two_ranks("killed", 5, example, "s3://bucket/*.tar", *options) == [-signal.SIGKILL] * 2
+    assert watch_two_ranks("resumed", None, example, "s3://bucket/*.tar", *options) == [0, 0]
     dataset = ImageRecords("s3://bucket/*.tar", presets.random_resized_crop(16), storage_options=s3)
     for rank in range(2):
         loader = make_loader(dataset, 64, num_workers=0, seed=0, rank=rank, num_replicas=2)

@@ -22,7 +22,7 @@ from with_forkserver import start_server
 import torchdata_vision.feeding.loader  # noqa: F401
 
 
-def run(name, last_step, *command):
+def run(name, last_step, *command, start_method="forkserver"):
     steps = itertools.count(1)
 
     def kill_at_the_last_step(*_):
@@ -30,7 +30,7 @@ def run(name, last_step, *command):
             for process in [*(worker.pid for worker in multiprocessing.active_children()), os.getpid()]:
                 os.kill(process, signal.SIGKILL)
 
-    multiprocessing.set_start_method("forkserver", force=True)  # A forked process defaults to forking.
+    multiprocessing.set_start_method(start_method, force=True)  # A forked process defaults to forking.
     register_optimizer_step_post_hook(kill_at_the_last_step)
     sys.argv = list(command)
     with open(f"{name}.out", "w", buffering=1) as output, contextlib.redirect_stdout(output):

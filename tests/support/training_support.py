@@ -15,6 +15,12 @@ from torchvision.transforms import v2
 from torchdata_vision import ImageFiles
 
 COUNT = 13
+CPU_AND_LOOPBACK = {
+    "OMP_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "no_proxy": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+}
 
 
 def write_photos(folder):
@@ -53,8 +59,7 @@ def served(loader):
 
 def python(*arguments, cwd):
     """Run Python on the CPU, and return what it printed."""
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "no_proxy": "127.0.0.1"}
-    environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    environment = os.environ | CPU_AND_LOOPBACK
     command = [sys.executable, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=cwd, env=environment, text=True, **pipes) as process:
@@ -66,8 +71,11 @@ def python(*arguments, cwd):
     return output
 
 
-def torchrun(*arguments, cwd):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    addresses = "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"
+        return probe.getsockname()[1]
+
+
+def torchrun(*arguments, cwd):
+    addresses = "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"
     return python("-m", "torch.distributed.run", "--nproc-per-node=2", *addresses, *arguments, cwd=cwd)

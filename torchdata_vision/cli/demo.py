@@ -33,7 +33,8 @@ def demo(
     from ..tools.speed import compare
 
     with select_or_generate(12 if quick else 192, data, root, split, None, keywords) as selection:
-        result = compare(selection, None, *((8, 0.1, 1) if quick else (None, 1.5, 3)), with_switch=True)
+        batch_size, seconds, rounds = (8, 0.1, 1) if quick else (None, 1.5, 3)
+        result = compare(selection, None, batch_size, seconds, rounds, with_switch=True)
     show(result, describe(result), as_json)
 
 

@@ -68,7 +68,7 @@ def compare(
             costs = {name: _batch_cost(source.subset(probe), batch_size, collate) for name, source in ours.items()}
         baseline = epoch_length(sum(cost for _, cost in steps))
         chosen = readable(dataset, min(baseline, _MOST_FILES) if "no cache" in ours else baseline)
-        epochs = {
+        epochs: dict[str, Any] = {
             "torchvision": Plain(dataset.subset(np.resize(chosen, baseline))),
             **{name: source.subset(np.resize(chosen, epoch_length(costs[name]))) for name, source in ours.items()},
         }
