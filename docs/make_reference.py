@@ -37,7 +37,8 @@ This page has every name that you can import from `torchdata_vision`, and the ob
 your editor show the same text. An argument that has no default is required.
 
 Some types have short names. A `PathLike` is text or a `Path`, a `Transform` is any callable, and a `Column` is a name
-or a position. `DEFAULT`, of the type `Default`, stands for a data set's own recipe. A *step* is one member of a
+or a position. For any other, the argument's meaning says what to pass. A *recipe* is a whole transform, and `DEFAULT`
+stands for a data set's own. A *step* is one member of a
 transform, and is either [fused or run as written](from-torchvision.md#what-is-fused)."""
 
 
@@ -104,6 +105,8 @@ def describe(name: str, item: griffe.Object, is_callable: bool) -> Iterator[str]
 
 def entry(name: str, item: griffe.Object, is_imported: bool = True) -> Iterator[str]:
     if item.is_module:
+        yield f"### {name}"
+        yield from describe(name, item, is_callable=False)
         for member in item.exports:
             yield from entry(f"{name}.{member}", item[member])
         return

@@ -104,6 +104,8 @@ def test_the_python_blocks_run_in_order(page, readers_folder, forkserver_by_defa
 
 def wording(line):
     """A line of output without what depends on the data and the machine: numbers, sizes, paths and alignment."""
+    if share := re.search(r"\d+% of the pictures were fused", line):
+        return share[0]
     line = re.sub(r"\S*(/\S*/|\.jpg)\S*", "PATH", line)
     return " ".join(re.sub(r"-?\d[\d,.]*( [kMG]?B)?", "0", line).split())
 

@@ -1,4 +1,9 @@
-"""Image datasets that run a torchvision pipeline many times faster in the stock DataLoader."""
+"""Load images for PyTorch many times faster, with your own transforms and the stock DataLoader.
+
+To speed up a script as it is, call `install`, or run it under ``torchdata-vision run``. For more speed, use one of the
+data sets, such as `ListFileImages`, `ImageFolder` or `ImageRecords`. `ImageFiles` describes the options that they
+share. Of the modules, only `presets`, `paddle` and `transforms` are public.
+"""
 
 import lazy_loader
 

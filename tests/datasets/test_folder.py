@@ -341,3 +341,23 @@ def test_edits_after_filtering_are_served(root):
     shortened.samples = shortened.samples[:3]
     for dataset in shuffled, shortened:
         assert list(dataset) == list(map(tuple, dataset.samples))
+
+
+def test_a_validation_folder_that_lacks_a_class_serves_no_shifted_id(tmp_path):
+    train = ImageFolder(fake_photos(tmp_path / "train", ("auk", "gull", "tern"), each=1), CROP)
+    val = fake_photos(tmp_path / "val", ("auk", "tern"), each=1)
+
+    def labels(dataset):
+        return next(iter(DataLoader(dataset, 2)))[1].tolist()
+
+    for read in labels, lambda dataset: dataset[1], lambda dataset: dataset.subset([1]):
+        with pytest.raises(ValueError, match=r"lacks the class 'gull'.*'tern' would get the id 1 here and 2 there"):
+            read(ImageFolder(val, CROP))
+    mended = ImageFolder(val, CROP)
+    mended.samples = [(path, train.class_to_idx[mended.classes[label]]) for path, label in mended.samples]
+    assert labels(mended) == labels(mended.subset([0, 1])) == [0, 2]
+    assert labels(ImageFolder(val, CROP, target_transform=int)) == [0, 1]
+    for name, classes in ("test", ("auk", "gull")), ("valid", ("gull", "wren")), ("other", ("auk", "tern")):
+        assert labels(ImageFolder(fake_photos(tmp_path / name, classes, each=1), CROP)) == [0, 1]
+    (val / "gull").mkdir()
+    assert labels(ImageFolder(val, CROP, allow_empty=True)) == [0, 2]

@@ -337,3 +337,8 @@ def test_lists_are_not_compared_across_label_columns():
 @pytest.mark.parametrize("name", ["time", "lifetime", "candidate", "survival_time"])
 def test_whole_numbers_that_all_differ_may_be_labels(name):
     assert len(read("\n".join([f"file,{name}", *(f"x.jpg,{at * at + 5}" for at in range(12))]))) == 12
+
+
+def test_a_transform_in_the_place_of_root_is_named():
+    with pytest.raises(TypeError, match=r"root is a function.*pass transform= by name"):
+        ListFileImages("train.list", lambda image: image)

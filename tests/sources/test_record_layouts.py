@@ -251,6 +251,11 @@ def test_a_picture_under_an_unknown_extension_is_not_dropped(tmp_path):
     assert served(path, image="png") == [(1, -1), None, (3, -1)]
 
 
+def test_class_names_under_cls_are_refused_with_the_reason(tmp_path):
+    with pytest.raises(ValueError, match="must hold a whole number"):
+        served(shard(tmp_path / "a.tar", "a.png=1 a.cls=tern"))
+
+
 def test_a_label_is_text_in_every_shard_or_in_none(tmp_path):
     shards = [shard(tmp_path / f"{at}.tar", f"a.png=1 a.label={text}") for at, text in enumerate(["1.50", "tern"])]
     assert served(shards) == [(1, "1.50"), (1, "tern")]

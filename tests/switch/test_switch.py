@@ -270,6 +270,14 @@ def test_batches_with_nothing_to_gain_go_to_the_stock_code(kind, monkeypatch):
     assert ("nothing to do" if kind == "text" else "batches had nothing to gain") in switch.report()
 
 
+def test_the_report_says_how_to_call_a_conversion_that_was_imported_by_name(folder):
+    by_name = v1.functional.to_tensor
+    with install(quiet=True) as switch:
+        batches(Pictures(folder, v1.Compose([v1.CenterCrop(32), by_name])))
+        _, call, hint = switch.report().splitlines()
+    assert call.startswith("  to_tensor in Pictures, at ") and hint.endswith("as in F.to_tensor(image).")
+
+
 def test_the_first_line_and_the_report_come_once_and_name_the_users_line(folder, capfd):
     def sometimes_early(image):
         if image.width < 254:

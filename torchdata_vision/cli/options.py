@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-DATA_HELP = "A config (a YAML file, or a name such as cifar100), a list file, COCO annotations or an image folder."
+DATA_HELP = "A config (a YAML file, or a name such as cifar100), a list, COCO annotations, a folder or shards."
 
 Data = Annotated[str, Argument(help=DATA_HELP, show_default=False)]
 Root = Annotated[

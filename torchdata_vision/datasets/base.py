@@ -80,7 +80,10 @@ class ImageDataset(BatchDataset):
 
     @property
     def targets(self) -> Any:
-        """The target of each sample. You can edit them in place, or assign any sequence."""
+        """The target of each sample. You can edit them in place, or assign any sequence.
+
+        In `ImageFolder`, change ``samples`` instead. If they are the paths of masks, you can only assign them.
+        """
         return self._sample_table.labels
 
     @targets.setter

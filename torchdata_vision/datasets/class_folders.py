@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from torchvision.datasets.folder import is_image_file
 
+from ..sources.lists.splits import training_lists
 from ..sources.paths import PathLike
 from ..sources.stores.store import Store
 from ..sources.stores.trees import Tree
@@ -22,6 +24,28 @@ def is_leftover(path: str) -> bool:
     *folders, name = path.replace(os.sep, "/").split("/")
     is_marker = name.rfind(".") == 0 and not is_image_file(name)  # Such as .DS_Store and .gitkeep.
     return is_marker or name.startswith("._") or any(map(_LEFTOVER_FOLDER.fullmatch, folders))
+
+
+class ShiftedIds(NamedTuple):
+    """A held-out folder lacks a class of its training folder, so its ids from ``first`` on stand for other classes."""
+
+    first: int
+    message: str
+
+
+def shifted_ids(root: str, classes: list[str]) -> ShiftedIds | None:
+    """Compare a local folder whose name says "val", "test" or the like with the training folder beside it."""
+    for training in filter(os.path.isdir, training_lists(root)):
+        trained = class_folders(training, allow_empty=True) if os.access(training, os.R_OK) else []
+        first = next((place for place, (ours, theirs) in enumerate(zip(classes, trained)) if ours != theirs), None)
+        if first is not None and set(classes) < set(trained):
+            return ShiftedIds(
+                first,
+                f"{root} lacks the class {trained[first]!r} of {training}, so {classes[first]!r} would get the id "
+                f"{first} here and {trained.index(classes[first])} there. Make an empty folder for each missing class, "
+                "and pass allow_empty=True. To keep this folder's own ids, pass target_transform=int.",
+            )
+    return None
 
 
 def class_folders(

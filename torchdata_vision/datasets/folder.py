@@ -22,7 +22,7 @@ from ..sources.stores.trees import Tree
 from ..sources.table import Table
 from ..sources.urls import shown
 from .base import is_subclassed
-from .class_folders import class_folders, is_leftover, list_tree
+from .class_folders import ShiftedIds, class_folders, is_leftover, list_tree, shifted_ids
 from .files import ImageFiles, paths_of, store_of
 from .options import FileOptions, check_options
 
@@ -52,12 +52,15 @@ class _ListedLabels:
     targets: Any = None  # torchvision never reads it, so it may be anything.
     target_transform: Transform | None = None
     imgs: Samples | None = None  # Only if it was replaced, and ``samples`` was not.
+    shifted: ShiftedIds | None = None
 
     def __len__(self) -> int:
         return len(self.found if self.samples is None else self.samples)
 
     def __getitem__(self, index: int) -> Any:
         label = self.found[index] if self.samples is None else self.samples[index][1]
+        if self.shifted and _same(label, self.found[index]) and label >= self.shifted.first:
+            raise ValueError(self.shifted.message)  # Not on opening, since many a script goes on to mend ``samples``.
         if self.imgs is not None and not (len(self.imgs) == len(self) and _same(self.imgs[index][1], label)):
             raise ValueError(
                 "imgs was replaced, but an ImageFolder serves samples, here as in torchvision. Assign "
@@ -116,6 +119,7 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
     # For find_classes, whose signature is torchvision's.
     _is_valid_file: Callable[[str], bool] | None = None
     _allow_empty = False
+    _shifted: ShiftedIds | None = None
 
     def __init__(
         self,
@@ -154,6 +158,8 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         paths, targets = PackedPaths(path for path, _ in found), [target for _, target in found]
         super().__init__(Files(paths, store), targets, transform, target_transform, **options)
         self._keep(self._sample_table)
+        if type(self).find_classes is ImageFolder.find_classes and directory is self.root:
+            self._shifted = shifted_ids(os.fspath(self.root), self.classes)
         given = transform is not None or target_transform is not None
         self.transforms = StandardTransform(transform, target_transform) if given else None  # Unused there too.
 
@@ -236,6 +242,7 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
         labels = _ListedLabels(rows, self._sample_table.labels)
         if not is_subclassed(self):  # A __getitem__ of the user's may well read targets or imgs itself.
             labels.targets, labels.target_transform = self.targets, self.target_transform
+            labels.shifted = self._shifted if self.target_transform is None else None
             if rows is own.get("_found_rows") and own.get("imgs") is not rows:
                 labels.imgs = own.get("imgs")
         self._check_replacing()
@@ -252,6 +259,7 @@ class ImageFolder(_EmptyUntilInitialised, folder.ImageFolder):
 
     def _keep(self, table: Table) -> None:
         self._sample_table, self.targets = table, copy.copy(table.labels)
+        self._shifted = None  # These labels have been read, and so checked.
         for name in vars(self).keys() & {"_found_rows", "samples", "imgs"}:
             delattr(self, name)
         if self._defines_samples():

@@ -65,6 +65,10 @@ class ListFileImages(ImageFiles):
         **options: Unpack[FileOptions],
     ) -> None:
         check_options(self, options)
+        if callable(root):
+            raise TypeError(
+                f"root is a {type(root).__name__}. The second argument is a folder; pass transform= by name."
+            )
         if train and transform is not DEFAULT:
             raise ValueError("train=True only picks the default recipe, and a transform was given. Pass one of them.")
         recipe = presets.resize_crop(train) if transform is DEFAULT else transform

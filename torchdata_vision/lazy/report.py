@@ -12,6 +12,7 @@ NOTHING_FUSED = (
     "first, or put a deterministic step in transforms.Fixed and pass cache=True. explain() names the call that reads."
 )
 
+_CONVERSIONS = "to_tensor", "pil_to_tensor", "to_image"  # They reach no hook if they are imported by name.
 _PLUMBING = "torchdata_vision.lazy", "torchdata_vision.hooks", "torchdata_vision.reading", "PIL", "torch.", "numpy"
 _CALLERS_OF_STEPS = (
     "torchdata_vision.datasets",
@@ -47,6 +48,8 @@ class Report:
                 if _is_users(frame.f_code.co_filename):
                     break
             frame = frame.f_back
+        if len(frames) > 1 and frames[0].f_code.co_name in _CONVERSIONS:  # The call that the user wrote.
+            call = frames.pop(0).f_code.co_name
         if frames:
             step = next(
                 (each.f_locals.get("self") for each in frames if each.f_code.co_varnames[:1] == ("self",)), None

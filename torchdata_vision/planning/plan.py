@@ -170,7 +170,7 @@ class Plan:
                 if not self.fuse:
                     raise Unfusable("fuse=False")
                 if isinstance(step, Fixed):
-                    raise Unfusable("it is cached only for files, and behind fixed steps alone; move it earlier")
+                    raise Unfusable("it is cached only for files, and only if all steps before it are fixed")
                 if (branches := branches_of(step, form)) is not None:
                     if may_be_users(step):
                         raise Unfusable("a view has a step of yours, which sees one sample at a time")

@@ -122,8 +122,8 @@ class ReproducibleSampler(DistributedSampler[int]):
         Args:
             epoch: The epoch's number, from 0.
             start: How many of the epoch's samples all ranks together have used. That pass skips them without reading
-                them, and is empty if none is left; ``len(loader)`` doesn't change. Left out, it is 0, unless a start is
-                pending for this very epoch: frameworks repeat the call without it.
+                them, and is empty if none is left; ``len(loader)`` doesn't change. Frameworks repeat the call without
+                it, so a start that is pending for this very epoch then stays. Pass 0 to clear it.
         """
         epoch, start = _whole("epoch", epoch), None if start is None else _whole("start", start)
         if not adapters.is_frameworks_count(epoch, start):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import threading
 import uuid
 from collections import Counter
@@ -13,7 +14,13 @@ _NOTHING_OPENED = (
     "The switch had nothing to do: no DataLoader's batch opened a file with Pillow, OpenCV or decode_image. "
     "This package's own data sets don't need it, and aren't counted."
 )
-_OPENCV = "  OpenCV's pictures are arrays, which can't be fused. They still gain from our decoder and from the cache."
+# What to say once if the description of any call matches.
+_HINTS = {
+    r"^cv2\.": "OpenCV's arrays can't be fused. They still gain from our decoder and from the cache.",
+    r"^(to_tensor|pil_to_tensor|to_image) ": (
+        "A conversion that is imported by name isn't recorded. Call it through its module, as in F.to_tensor(image)."
+    ),
+}
 
 
 class _Share:
@@ -64,8 +71,7 @@ class Tally:
         lines += [f"  {call} needed pixels early ({count:,}×)." for call, count in calls.most_common(_MOST_CALLS)]
         if len(calls) > _MOST_CALLS:
             lines.append(f"  So did {len(calls) - _MOST_CALLS} other calls.")
-        if any(call.startswith("cv2.") for call in calls):
-            lines.append(_OPENCV)
+        lines += [f"  {hint}" for pattern, hint in _HINTS.items() if any(re.search(pattern, call) for call in calls)]
         if totals["passed"]:
             lines.append(f"  About {totals['passed']:,} batches had nothing to gain. They ran as written, uncounted.")
         return "\n".join(lines)

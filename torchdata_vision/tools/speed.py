@@ -179,7 +179,8 @@ def _advice(plan: Explanation, steps: list[tuple[str, float]], costs: dict[str, 
     if cost > least / 4:
         advice += [
             f"Here, {name} runs as written, and takes about {min(cost / least, 1):.0%} of the time"
-            f"{' that the cache leaves' if 'cached' in costs else ''}. Replace it, or run it on the batch on the GPU."
+            f"{' that the cache leaves' if 'cached' in costs else ''}. The plan says why. "
+            "If that can't be mended, replace it, or run it on the batch on the GPU."
         ]
     if "cached" in costs and (saved := 1 - costs["cached"] / costs["no cache"]) > 0.25:
         advice += [

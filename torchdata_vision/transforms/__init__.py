@@ -1,4 +1,4 @@
-"""Steps that torchvision lacks. Each works anywhere, and its plain code is the reference for its fused form."""
+"""Steps that torchvision lacks. Each also works outside this package's data sets."""
 
 from .albumentations import Albumentations
 from .fixed import Fixed

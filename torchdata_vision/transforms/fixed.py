@@ -11,7 +11,8 @@ _CHECKED = 8  # Calls in each process. A step that is random half the time escap
 class Fixed:
     """Mark a step of your own as one that always gives the same result, so that the cache can keep that.
 
-    Only fixed steps, such as ``Resize``, may come before it. Under `fuse_dataset` it must be the first step.
+    It is cached only if all steps before it are fixed too, as ``Resize`` is. Under `fuse_dataset` and the switch, it
+    is cached only as the first step.
 
     Args:
         step: A function from a PIL image to a PIL image of the same mode.

@@ -41,7 +41,7 @@ def _scale(ops: OpList, draws: Draws, scale: Range, resampling: Resampling) -> N
 @rule(opencv.CubicResize)
 def cubic_resize(step: opencv.CubicResize, form: Form) -> Fused:
     if form.image.floating or form.mask:
-        raise Unfusable("it is fused on levels, without a mask")
+        raise Unfusable("it is fused only on levels, without a mask")
     key = f"opencv_cubic({step.size}, OpenCV {opencv.installed()})"
     return Fused(form, partial(_cubic_resize, short=step.size), key=key, can_skip_samples=False)
 
@@ -74,7 +74,7 @@ def floored_center_crop(step: geometry.FlooredCenterCrop, form: Form) -> Fused:
 @rule(geometry.RandomWholeRotation)
 def whole_rotation(step: geometry.RandomWholeRotation, form: Form) -> Fused:
     if not form.image.pil or form.mask:
-        raise Unfusable("it is fused on a PIL image without a mask")
+        raise Unfusable("it is fused only on a PIL image without a mask")
     return Fused(form, partial(_rotate, low=step.low, high=step.high), "random")
 
 
@@ -100,7 +100,7 @@ def _check_stride(ops: OpList, stride: int) -> None:
 @rule(layout.ReorderChannels)
 def reorder_channels(step: layout.ReorderChannels, form: Form) -> Fused:
     if form.image.pil or form.image.floating or sorted(step.order) != list(range(form.image.channels)):
-        raise Unfusable("it is fused on a uint8 tensor whose channels it permutes")
+        raise Unfusable("it is fused only on a uint8 tensor whose channels it permutes")
     return Fused(
         form, partial(_reorder, order=step.order), key=f"reorder({spelled(*step.order)})", can_skip_samples=False
     )
@@ -120,5 +120,5 @@ def subtract_mean_image(step: layout.SubtractMeanImage, form: Form) -> Fused:
 @rule(layout.Flatten, until=Stage.FINISHED)
 def flatten(step: layout.Flatten, form: Form) -> Fused:
     if form.image.container is not torch.Tensor or form.mask:
-        raise Unfusable("it is fused on a plain tensor without a mask")
+        raise Unfusable("it is fused only on a plain tensor without a mask")
     return Fused(form.at(Stage.FINISHED, flat=True))

@@ -143,7 +143,7 @@ def random_erasing(step: Any, form: Form) -> Fused:
     vouch(step)
     noise = step.per_pixel or step.rand_color
     if form.image.pil or (noise and not form.image.floating):
-        raise Unfusable("it is fused on a tensor, and with random values on a float tensor")
+        raise Unfusable("it is fused only on a tensor, and with random values on a float tensor")
     low, high = whole_numbers((step.min_count, step.max_count))
     if torch.device(step.device).type != "cpu" or low > high:
         raise Unfusable('it is fused with device="cpu", and counts in rising order')

@@ -26,7 +26,7 @@ Grey = tuple[float, float, float, float]
 def grey_of(form: Form) -> Grey:
     """The weights of red, green and blue, and what is added before the sum is floored."""
     if form.image.floating:
-        raise Unfusable("it is fused on a PIL image or a uint8 tensor; move it before the conversion to float")
+        raise Unfusable("it is fused only on a PIL image or a uint8 tensor; move it before the conversion to float")
     if form.image.pil:
         return PILLOW_GREY
     return TENSOR_GREY if form.image.channels == 3 else FIRST_PLANE
@@ -147,7 +147,7 @@ def _blur(ops: OpList, draws: Draws, radii: Pair, sigma: Range) -> None:
 def random_erasing(step: Any, form: Form) -> Fused:
     noise = step.value is None if is_v2(step) else isinstance(step.value, str)
     if form.image.pil or (noise and not form.image.floating):
-        raise Unfusable("it is fused on a tensor, and with random values on a float tensor")
+        raise Unfusable("it is fused only on a tensor, and with random values on a float tensor")
     numbers = None if noise else (per_channel if form.image.floating else levels_of)(step.value, form)
     value, scale = Fill(numbers, form.image), tuple(step.scale)
     action = partial(_erase, value=value, probability=float(step.p), scale=scale, log_ratio=log_ratio_of(step))

@@ -148,7 +148,7 @@ def _shortest_size(ops: OpList, draws: Draws, shorts: Integers, longest: float, 
 def classification_preset(step: Any, form: Form) -> Fused:
     """What ``weights.transforms()`` returns for a classifier."""
     if not form.image.pil:
-        raise Unfusable("it is fused on a PIL image")
+        raise Unfusable("it is fused only on a PIL image")
     resizing = _resizing(whole_numbers(step.resize_size), None, resampling_of(step, form), form)
     parts = resizing, centre_cropping(size_of(step.crop_size), form)
     form = normalize(step, to_float(form.with_image(container=torch.Tensor), scaled=True)).form

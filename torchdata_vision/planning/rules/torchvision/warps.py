@@ -27,7 +27,7 @@ Centre = tuple[float, float] | None  # As torchvision gives it: x, then y.
 def warp_of(step: Any, form: Form) -> tuple[int, tuple[int, ...]]:
     """The effect and the fill with which a step warps."""
     if not form.image.pil:
-        raise Unfusable("it is fused on a PIL image; move it before the conversion")
+        raise Unfusable("it is fused only on a PIL image; move it before the conversion")
     if (mode := interpolation_of(step)) not in WARPS:
         raise Unfusable(f"it is fused with nearest, bilinear or bicubic interpolation, not {mode}")
     return WARPS[mode], levels_of(fill_of(step, form.image.container), form)
