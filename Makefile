@@ -3,18 +3,24 @@ PYTHON ?= python3
 # The tests start many Pythons, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo rclone test test-lowest lint reference wheel-check
+.PHONY: demo rclone test test-all test-bounds test-lowest lint reference wheel-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/torchdata-vision demo $(if $(LIST),"$(LIST)")
 
-# The second run has Numba check every index. It needs kernels of its own, which are compiled beside the others.
-CHECKED = NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked
-COMPILE = .venv/bin/torchdata-vision compile
+# Side by side, since many tests leave a core idle while they wait for a process.
 test: .venv/ready
-	$(CHECKED) $(COMPILE) & $(COMPILE); wait
+	$(MAKE) -s -j2 test-all test-bounds
+
+test-all: .venv/ready
+	.venv/bin/torchdata-vision compile
 	.venv/bin/pytest -q -n 2 --dist worksteal
-	$(CHECKED) .venv/bin/pytest -q -n 2 tests/planning/test_pixels.py tests/decoding/test_jpeg.py tests/decoding/test_png.py tests/decoding/test_headers.py
+
+# The kernels' tests again, with Numba checking every index. That needs kernels of its own.
+CHECKED = NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-checked nice
+test-bounds: .venv/ready
+	$(CHECKED) .venv/bin/torchdata-vision compile
+	$(CHECKED) .venv/bin/pytest -q -p no:cacheprovider tests/planning/test_pixels.py tests/decoding/test_jpeg.py tests/decoding/test_png.py tests/decoding/test_headers.py
 
 # Every dependency at its lower bound. Run it after changing one; CI doesn't.
 test-lowest: .venv-lowest/ready

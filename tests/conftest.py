@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 
 import pytest
@@ -27,6 +28,13 @@ def self_tests_are_done():
             version.Compose([version.RandomHorizontalFlip()])(Image.new("RGB", (2, 2)))
         for hook in hooks._hooks._all():
             getattr(hook._replacement, "agrees", bool)()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def libraries_are_not_collected(self_tests_are_done):
+    """Each full collection would walk their millions of objects, and in a forked worker copy all their pages."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
