@@ -356,6 +356,12 @@ def test_a_validation_folder_that_lacks_a_class_serves_no_shifted_id(tmp_path):
     mended = ImageFolder(val, CROP)
     mended.samples = [(path, train.class_to_idx[mended.classes[label]]) for path, label in mended.samples]
     assert labels(mended) == labels(mended.subset([0, 1])) == [0, 2]
+    mended.samples = mended.samples * 2
+    assert [label for _, label in mended] == [0, 2, 0, 2]
+    filtered = ImageFolder(val, CROP)
+    filtered.samples = filtered.samples[1:]
+    with pytest.raises(ValueError, match="lacks the class 'gull'"):
+        filtered[0]
     assert labels(ImageFolder(val, CROP, target_transform=int)) == [0, 1]
     for name, classes in ("test", ("auk", "gull")), ("valid", ("gull", "wren")), ("other", ("auk", "tern")):
         assert labels(ImageFolder(fake_photos(tmp_path / name, classes, each=1), CROP)) == [0, 1]

@@ -1,9 +1,10 @@
 """Which folders under a root are classes: all that torchvision counts, less those that tools leave behind."""
 
+import numbers
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchvision.datasets.folder import is_image_file
 
@@ -27,10 +28,16 @@ def is_leftover(path: str) -> bool:
 
 
 class ShiftedIds(NamedTuple):
-    """A held-out folder lacks a class of its training folder, so its ids from ``first`` on stand for other classes."""
+    """A held-out folder lacks a class of its training folder, so its later ids stand for other classes."""
 
-    first: int
+    folders: dict[int, str]  # For each such id, how the paths of its class begin.
     message: str
+
+    def check(self, label: Any, path: PathLike | None) -> None:
+        """Raise if ``label`` is the shifted id of the file at ``path``. None stands for a sample as it was found."""
+        folder = self.folders.get(int(label)) if isinstance(label, numbers.Integral) else None
+        if folder and (path is None or os.path.abspath(path).startswith(folder)):
+            raise ValueError(self.message)
 
 
 def shifted_ids(root: str, classes: list[str]) -> ShiftedIds | None:
@@ -40,7 +47,7 @@ def shifted_ids(root: str, classes: list[str]) -> ShiftedIds | None:
         first = next((place for place, (ours, theirs) in enumerate(zip(classes, trained)) if ours != theirs), None)
         if first is not None and set(classes) < set(trained):
             return ShiftedIds(
-                first,
+                {at: os.path.join(os.path.abspath(root), classes[at], "") for at in range(first, len(classes))},
                 f"{root} lacks the class {trained[first]!r} of {training}, so {classes[first]!r} would get the id "
                 f"{first} here and {trained.index(classes[first])} there. Make an empty folder for each missing class, "
                 "and pass allow_empty=True. To keep this folder's own ids, pass target_transform=int.",

@@ -59,8 +59,8 @@ class _ListedLabels:
 
     def __getitem__(self, index: int) -> Any:
         label = self.found[index] if self.samples is None else self.samples[index][1]
-        if self.shifted and _same(label, self.found[index]) and label >= self.shifted.first:
-            raise ValueError(self.shifted.message)  # Not on opening, since many a script goes on to mend ``samples``.
+        if self.shifted:  # Not on opening, since many a script goes on to mend ``samples``.
+            self.shifted.check(label, None if self.samples is None else self.samples[index][0])
         if self.imgs is not None and not (len(self.imgs) == len(self) and _same(self.imgs[index][1], label)):
             raise ValueError(
                 "imgs was replaced, but an ImageFolder serves samples, here as in torchvision. Assign "
