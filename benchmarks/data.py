@@ -1,8 +1,11 @@
 """A folder of data for the benchmarks: real, or generated in the same layout."""
 
 import argparse
+import contextlib
 import pickle
+import tempfile
 import warnings
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -88,3 +91,13 @@ class Data:
 
 
 _SPLITS = "train", "val", "test"
+
+
+@contextlib.contextmanager
+def data_from_command_line(description: str | None) -> Iterator[Data]:
+    """For a benchmark that takes no other argument. What it generates is deleted afterwards."""
+    parser = argparse.ArgumentParser(description=description)
+    add_data_argument(parser)
+    root = parser.parse_args().data
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Data(root, Path(scratch))

@@ -1,7 +1,5 @@
 """How many real files our JPEG decoder leaves to libraries, and the speed of such files beside Pillow's."""
 
-import argparse
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ from torchdata_vision import ImageFolder, ListFileImages, fuse_dataset, presets
 from torchdata_vision.decoding.images import ImageFile
 from torchdata_vision.tools.timing import Consumer, measure
 
-from .data import Data, add_data_argument
+from .data import data_from_command_line
 
 _FILES = 200
 _FORMATS: dict[str, tuple[str, str, dict[str, Any]]] = {  # The extension, the mode, and the options of ``save``.
@@ -48,11 +46,7 @@ def compare(name: str, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_data_argument(parser)
-    root = parser.parse_args().data
-    with tempfile.TemporaryDirectory() as scratch:
-        data = Data(root, Path(scratch))
+    with data_from_command_line(__doc__) as data:
         count_declined("ImageNet", paths := list(ListFileImages(data.imagenet).paths))
         count_declined("Flowers-102", data.flowers[0])
         for name, (extension, mode, options) in _FORMATS.items():

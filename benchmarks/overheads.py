@@ -1,19 +1,16 @@
 """What starting, forking each epoch and ReproducibleSampler cost, on resize-crop."""
 
-import argparse
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
 from torchdata_vision import ListFileImages, ReproducibleSampler
 from torchdata_vision.tools.timing import Consumer, measure, standard_loader
 
-from .data import Data, add_data_argument
+from .data import Data, data_from_command_line
 
 _FIRST_BATCH = """
 import sys, time, torch, torchvision
@@ -45,11 +42,7 @@ def cached(data: Data) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_data_argument(parser)
-    root = parser.parse_args().data
-    with tempfile.TemporaryDirectory() as scratch:
-        data = Data(root, Path(scratch))
+    with data_from_command_line(__doc__) as data:
         for part in first_batch, cached:
             part(data)
 

@@ -104,18 +104,16 @@ def describe(name: str, item: griffe.Object, is_callable: bool) -> Iterator[str]
 
 
 def entry(name: str, item: griffe.Object, is_imported: bool = True) -> Iterator[str]:
-    if item.is_module:
-        yield f"### {name}"
-        yield from describe(name, item, is_callable=False)
-        for member in item.exports:
-            yield from entry(f"{name}.{member}", item[member])
-        return
     yield f"### {name}"
-    yield from describe(name, item, is_callable=is_imported)
-    for member in item.members.values():
-        if item.is_class and not member.name.startswith("_") and member.docstring:
-            yield f"#### {name}.{member.name}"
-            yield from describe(member.name, member, member.is_function)
+    yield from describe(name, item, is_callable=is_imported and not item.is_module)
+    if item.is_module:
+        for export in item.exports:
+            yield from entry(f"{name}.{export}", item[export])
+    elif item.is_class:
+        for member in item.members.values():
+            if not member.name.startswith("_") and member.docstring:
+                yield f"#### {name}.{member.name}"
+                yield from describe(member.name, member, member.is_function)
 
 
 def reference() -> str:

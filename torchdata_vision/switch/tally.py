@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import threading
 import uuid
 from collections import Counter
@@ -14,10 +13,10 @@ _NOTHING_OPENED = (
     "The switch had nothing to do: no DataLoader's batch opened a file with Pillow, OpenCV or decode_image. "
     "This package's own data sets don't need it, and aren't counted."
 )
-# What to say once if the description of any call matches.
+# What to say once if the description of any call begins in one of these ways.
 _HINTS = {
-    r"^cv2\.": "OpenCV's arrays can't be fused. They still gain from our decoder and from the cache.",
-    r"^(to_tensor|pil_to_tensor|to_image) ": (
+    ("cv2.",): "OpenCV's arrays can't be fused. They still gain from our decoder and from the cache.",
+    ("to_tensor ", "pil_to_tensor ", "to_image "): (
         "A conversion that is imported by name isn't recorded. Call it through its module, as in F.to_tensor(image)."
     ),
 }
@@ -71,7 +70,7 @@ class Tally:
         lines += [f"  {call} needed pixels early ({count:,}×)." for call, count in calls.most_common(_MOST_CALLS)]
         if len(calls) > _MOST_CALLS:
             lines.append(f"  So did {len(calls) - _MOST_CALLS} other calls.")
-        lines += [f"  {hint}" for pattern, hint in _HINTS.items() if any(re.search(pattern, call) for call in calls)]
+        lines += [f"  {hint}" for starts, hint in _HINTS.items() if any(call.startswith(starts) for call in calls)]
         if totals["passed"]:
             lines.append(f"  About {totals['passed']:,} batches had nothing to gain. They ran as written, uncounted.")
         return "\n".join(lines)

@@ -66,7 +66,7 @@ def _check_fields(blob: Blob, shards: list[Shard]) -> None:
     if not any(np.delete(rows, shard.unlabelled).any() for rows, shard in zip(pictured, shards)):
         names = " and ".join(map(repr, shards[0].label))
         problem = f"has no label called {names} beside any picture, or none that can be read"
-        kinds = "A .cls member must hold a whole number; text belongs in a .txt. " * ("cls" in shards[0].label)
+        kinds = "A .cls member must hold a whole number; text belongs in a .txt. " if "cls" in shards[0].label else ""
         raise field_error(blob.name, problem, fields, kinds + label_remedy(fields))
 
 
